@@ -1,0 +1,1 @@
+"""A policy-enforcing proxy for MCP and A2A."""

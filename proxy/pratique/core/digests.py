@@ -1,0 +1,72 @@
+"""SHA-256 digests of bytes and of JSON values, written `sha256:HEX`."""
+
+import hashlib
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+import rfc8785
+
+DESCRIPTOR_RECIPE = 1
+"""Named in each registry file. Any change to `descriptor_digest` needs a new number and a migration."""
+
+_sorted_encoder = msgspec.json.Encoder(order="sorted")
+
+
+def bytes_digest(data: bytes) -> str:
+    return "sha256:" + hashlib.sha256(data).hexdigest()
+
+
+def descriptor_digest(descriptor: Any) -> str:
+    """Digest the RFC 8785 form, in which a number that a double can't hold keeps its exact value."""
+    return bytes_digest(_rfc8785(descriptor))
+
+
+def value_digest(value: Any) -> str:
+    """Digest arguments or a result: keys sorted by code point, and one spelling for each number."""
+    return bytes_digest(canonical(value))
+
+
+def canonical(value: Any) -> bytes:
+    """The bytes that `value_digest` digests."""
+    return _sorted_encoder.encode(_with_spelled_numbers(value))
+
+
+def _with_spelled_numbers(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _with_spelled_numbers(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_with_spelled_numbers(item) for item in value]
+    if isinstance(value, Decimal | float) or (isinstance(value, int) and abs(value) >= 10**21):
+        return msgspec.Raw(_number(Decimal(str(value))))
+    return value
+
+
+def _rfc8785(value: Any) -> bytes:
+    # The library refuses decimals and large integers wherever they lie, so it is given the other leaves only.
+    if isinstance(value, dict):
+        keys = sorted(value, key=lambda key: key.encode("utf-16be"))
+        return b"{" + b",".join(rfc8785.dumps(key) + b":" + _rfc8785(value[key]) for key in keys) + b"}"
+    if isinstance(value, list | tuple):
+        return b"[" + b",".join(_rfc8785(item) for item in value) + b"]"
+    if isinstance(value, Decimal | float | int) and not isinstance(value, bool):
+        return _number(Decimal(str(value)))
+    return rfc8785.dumps(value)
+
+
+def _number(number: Decimal) -> bytes:
+    """Lay out a number as RFC 8785 section 3.2.2.3 does, keeping every significant digit."""
+    if not number:
+        return b"0"
+    mantissa, exponent = f"{number.copy_abs():e}".split("e")
+    digits = mantissa.replace(".", "").rstrip("0")
+    point = int(exponent) + 1
+    if len(digits) <= point <= 21:
+        text = digits.ljust(point, "0")
+    elif 0 < point <= 21:
+        text = f"{digits[:point]}.{digits[point:]}"
+    elif -6 < point <= 0:
+        text = "0." + "0" * -point + digits
+    else:
+        text = f"{digits[0]}.{digits[1:]}".rstrip(".") + f"e{point - 1:+d}"
+    return ("-" + text if number < 0 else text).encode()

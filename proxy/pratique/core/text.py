@@ -1,0 +1,32 @@
+"""Outside text, made safe to show to a person."""
+
+import re
+import unicodedata
+
+_BEYOND_ASCII = re.compile(r"[^\n\x20-\x7e]")
+# Letters, marks and symbols that draw nothing: fillers, joiners, variation selectors and the blank Braille cell.
+_BLANK = re.compile("[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]")
+_TAGS = re.compile("[\U000e0020-\U000e007e]+")
+
+
+def is_invisible(character: str) -> bool:
+    return character not in " \n" and (unicodedata.category(character)[0] in "CZ" or bool(_BLANK.match(character)))
+
+
+def visible(text: str) -> str:
+    """Spell out control, zero-width and bidirectional characters, and decode tag characters. Line feeds stay."""
+    return _BEYOND_ASCII.sub(_spell, _TAGS.sub(_decode_tags, text))
+
+
+def one_line(text: str, limit: int = 200) -> str:
+    """For a log line, a table cell or a message."""
+    shown = visible(text[:limit]).replace("\n", "<U+000A>")
+    return shown if len(text) <= limit else shown + "…"
+
+
+def _spell(match: re.Match[str]) -> str:
+    return f"<U+{ord(match[0]):04X}>" if is_invisible(match[0]) else match[0]
+
+
+def _decode_tags(match: re.Match[str]) -> str:
+    return "<hidden text: " + "".join(chr(ord(tag) - 0xE0000) for tag in match[0]) + ">"

@@ -1,0 +1,126 @@
+"""Child processes that never outlive the proxy, and never see its secrets."""
+
+import asyncio
+import os
+import re
+import signal
+import subprocess
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from subprocess import DEVNULL, PIPE
+
+from pratique.net.http import TooLarge
+from pratique.net.pipes import LineReader, open_writer
+
+GRACE = 2.0
+"""Seconds that a child has to leave after its input closes, and again after SIGTERM."""
+MAX_LOG_LINE = 1 << 16
+
+_INHERITED = re.compile(
+    r"PATH|HOME|USER|LOGNAME|SHELL|TERM|TMPDIR|TZ|LANG|LANGUAGE|LC_\w+|XDG_(CACHE|CONFIG|DATA)_HOME"
+    r"|SSL_CERT_(FILE|DIR)|(REQUESTS|CURL)_CA_BUNDLE|NODE_EXTRA_CA_CERTS|(?i:(https?|all|no)_proxy)"
+)
+
+# The warden leads the child's process group and waits on a pipe that only the proxy holds. However the proxy ends,
+# even by SIGKILL, the pipe closes and the warden kills the group, with the grandchildren that npx and uvx leave.
+_WARDEN = ["/bin/sh", "-c", "trap '' TERM HUP INT; read _; kill -s KILL 0"]
+
+
+class Child:
+    stdin: asyncio.StreamWriter
+    stdout: LineReader
+    _stderr: LineReader
+    _logging: asyncio.Task[None]
+
+    def __init__(self, process: subprocess.Popen[bytes], warden: subprocess.Popen[bytes]) -> None:
+        self._process = process
+        self._warden = warden
+        self.pid = process.pid
+
+    @classmethod
+    async def start(
+        cls, command: Sequence[str], env: Mapping[str, str], cwd: Path, log: Callable[[str], None]
+    ) -> "Child":
+        """`log` is given each line of the child's stderr. Raises `OSError` if the program can't be run."""
+        child = cls(*_spawn(command, env, cwd))
+        process = child._process
+        assert process.stdin and process.stdout and process.stderr
+        try:
+            child.stdin = await open_writer(process.stdin)
+            child.stdout = await LineReader.open(process.stdout)
+            child._stderr = await LineReader.open(process.stderr)
+        except BaseException:
+            child._kill()
+            raise
+        child._logging = asyncio.create_task(child._drain_stderr(log))
+        return child
+
+    @property
+    def status(self) -> int | None:
+        """The exit status, once there is one."""
+        return self._process.poll()
+
+    async def exited(self) -> int:
+        pause = 0.002
+        while (status := self.status) is None:
+            await asyncio.sleep(pause)
+            pause = min(pause * 2, 0.2)
+        return status
+
+    async def stop(self, *, reads_stdin: bool = True) -> None:
+        """Close its input, then ask it to leave, then kill whatever is left of its group."""
+        try:
+            self.stdin.close()
+            if not (reads_stdin and await self._exits_in_time()):
+                self._signal(signal.SIGTERM)
+                await self._exits_in_time()
+            self._kill()
+            await asyncio.wait([self._logging], timeout=0.2)
+        finally:
+            self._kill()
+            self.stdout.close()
+            self._stderr.close()
+            self._logging.cancel()
+
+    async def _exits_in_time(self) -> bool:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self.exited(), GRACE)
+        return self.status is not None
+
+    def _signal(self, number: int) -> None:
+        # Until the warden is reaped, the group's number can't pass to another process.
+        if self._warden.returncode is None:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._warden.pid, number)
+
+    def _kill(self) -> None:
+        self._signal(signal.SIGKILL)
+        self._process.kill()
+        with self._warden:
+            self._process.wait()
+
+    async def _drain_stderr(self, log: Callable[[str], None]) -> None:
+        while True:
+            try:
+                line = await self._stderr.read(MAX_LOG_LINE)
+            except TooLarge:
+                line = b"(a very long line)"
+            if not line:
+                return
+            log(line.decode(errors="replace").rstrip())
+
+
+def _spawn(
+    command: Sequence[str], env: Mapping[str, str], cwd: Path
+) -> tuple[subprocess.Popen[bytes], subprocess.Popen[bytes]]:
+    inherited = {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)}
+    warden = subprocess.Popen(_WARDEN, stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL, env={}, process_group=0)
+    try:
+        process = subprocess.Popen(
+            command, stdin=PIPE, stdout=PIPE, stderr=PIPE, env={**inherited, **env}, cwd=cwd, process_group=warden.pid
+        )
+    except BaseException:
+        warden.communicate()
+        raise
+    return process, warden

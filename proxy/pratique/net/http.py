@@ -1,0 +1,126 @@
+"""The one HTTP client. It keeps no cookies, follows no redirects and reads no body past a limit."""
+
+import asyncio
+from collections.abc import AsyncIterator, Mapping
+from dataclasses import dataclass
+from types import TracebackType
+from typing import Self
+
+import aiohttp
+
+CONNECT_TIMEOUT = 10
+# Uvicorn and Node close an idle connection after five seconds. A request that met that closing would have an
+# unknown outcome, so the client lets go first.
+KEEP_ALIVE = 4
+
+
+@dataclass(eq=False)
+class Unreachable(Exception):
+    """No whole answer came. `cause` quotes neither the URL, which may hold a secret, nor the peer."""
+
+    cause: str
+    sent: bool
+
+    def __str__(self) -> str:
+        return self.cause
+
+
+class TooLarge(Exception):
+    def __init__(self, limit: int) -> None:
+        super().__init__(f"it sent a message of more than {limit} bytes")
+
+
+@dataclass(frozen=True, slots=True)
+class Fetched:
+    status: int
+    headers: Mapping[str, str]
+    body: bytes
+
+
+class Response:
+    """An answer whose body has not been read. Leaving it unread closes the connection."""
+
+    def __init__(self, response: aiohttp.ClientResponse) -> None:
+        self._response = response
+        self.status = response.status
+        self.headers = response.headers
+
+    @property
+    def media_type(self) -> str:
+        return self.headers.get("content-type", "").partition(";")[0].strip().lower()
+
+    async def chunks(self) -> AsyncIterator[bytes]:
+        while chunk := await self._chunk():
+            yield chunk
+
+    async def read(self, limit: int) -> bytes:
+        if (self._response.content_length or 0) > limit:
+            raise TooLarge(limit)
+        body = bytearray()
+        while chunk := await self._chunk():
+            body += chunk
+            if len(body) > limit:
+                raise TooLarge(limit)
+        return bytes(body)
+
+    async def _chunk(self) -> bytes:
+        try:
+            return await self._response.content.readany()
+        except (aiohttp.ClientError, OSError):
+            raise Unreachable("the connection broke during its answer", sent=True) from None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
+        self._response.release()
+
+
+class HttpClient:
+    """Make it inside the event loop."""
+
+    def __init__(self, connector: aiohttp.BaseConnector | None = None) -> None:
+        self._session = aiohttp.ClientSession(
+            connector=connector or aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEP_ALIVE),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_TIMEOUT),
+            headers={"user-agent": "pratique"},
+        )
+
+    async def open(self, method: str, url: str, headers: Mapping[str, str], body: bytes | None = None) -> Response:
+        try:
+            response = await self._session.request(method, url, headers=headers, data=body, allow_redirects=False)
+        except aiohttp.ClientConnectorDNSError:
+            raise Unreachable("its name does not resolve", sent=False) from None
+        except aiohttp.ClientSSLError:
+            raise Unreachable("its TLS certificate or handshake was not accepted", sent=False) from None
+        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError):
+            raise Unreachable("it does not accept connections", sent=False) from None
+        except (aiohttp.NonHttpUrlClientError, ValueError):
+            raise Unreachable("its URL or a header for it is not valid", sent=False) from None
+        except (aiohttp.ClientError, OSError):
+            raise Unreachable("the connection broke before it answered", sent=True) from None
+        return Response(response)
+
+    async def fetch(
+        self,
+        method: str,
+        url: str,
+        *,
+        headers: Mapping[str, str] | None = None,
+        body: bytes | None = None,
+        timeout: float = 10,
+        limit: int = 1 << 20,
+    ) -> Fetched:
+        """One small request and its whole answer. Every failure is `Unreachable`."""
+        try:
+            async with asyncio.timeout(timeout):
+                with await self.open(method, url, headers or {}, body) as response:
+                    return Fetched(response.status, response.headers, await response.read(limit))
+        except TimeoutError:
+            raise Unreachable(f"it did not answer within {timeout:g} s", sent=True) from None
+        except TooLarge as error:
+            raise Unreachable(str(error), sent=True) from None
+
+    async def close(self) -> None:
+        await self._session.close()

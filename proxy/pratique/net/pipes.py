@@ -1,0 +1,53 @@
+"""Pipes as asyncio streams of lines."""
+
+import asyncio
+from typing import IO
+
+from pratique.net.http import TooLarge
+
+
+class LineReader:
+    """Buffers little between lines, so a slow reader holds the writer back."""
+
+    def __init__(self, stream: asyncio.StreamReader, transport: asyncio.BaseTransport) -> None:
+        self._stream = stream
+        self._transport = transport
+
+    @classmethod
+    async def open(cls, pipe: IO[bytes]) -> "LineReader":
+        stream = asyncio.StreamReader(limit=1 << 18)
+        loop = asyncio.get_running_loop()
+        transport, _ = await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(stream), pipe)
+        return cls(stream, transport)
+
+    async def read(self, limit: int) -> bytes:
+        """The next line with its end, or nothing at the end of input. A longer line is dropped whole: `TooLarge`."""
+        pieces: list[bytes] = []
+        size = 0
+        ended = False
+        while not ended:
+            piece, ended = await self._piece()
+            size += len(piece)
+            if size <= limit + 1:
+                pieces.append(piece)
+        if size > limit + 1:
+            raise TooLarge(limit)
+        return b"".join(pieces)
+
+    def close(self) -> None:
+        self._transport.close()
+
+    async def _piece(self) -> tuple[bytes, bool]:
+        try:
+            return await self._stream.readuntil(b"\n"), True
+        except asyncio.IncompleteReadError as end:
+            return end.partial, True
+        except asyncio.LimitOverrunError as overrun:
+            return await self._stream.readexactly(overrun.consumed), False
+
+
+async def open_writer(pipe: IO[bytes]) -> asyncio.StreamWriter:
+    loop = asyncio.get_running_loop()
+    protocol = asyncio.StreamReaderProtocol(asyncio.StreamReader())
+    transport, _ = await loop.connect_write_pipe(lambda: protocol, pipe)
+    return asyncio.StreamWriter(transport, protocol, None, loop)

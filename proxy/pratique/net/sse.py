@@ -1,0 +1,64 @@
+"""Server-sent events, as bytes. Lines end at CR or LF only: text-level splitting would also cut at U+2028."""
+
+import re
+from collections.abc import AsyncIterable, AsyncIterator
+from dataclasses import dataclass
+
+from pratique.net.http import TooLarge
+
+KEEP_ALIVE = b":\n\n"
+
+_LINE_END = re.compile(rb"\r\n|\r|\n")
+
+
+@dataclass(frozen=True, slots=True)
+class ServerEvent:
+    data: bytes
+    name: bytes = b"message"
+    id: bytes | None = None
+    retry: float | None = None
+    """In seconds."""
+
+
+def frame(data: bytes) -> bytes:
+    """`data` is compact JSON, which has no line ends."""
+    return b"event: message\ndata: " + data + b"\n\n"
+
+
+async def read_events(chunks: AsyncIterable[bytes], limit: int) -> AsyncIterator[ServerEvent]:
+    """Yield each event as it completes, also one with no data, since it may carry an id to resume from."""
+    data = bytearray()
+    fields: dict[bytes, bytes] = {}
+    async for line in _lines(chunks, limit):
+        if line:
+            name, _, value = line.partition(b":")
+            value = value.removeprefix(b" ")
+            if name == b"data":
+                data += value + b"\n"
+            elif name in (b"event", b"id", b"retry"):
+                fields[name] = value
+            if len(data) > limit + 1:
+                raise TooLarge(limit)
+        elif data or fields:
+            retry = fields.get(b"retry", b"")
+            seconds = float(retry) / 1000 if retry.isdigit() else None
+            yield ServerEvent(bytes(data[:-1]), fields.get(b"event") or b"message", fields.get(b"id"), seconds)
+            data.clear()
+            fields = {}
+
+
+async def _lines(chunks: AsyncIterable[bytes], limit: int) -> AsyncIterator[bytes]:
+    unfinished = bytearray()
+    after_cr = False
+    first = True
+    async for chunk in chunks:
+        *finished, rest = _LINE_END.split(chunk.removeprefix(b"\n") if after_cr else chunk)
+        after_cr = chunk.endswith(b"\r")
+        for piece in finished:
+            line = bytes(unfinished + piece)
+            unfinished.clear()
+            yield line.removeprefix(b"\xef\xbb\xbf") if first else line
+            first = False
+        unfinished += rest
+        if len(unfinished) > limit + len(b"data: "):
+            raise TooLarge(limit)

@@ -1,0 +1,33 @@
+"""Durations and sizes as people write them."""
+
+import math
+import re
+from collections.abc import Mapping
+from typing import Annotated
+
+from pydantic import BeforeValidator, WithJsonSchema
+
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_BYTES = {"B": 1, "KB": 10**3, "MB": 10**6, "GB": 10**9, "KiB": 1 << 10, "MiB": 1 << 20, "GiB": 1 << 30}
+
+
+def parse_duration(value: object) -> float:
+    """In seconds. `never` is infinity."""
+    if value == "never":
+        return math.inf
+    return _quantity(value, _SECONDS, "a duration such as 500ms, 30s, 5m, 2h or 7d, or never")
+
+
+def parse_size(value: object) -> int:
+    return int(_quantity(value, _BYTES, "a size such as 512KiB or 16MiB"))
+
+
+def _quantity(value: object, units: Mapping[str, float], expected: str) -> float:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([A-Za-z]*)", str(value))
+    if match is None or (match[2] not in units and float(match[1]) != 0):
+        raise ValueError(f"must be {expected}")
+    return float(match[1]) * units.get(match[2], 0)
+
+
+Duration = Annotated[float, BeforeValidator(parse_duration), WithJsonSchema({"type": "string"})]
+Size = Annotated[int, BeforeValidator(parse_size), WithJsonSchema({"type": "string"})]

@@ -1,0 +1,133 @@
+"""The shape of `pratique.yaml`. References such as `${env:NAME}` stay unexpanded here, so no secret is held."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, StringConstraints, model_validator
+
+from pratique.core.descriptors import ORIGIN, Descriptor
+from pratique.workspace.quantities import Duration, Size
+
+Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")]
+Revision = Literal["2026-07-28", "2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"]
+Algorithm = Literal["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA"]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, use_attribute_docstrings=True)
+
+
+class Issuer(Section):
+    issuer: str
+    jwks_url: str | None = None
+    """Where its keys are. By default they are found through its metadata."""
+    audiences: tuple[str, ...] = ()
+    """Audiences accepted besides the route's own public URL."""
+    algorithms: tuple[Algorithm, ...] = ("RS256", "PS256", "ES256", "EdDSA")
+    tenant_claim: str | None = None
+    groups_claim: str = "groups"
+
+
+class Auth(Section):
+    issuers: tuple[Issuer, ...] = Field(min_length=1)
+
+
+class ExchangeCredential(Section):
+    """A token for this upstream alone, from the organisation's provider (RFC 8693)."""
+
+    type: Literal["exchange"]
+    token_url: str
+    client_id: str
+    client_secret: str
+    audience: str
+    resource: str | None = None
+    scopes: tuple[str, ...] = ()
+
+
+class MintCredential(Section):
+    """A token for this upstream alone, from the built-in issuer."""
+
+    type: Literal["mint"]
+    audience: str | None = None
+    """By default the upstream's URL."""
+    scopes: tuple[str, ...] = ()
+    lifetime: Duration = 300
+
+
+class StaticCredential(Section):
+    """The same secret for every caller."""
+
+    type: Literal["static"]
+    headers: dict[str, str] = {}
+    env: dict[str, str] = {}
+
+
+CredentialSettings = Annotated[ExchangeCredential | MintCredential | StaticCredential, Field(discriminator="type")]
+
+
+class Upstream(Section):
+    command: tuple[str, ...] | None = Field(default=None, min_length=1)
+    url: str | None = None
+    cwd: str | None = None
+    env: dict[str, str] = {}
+    credential: CredentialSettings | None = None
+    survey_credential: StaticCredential | None = None
+    """For surveys outside any caller's request, where `credential` needs a caller."""
+    labels: tuple[str, ...] = ()
+    revisions: tuple[Revision, ...] | None = Field(default=None, min_length=1)
+    """The revisions to survey and speak. By default, the newest that it takes in each era."""
+    recheck: Duration = 60
+    """A call first lists again when the last check is older than this."""
+    on_change: Literal["quarantine", "hold"] = "quarantine"
+    shared: bool = False
+    """One connection serves every caller. Only for an upstream with no per-caller state or credential."""
+    idle: Duration = 600
+    """A connection unused for this long is closed."""
+    startup: Duration = 120
+    """How long it may take to start and introduce itself."""
+    deadline: Duration = 600
+    """How long one operation may take, over all its rounds."""
+    max_connections: PositiveInt = 64
+    """The most children or sessions at once."""
+
+    @model_validator(mode="after")
+    def _is_coherent(self) -> Self:
+        if (self.command is None) == (self.url is None):
+            raise ValueError("needs either command or url, and not both")
+        return self
+
+    @property
+    def origin(self) -> Descriptor:
+        fields = {"url": self.url, "command": self.command and list(self.command), "cwd": self.cwd}
+        return Descriptor(*ORIGIN, {name: value for name, value in fields.items() if value is not None})
+
+
+class Policy(Section):
+    url: str | None = None
+    """An OPA server that the organisation runs. By default pratique runs its own."""
+    token: str | None = None
+    """The bearer token for that server."""
+    timeout: Duration = 5
+
+
+class Limits(Section):
+    request_size: Size = 16 << 20
+    result_size: Size = 16 << 20
+    descriptors: PositiveInt = 5000
+    """The most entries in one of an upstream's lists."""
+    sessions: PositiveInt = 10000
+    session_idle: Duration = 86400
+    rounds: PositiveInt = 32
+    """The most times that one operation may go back to its host with questions."""
+
+
+class Settings(Section):
+    version: Literal[1]
+    public_url: str | None = None
+    """Where hosts reach the proxy. By default the loopback port served."""
+    allowed_origins: tuple[str, ...] = ()
+    """Browser origins that may call the proxy, with CORS."""
+    auth: Auth | None = None
+    """Absent means local mode."""
+    upstreams: dict[Name, Upstream] = {}
+    policy: Policy = Policy()
+    limits: Limits = Limits()
