@@ -84,7 +84,7 @@ class Survey:
 
     revision: str
     descriptors: tuple[Descriptor, ...]
-    """The revision, capabilities, server and instructions, then the list that was asked for, in the upstream's order."""
+    """The revision, capabilities, server and instructions, then the list that was asked for, in order."""
     version: str | None = None
     """The upstream's own version. It changes with every upgrade, so it is not pinned."""
     extras: Mapping[str, Any] = field(default_factory=dict)
