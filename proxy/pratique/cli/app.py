@@ -1,0 +1,45 @@
+"""The table of commands."""
+
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperGroup
+
+from pratique.cli import log, serve
+from pratique.cli.options import WorkspaceOption
+from pratique.cli.output import explaining_failures, say
+
+
+class _Commands(TyperGroup):
+    def invoke(self, context: Any) -> Any:
+        with explaining_failures():
+            return super().invoke(context)
+
+
+# A plain traceback, because typer's own can print local variables, and those may hold secrets.
+app = typer.Typer(
+    cls=_Commands, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        say(f"pratique {version('pratique')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_any_command(
+    workspace: WorkspaceOption = None,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """A policy-enforcing proxy between agent hosts and the servers that they use."""
+
+
+app.command()(serve.serve)
+app.command()(serve.stdio)
+app.add_typer(log.app, name="log")

@@ -1,0 +1,46 @@
+"""The options that commands share."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from pratique.manage.mistake import Mistake
+from pratique.workspace.folder import Workspace
+
+
+def _nearest_workspace(context: typer.Context, path: Path | None) -> Path | None:
+    """The option after the command's name, or else the one before it, or else the environment."""
+    if path is not None:
+        context.meta["pratique.workspace"] = path
+    named = context.meta.get("pratique.workspace") or os.environ.get("PRATIQUE_WORKSPACE")
+    return Path(named) if named else None
+
+
+WorkspaceOption = Annotated[
+    Path | None,
+    typer.Option(
+        "--workspace",
+        metavar="DIR",
+        callback=_nearest_workspace,
+        help="The workspace. By default PRATIQUE_WORKSPACE, or else the current folder.",
+    ),
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def folder(path: Path | None) -> Path:
+    """Absolute. A host that launches a command has no shell to expand `~`."""
+    return Path(os.path.realpath(os.path.expanduser(path or ".")))
+
+
+def find_workspace(path: Path | None) -> Workspace:
+    """The workspace at `path`, or in the current folder."""
+    workspace = Workspace(folder(path))
+    if not workspace.settings_file.exists():
+        raise Mistake(
+            f"{workspace.root} is not a workspace: it has no pratique.yaml.\n"
+            "Name one with --workspace, or make one with: pratique init"
+        )
+    return workspace

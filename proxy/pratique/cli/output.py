@@ -1,0 +1,85 @@
+"""Printing. Whatever is printed here stays text: it can carry no markup, terminal escape or line of its own."""
+
+import json
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, TypeAlias
+
+import typer
+
+from pratique.core import strictjson
+from pratique.core.refusals import Refusal
+from pratique.core.text import visible
+from pratique.manage.mistake import Mistake
+from pratique.workspace.problems import BrokenWorkspace
+from pratique.workspace.references import MissingSecret
+
+NEEDS_ATTENTION = 1
+WRONG_USAGE = 2
+
+Part: TypeAlias = str | tuple[str, str]
+"""Text, or text and its style as `rich` spells it."""
+
+_BEYOND_ASCII = re.compile(r"[^\x00-\x7e]+")
+
+
+def say(*parts: Part, margin: Part = "", err: bool = False) -> None:
+    """Print one line. Where a terminal is too narrow for it, each row starts with `margin`."""
+    stream = sys.stderr if err else sys.stdout
+    start, *rest = (_safe(part) for part in (margin, *parts))
+    if not stream.isatty():
+        print("".join(text for text, _ in (start, *rest)).rstrip(), file=stream, flush=True)
+        return
+
+    from rich.console import Console
+    from rich.text import Text
+
+    console = Console(file=stream)
+    lead = Text.assemble(start)
+    for row in Text.assemble(*rest).wrap(console, max(console.width - lead.cell_len, 20)):
+        console.print(lead + row, soft_wrap=True)
+
+
+def warn(message: str) -> None:
+    say(("warning: ", "bold yellow"), message, err=True)
+
+
+def print_json(value: Any, *, compact: bool = False) -> None:
+    """In ASCII, so that it is as safe in a terminal as in a pipe. `compact` makes it one line."""
+    text = strictjson.dumps(value).decode() if compact else strictjson.pretty(value)
+    print(_BEYOND_ASCII.sub(lambda match: json.dumps(match[0])[1:-1], text), flush=True)
+
+
+def count(number: int, noun: str, plural: str | None = None) -> str:
+    return f"{number} {noun if number == 1 else plural or noun + 's'}"
+
+
+@contextmanager
+def explaining_failures() -> Iterator[None]:
+    """End with a message and an exit status, and no traceback, on any failure that a person can mend."""
+    try:
+        yield
+    except Mistake as mistake:
+        raise _failure(str(mistake), WRONG_USAGE) from None
+    except (BrokenWorkspace, Refusal, MissingSecret) as failure:
+        raise _failure(str(failure), NEEDS_ATTENTION) from None
+    except BrokenPipeError:
+        raise  # The reader has seen enough, and typer leaves quietly.
+    except OSError as error:
+        cause = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+        raise _failure(cause, NEEDS_ATTENTION) from None
+
+
+def _failure(message: str, status: int) -> typer.Exit:
+    first, *rest = message.split("\n")
+    say(("error: ", "bold red"), first, err=True)
+    for line in rest:
+        say(line, margin=" " * len("error: "), err=True)
+    return typer.Exit(status)
+
+
+def _safe(part: Part) -> tuple[str, str]:
+    text, style = (part, "") if isinstance(part, str) else part
+    return visible(text).replace("\n", "<U+000A>"), style
