@@ -1,0 +1,1 @@
+"""Is it allowed: plain Rego, evaluated by OPA itself."""
