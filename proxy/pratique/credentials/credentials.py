@@ -1,0 +1,139 @@
+"""Issues each upstream's credential, and remembers tokens for as long as they may be used."""
+
+import math
+import time
+from typing import TypeAlias
+
+from pratique.core.cache import Cache
+from pratique.core.caller import Caller
+from pratique.core.exchange import Credential
+from pratique.core.strictjson import Object
+from pratique.core.tasks import Shared
+from pratique.credentials import static
+from pratique.credentials.token import Token, refused, unavailable
+from pratique.keys.keyring import Keyring
+from pratique.net.http import HttpClient
+from pratique.workspace.references import REFERENCE, MissingSecret, References
+from pratique.workspace.settings import ExchangeCredential, MintCredential, StaticCredential, Upstream
+
+CACHED_TOKENS = 4096
+CACHED_UPSTREAMS = 1024
+REREAD_INTERVAL = 5
+"""How soon a secret that changed in its file is used."""
+RENEWAL_MARGIN = 30
+"""A token is replaced this long before it expires, or halfway through a short life, so that it arrives valid."""
+
+SURVEYOR = Caller(issuer="pratique:survey", subject="pratique:survey")
+"""Whom a minted token names when the proxy surveys on its own behalf."""
+
+PerCaller: TypeAlias = ExchangeCredential | MintCredential
+TokenKey: TypeAlias = tuple[PerCaller, str | None, str, str | None]
+
+
+def audience(upstream: Upstream) -> str | None:
+    """Whom the upstream's tokens are for. References stay unexpanded, because policy and evidence see this."""
+    if isinstance(upstream.credential, PerCaller):
+        return upstream.credential.audience or upstream.url
+    return None
+
+
+class Credentials:
+    """Lives across releases. The JWT library is imported only once an upstream needs a token."""
+
+    def __init__(self, references: References, http: HttpClient, keyring: Keyring, public_url: str) -> None:
+        self._references = references
+        self._http = http
+        self._keyring = keyring
+        self._public_url = public_url
+        self._static: Cache[int, tuple[Upstream, Credential]] = Cache(CACHED_UPSTREAMS)
+        self._tokens: Cache[TokenKey, Token] = Cache(CACHED_TOKENS)
+        self._requests: Shared[TokenKey, Token] = Shared()
+
+    async def issue(self, name: str, upstream: Upstream, caller: Caller) -> Credential:
+        """Refuses with `credential-refused` or `credential-unavailable`."""
+        settings = upstream.credential
+        if settings is None or settings.type == "static":
+            return self._static_part(name, upstream, settings)
+
+        part = self._static_part(name, upstream, None)
+        key = _token_key(settings, upstream, caller)
+        token = self._tokens.get(key)
+        if token is None:
+            token = await self._requests.run(key, lambda: self._renew(name, upstream, settings, caller))
+        headers = {"authorization": f"Bearer {token.value}"}
+        return Credential(headers, part.env, (token.value, *part.secrets), audience(upstream), token.expires_at)
+
+    async def for_survey(self, name: str, upstream: Upstream) -> Credential:
+        """For a survey outside any caller's request."""
+        if upstream.survey_credential is not None:
+            return self._expand(name, upstream, upstream.survey_credential)
+        if isinstance(upstream.credential, ExchangeCredential):
+            raise refused(
+                name, f"an exchange needs a caller, and a survey has none; set upstreams.{name}.survey_credential"
+            )
+        return await self.issue(name, upstream, SURVEYOR)
+
+    def forget(self, name: str, upstream: Upstream, caller: Caller) -> None:
+        """The upstream refused what `issue` gave, so the next call gets a new token and reads the secrets again."""
+        self._static.discard(id(upstream))
+        if isinstance(upstream.credential, PerCaller):
+            self._tokens.discard(_token_key(upstream.credential, upstream, caller))
+
+    def jwks(self) -> Object:
+        """The key set that verifies minted tokens."""
+        from pratique.credentials.mint import jwks
+
+        return jwks(self._keyring)
+
+    async def close(self) -> None:
+        await self._requests.close()
+
+    def _static_part(self, name: str, upstream: Upstream, settings: StaticCredential | None) -> Credential:
+        # An `Upstream` can't be hashed. The entry keeps it alive, so its id can't pass to another one.
+        entry = self._static.get(id(upstream))
+        if entry is None:
+            entry = (upstream, self._expand(name, upstream, settings))
+            self._static.put(id(upstream), entry, time.time() + REREAD_INTERVAL)
+        return entry[1]
+
+    def _expand(self, name: str, upstream: Upstream, settings: StaticCredential | None) -> Credential:
+        try:
+            return static.expand(name, upstream, settings, self._references)
+        except MissingSecret as error:
+            raise unavailable(name, str(error)) from None
+
+    async def _renew(self, name: str, upstream: Upstream, settings: PerCaller, caller: Caller) -> Token:
+        caller_expires_at = caller.expires_at or math.inf
+        if caller_expires_at <= time.time():
+            raise refused(name, "the caller's token has expired; sign in again")
+        if settings.type == "exchange":
+            token = await self._exchange(name, settings, caller)
+        else:
+            token = self._mint(name, upstream, settings, caller)
+        margin = min(RENEWAL_MARGIN, (token.expires_at - time.time()) / 2)
+        renew_at = min(token.expires_at - margin, caller_expires_at)
+        self._tokens.put(_token_key(settings, upstream, caller), token, renew_at)
+        return token
+
+    async def _exchange(self, name: str, settings: ExchangeCredential, caller: Caller) -> Token:
+        from pratique.credentials.exchange import exchange
+
+        if caller.token is None:
+            raise refused(name, "this caller has no token to exchange; configure auth, or use a mint credential")
+        try:
+            return await exchange(name, settings, caller.token, self._references, self._http)
+        except MissingSecret as error:
+            raise unavailable(name, str(error)) from None
+
+    def _mint(self, name: str, upstream: Upstream, settings: MintCredential, caller: Caller) -> Token:
+        from pratique.credentials.mint import mint
+
+        target = audience(upstream)
+        if target is None or REFERENCE.search(target):
+            raise refused(name, f"set upstreams.{name}.credential.audience, without a reference")
+        return mint(settings, target, caller, self._keyring, self._public_url)
+
+
+def _token_key(settings: PerCaller, upstream: Upstream, caller: Caller) -> TokenKey:
+    """The settings hold audience and scopes. The host's token counts too: one subject's tokens differ in rights."""
+    return settings, upstream.url, caller.key, caller.token

@@ -1,0 +1,1 @@
+"""Who is it: the caller behind a request, and where requests may come from."""

@@ -1,0 +1,80 @@
+"""From the claims of a signed token to a caller. No I/O.
+
+A claim of an unexpected type is refused. Read as empty, it would slip past a rule that denies a group.
+"""
+
+import math
+from decimal import Decimal
+
+from pratique.core.caller import Caller
+from pratique.core.strictjson import Object
+from pratique.identity.challenges import invalid_token
+from pratique.workspace.settings import Issuer
+
+CLOCK_SKEW = 60
+"""How far the issuer's clock may be ahead. Expiry gets no such allowance."""
+
+
+def read_caller(token: str, claims: Object, issuer: Issuer, resource: str, now: float) -> Caller:
+    if {resource, *issuer.audiences}.isdisjoint(_audiences(claims)):
+        raise invalid_token(f"its audience is neither {resource} nor one of the issuer's configured audiences")
+    expires_at = _time(claims, "exp")
+    if expires_at <= now:
+        raise invalid_token("it has expired")
+    if any(_time(claims, name) > now + CLOCK_SKEW for name in ("nbf", "iat") if name in claims):
+        raise invalid_token("it is not valid yet, or a clock is wrong")
+    if "cnf" in claims:
+        raise invalid_token("it is bound to a key (cnf), and only bearer tokens are supported")
+
+    return Caller(
+        issuer=issuer.issuer,
+        subject=_text(claims, "sub"),
+        tenant=None if issuer.tenant_claim is None else _text(claims, issuer.tenant_claim),
+        client=next((_text(claims, name) for name in ("client_id", "azp") if name in claims), None),
+        actor=_actor(claims),
+        scopes=_scopes(claims),
+        groups=_texts(claims, issuer.groups_claim),
+        claims=claims,
+        expires_at=expires_at,
+        token=token,
+    )
+
+
+def _audiences(claims: Object) -> tuple[str, ...]:
+    return (claims["aud"],) if isinstance(claims.get("aud"), str) else _texts(claims, "aud")
+
+
+def _scopes(claims: Object) -> tuple[str, ...]:
+    """RFC 9068 has a string in `scope`. Some providers send a list, and some call it `scp`."""
+    name = "scope" if "scope" in claims else "scp"
+    return tuple(claims[name].split()) if isinstance(claims.get(name), str) else _texts(claims, name)
+
+
+def _actor(claims: Object) -> Object | None:
+    link = claims
+    while "act" in link:
+        link = link["act"]
+        if not isinstance(link, dict):
+            raise invalid_token("its act claim must be an object, and so must each one nested in it")
+    return claims.get("act")
+
+
+def _time(claims: Object, name: str) -> float:
+    value = claims.get(name)
+    if isinstance(value, bool) or not isinstance(value, int | Decimal) or not math.isfinite(Decimal(value)):
+        raise invalid_token(f"its {name} claim must be a time in seconds")
+    return float(value)
+
+
+def _text(claims: Object, name: str) -> str:
+    value = claims.get(name)
+    if not isinstance(value, str) or not value:
+        raise invalid_token(f"its {name} claim must be a string that is not empty")
+    return value
+
+
+def _texts(claims: Object, name: str) -> tuple[str, ...]:
+    value = claims.get(name, [])
+    if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
+        raise invalid_token(f"its {name} claim must be a list of strings")
+    return tuple(value)

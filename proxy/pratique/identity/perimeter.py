@@ -1,0 +1,113 @@
+"""Where a request may come from: Host, Origin and CORS, and local mode's promise to serve loopback only."""
+
+import re
+from collections.abc import Mapping
+from urllib.parse import urlsplit
+
+from pratique.core.refusals import Refusal, RefusalType
+from pratique.core.text import one_line
+from pratique.workspace.problems import BrokenWorkspace, Problem
+from pratique.workspace.settings import Settings
+
+FORWARDING_HEADERS = frozenset(
+    {
+        "forwarded",
+        "via",
+        "x-forwarded-for",
+        "x-forwarded-host",
+        "x-forwarded-port",
+        "x-forwarded-proto",
+        "x-forwarded-server",
+        "x-original-forwarded-for",
+        "x-real-ip",
+        "x-client-ip",
+        "true-client-ip",
+        "cf-connecting-ip",
+    }
+)
+
+# Any port, because a tunnel or a container may map it. A rebinding page can't choose the name.
+_LOOPBACK = r"(?:localhost\.?|127(?:\.\d{1,3}){3}|\[(?:::1|0:0:0:0:0:0:0:1)\])(?::\d{1,5})?"
+_is_loopback = re.compile(_LOOPBACK, re.ASCII | re.IGNORECASE).fullmatch
+_is_loopback_origin = re.compile(f"https?://{_LOOPBACK}", re.ASCII | re.IGNORECASE).fullmatch
+_DEFAULT_PORTS = {"http": 80, "https": 443}
+
+
+class Perimeter:
+    def __init__(self, settings: Settings, bind: str, port: int) -> None:
+        address = _bracketed(bind)
+        served = f"http://{address if _is_loopback(address) else '127.0.0.1'}:{port}"
+        self.public_url = (settings.public_url or served).rstrip("/")
+        self._local = settings.auth is None
+        self._origin = _origin_of(self.public_url, "public_url")
+        scheme, _, host = self._origin.partition("://")
+        self._hosts = {host, f"{host}:{_DEFAULT_PORTS[scheme]}"}
+        self._allowed_origins = {_origin_of(url, "each of allowed_origins") for url in settings.allowed_origins}
+
+        if self._local and not _is_loopback(address):
+            raise _broken(f"without auth, only loopback is served, not {one_line(bind)}. Add auth, or bind 127.0.0.1")
+        if self._local and not _is_loopback(host):
+            raise _broken("without auth, public_url must be a loopback address. Add auth, or remove public_url")
+
+    def check(self, headers: Mapping[str, str]) -> None:
+        """`headers` has lower-case names."""
+        host = headers.get("host", "")
+        if host.lower() not in self._hosts and not _is_loopback(host):
+            message = "The Host header does not name this proxy. Use its public URL, or correct public_url."
+            raise Refusal(RefusalType.WRONG_HOST, message)
+        if self._local and not FORWARDING_HEADERS.isdisjoint(headers):
+            message = "This request was forwarded, and without auth only this machine is served. Configure auth."
+            raise Refusal(RefusalType.WRONG_HOST, message)
+        origin = headers.get("origin")
+        if origin is not None and not self._admits(origin):
+            message = "Pages from this origin may not call the proxy. A maintainer can add it to allowed_origins."
+            raise Refusal(RefusalType.FORBIDDEN_ORIGIN, message)
+
+    def cors(self, origin: str | None) -> list[tuple[bytes, bytes]]:
+        """Headers for any answer to this origin."""
+        if origin is None or origin not in self._allowed_origins:
+            return []
+        return [
+            (b"access-control-allow-origin", origin.encode()),
+            (b"access-control-expose-headers", b"Mcp-Session-Id, WWW-Authenticate, Retry-After"),
+            (b"vary", b"Origin"),
+        ]
+
+    def preflight(self, origin: str | None) -> list[tuple[bytes, bytes]]:
+        """Headers for the answer to `OPTIONS`, the ones from `cors` among them."""
+        headers = self.cors(origin)
+        if headers:
+            headers += [
+                (b"access-control-allow-methods", b"GET, POST, DELETE"),
+                # Each tool names its own Mcp-Param-* headers. The wildcard does not cover Authorization.
+                (b"access-control-allow-headers", b"Authorization, *"),
+                (b"access-control-max-age", b"600"),
+            ]
+        return headers
+
+    def _admits(self, origin: str) -> bool:
+        if origin == self._origin or origin in self._allowed_origins:
+            return True
+        return self._local and bool(_is_loopback_origin(origin))
+
+
+def _origin_of(url: str, setting: str) -> str:
+    """As a browser writes it: lower case, ASCII, and without the default port."""
+    problem = _broken(f"{setting} must be like https://gate.example.com, with no wildcard, user, query or fragment")
+    try:
+        parts = urlsplit(url)
+        host = _bracketed((parts.hostname or "").encode("idna").decode())
+        port = parts.port
+    except ValueError:
+        raise problem from None
+    if parts.scheme not in _DEFAULT_PORTS or not host or re.search(r"[*@?#\s]", url):
+        raise problem
+    return f"{parts.scheme}://{host}" + ("" if port in (None, _DEFAULT_PORTS[parts.scheme]) else f":{port}")
+
+
+def _bracketed(address: str) -> str:
+    return f"[{address}]" if ":" in address else address
+
+
+def _broken(cause: str) -> BrokenWorkspace:
+    return BrokenWorkspace(Problem("pratique.yaml", None, cause))
