@@ -1,19 +1,29 @@
 """The shape of `pratique.yaml`. References such as `${env:NAME}` stay unexpanded here, so no secret is held."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt, StringConstraints, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveInt, StringConstraints, model_validator
 
 from pratique.core.descriptors import ORIGIN, Descriptor
 from pratique.workspace.quantities import Duration, Size
 
-Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")]
+NAME = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$"
+Name = Annotated[str, StringConstraints(pattern=NAME)]
+Origin = Annotated[str, AfterValidator(lambda url: url.removesuffix("/").lower())]
 Revision = Literal["2026-07-28", "2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"]
 Algorithm = Literal["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA"]
 
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, use_attribute_docstrings=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_blanks(cls, fields: Any) -> Any:
+        """A field with nothing after its colon, as when its lines are commented out, takes its default."""
+        if not isinstance(fields, dict):
+            return fields
+        return {name: value for name, value in fields.items() if value is not None or name not in cls.model_fields}
 
 
 class Issuer(Section):
@@ -122,9 +132,9 @@ class Limits(Section):
 
 class Settings(Section):
     version: Literal[1]
-    public_url: str | None = None
+    public_url: Origin | None = None
     """Where hosts reach the proxy. By default the loopback port served."""
-    allowed_origins: tuple[str, ...] = ()
+    allowed_origins: tuple[Origin, ...] = ()
     """Browser origins that may call the proxy, with CORS."""
     auth: Auth | None = None
     """Absent means local mode."""

@@ -1,0 +1,152 @@
+"""Settings that have the right shape and still can't work, or can't work safely."""
+
+import ipaddress
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeAlias
+from urllib.parse import urlsplit
+
+from pratique.workspace.document import Place
+from pratique.workspace.references import REFERENCE
+from pratique.workspace.settings import ExchangeCredential, MintCredential, Settings, StaticCredential, Upstream
+
+Faults: TypeAlias = Iterator[tuple[Place, str]]
+
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_PROXY_HEADER = re.compile(r"(?i)host|connection|accept|content-(length|type)|transfer-encoding|last-event-id|mcp-.*")
+
+
+def faults(settings: Settings) -> Faults:
+    yield from _listener(settings)
+    yield from _issuers(settings)
+    yield from _url(("policy", "url"), settings.policy.url)
+    if settings.policy.token is not None and settings.policy.url is None:
+        yield ("policy", "token"), "needs policy.url"
+    names: dict[str, str] = {}
+    for name, upstream in settings.upstreams.items():
+        if (first := names.setdefault(name.lower(), name)) != name:
+            yield ("upstreams", name), f'differs from "{first}" only by case, so they could share a registry file'
+        for place, cause in _upstream(upstream, has_auth=settings.auth is not None):
+            yield ("upstreams", name, *place), cause
+    yield from _texts((), settings.model_dump(exclude_defaults=True))
+
+
+def _listener(settings: Settings) -> Faults:
+    origins: dict[Place, str] = {("allowed_origins", i): origin for i, origin in enumerate(settings.allowed_origins)}
+    if settings.public_url is not None:
+        origins["public_url",] = settings.public_url
+    for place, origin in origins.items():
+        if not re.fullmatch(r"[a-z][a-z0-9+.-]*://[^/?#*@\s]+", origin):
+            yield place, "must be a scheme, a host and perhaps a port, such as https://gate.example.com"
+        elif place == ("public_url",):
+            yield from _url(place, origin)
+            if settings.auth is None and not _is_loopback(origin):
+                yield place, "must be a loopback address in local mode. Add auth to serve other machines."
+
+
+def _issuers(settings: Settings) -> Faults:
+    seen = set()
+    for index, issuer in enumerate(settings.auth.issuers if settings.auth else ()):
+        place = ("auth", "issuers", index)
+        yield from _url((*place, "issuer"), issuer.issuer, secure=True)
+        yield from _url((*place, "jwks_url"), issuer.jwks_url, secure=True)
+        if issuer.issuer in seen:
+            yield (*place, "issuer"), "is listed twice"
+        seen.add(issuer.issuer)
+        if not issuer.algorithms:
+            yield (*place, "algorithms"), "must not be empty"
+
+
+def _upstream(upstream: Upstream, *, has_auth: bool) -> Faults:
+    yield from _url(("url",), upstream.url)
+    yield from _variables(("env",), upstream.env)
+    for field in ("env", "cwd"):
+        if upstream.url is not None and getattr(upstream, field):
+            yield (field,), "is only for an upstream with a command"
+    if upstream.command and not upstream.command[0]:
+        yield ("command",), "must start with a program"
+    for field in ("startup", "deadline"):
+        if getattr(upstream, field) == 0:
+            yield (field,), "must be more than 0s"
+    for field in ("credential", "survey_credential"):
+        if isinstance(credential := getattr(upstream, field), StaticCredential):
+            yield from _static((field,), credential, upstream)
+    yield from _per_caller(upstream, has_auth=has_auth)
+
+
+def _per_caller(upstream: Upstream, *, has_auth: bool) -> Faults:
+    credential = upstream.credential
+    if credential is None or isinstance(credential, StaticCredential):
+        return
+    if upstream.url is None:
+        yield ("credential",), f"of type {credential.type} needs an upstream with a url. A command takes type static."
+    if upstream.shared:
+        yield ("shared",), f"can't be used with a credential of type {credential.type}, which differs for each caller"
+    if isinstance(credential, ExchangeCredential):
+        yield from _url(("credential", "token_url"), credential.token_url, secure=True)
+        if not has_auth:
+            yield ("credential",), "of type exchange needs auth, since local mode has no token to exchange"
+    if isinstance(credential, MintCredential) and not 0 < credential.lifetime <= 86400:
+        yield ("credential", "lifetime"), "must be more than 0s and at most 1d"
+
+
+def _static(place: Place, credential: StaticCredential, upstream: Upstream) -> Faults:
+    if not credential.headers and not credential.env:
+        yield place, "needs headers or env"
+    if credential.headers and upstream.url is None:
+        yield (*place, "headers"), "is only for an upstream with a url. A command takes env."
+    if credential.env and upstream.url is not None:
+        yield (*place, "env"), "is only for an upstream with a command. A url takes headers."
+    yield from _variables((*place, "env"), credential.env)
+    for name, value in credential.headers.items():
+        if not _HEADER_NAME.fullmatch(name):
+            yield (*place, "headers", name), "is not a valid header name"
+        elif _PROXY_HEADER.fullmatch(name):
+            yield (*place, "headers", name), "is a header that the proxy sets itself"
+        elif "\n" in value or "\r" in value:
+            yield (*place, "headers", name), "must be one line"
+
+
+def _variables(place: Place, env: Mapping[str, str]) -> Faults:
+    for name in env:
+        if not re.fullmatch(r"[^=\s\x00]+", name):
+            yield (*place, name), "is not a valid variable name. Write NAME: value"
+
+
+def _url(place: Place, url: str | None, *, secure: bool = False) -> Faults:
+    if url is None:
+        return
+    try:
+        parts = urlsplit(REFERENCE.sub("$", url))
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        valid = False
+    if re.match(r"([^/]*//)?[^/]*\$\{", url):
+        yield place, "must spell out its scheme, host and port. A reference can't stand for them."
+    elif not valid or " " in url or not url.isprintable():
+        yield place, "must be a URL that starts with https:// or http://, with a host and no spaces"
+    elif "@" in parts.netloc:
+        yield place, "must not hold a user name or password. Use a credential."
+    elif "#" in url:
+        yield place, "must not have a fragment (#)"
+    elif secure and parts.scheme != "https" and not _is_loopback(url):
+        yield place, "must use https, unless it is a loopback address"
+
+
+def _is_loopback(url: str) -> bool:
+    try:
+        host = urlsplit(url).hostname or ""
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
+def _texts(place: Place, value: Any) -> Faults:
+    if isinstance(value, dict | tuple | list):
+        for step, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _texts((*place, step), item)
+    elif isinstance(value, str):
+        if "${" in REFERENCE.sub("", value):
+            yield place, "has a malformed reference. Write ${env:NAME}, ${file:PATH} or ${workspace}"
+        if "\0" in value:
+            yield place, "must not hold a NUL character"

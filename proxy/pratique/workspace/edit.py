@@ -1,0 +1,170 @@
+"""Starting a workspace, and adding to its `pratique.yaml` without disturbing what a person wrote there."""
+
+import io
+import json
+import os
+import re
+import textwrap
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.comments import CommentedSeq
+from ruamel.yaml.nodes import MappingNode, Node
+
+from pratique.core.strictjson import Object
+from pratique.core.text import one_line
+from pratique.workspace.document import Document
+from pratique.workspace.files import failing_as, locked, normalised, read_verbatim, replace_file
+from pratique.workspace.folder import Workspace
+from pratique.workspace.load import SETTINGS, parse_settings, require_settings_file
+from pratique.workspace.problems import BrokenWorkspace, Problem
+from pratique.workspace.settings import Settings
+from pratique.workspace.yamlfile import compose
+
+_STARTER_SETTINGS = """\
+# Edits take effect without a restart. `pratique check` says whether they are sound.
+version: 1
+
+# Without `auth` there is one caller, and only this machine is served. To serve a team:
+# public_url: https://gate.example.com
+# auth:
+#   issuers:
+#     - issuer: https://idp.example.com
+
+# `pratique add` writes entries like these. Refer to secrets as ${env:NAME} or ${file:PATH}.
+#   git:
+#     command: [uvx, mcp-server-git, --repository, /srv/app]
+#   calendar:
+#     url: https://calendar.example.com/mcp
+#     credential:
+#       type: static
+#       headers:
+#         Authorization: Bearer ${env:CALENDAR_TOKEN}
+upstreams:
+"""
+
+
+def starter_policies() -> Path:
+    """Inside the package when it came from a wheel, and at the top of a checkout."""
+    package = Path(__file__).parents[1]
+    shipped = package / "starter_policies"
+    return shipped if shipped.is_dir() else package.parents[1] / "policies"
+
+
+def create_workspace(root: Path) -> Workspace:
+    """Make what is missing. Starter policies never join a person's own, since they would widen what is allowed."""
+    workspace = Workspace(root.absolute())
+    with failing_as(str(root), "can't be made a workspace"):
+        workspace.registry.mkdir(parents=True, exist_ok=True)
+        workspace.policies.mkdir(exist_ok=True)
+        if not any(workspace.policies.iterdir()):
+            starter = starter_policies()
+            for source in filter(Path.is_file, starter.rglob("*")):
+                copy = workspace.policies / source.relative_to(starter)
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                copy.write_bytes(source.read_bytes())
+        with suppress(FileExistsError), workspace.settings_file.open("x") as stream:
+            stream.write(_STARTER_SETTINGS)
+    return workspace
+
+
+def add_upstream(workspace: Workspace, name: str, fields: Object) -> None:
+    require_settings_file(workspace)
+    with locked(workspace, SETTINGS):
+        text = read_verbatim(workspace, SETTINGS)
+        before = parse_settings(normalised(text))
+        if name in before.upstreams:
+            cause = f'already has an upstream "{name}". Choose another name, or edit that entry.'
+            raise BrokenWorkspace(Problem(SETTINGS, None, cause))
+        try:
+            added = Document(SETTINGS, {"version": 1, "upstreams": {name: fields}}, lambda _: 1).validate(Settings)
+            edited = _with_entry(text, name, fields)
+            after = parse_settings(normalised(edited))
+        except BrokenWorkspace as broken:
+            problems = (Problem(SETTINGS, None, f"is unchanged: {problem.cause}") for problem in broken.problems)
+            raise BrokenWorkspace(*problems) from None
+        if after != before.model_copy(update={"upstreams": before.upstreams | added.upstreams}):
+            cause = f'is unchanged: "{one_line(name)}" does not fit into its layout. Add the entry in an editor.'
+            raise BrokenWorkspace(Problem(SETTINGS, None, cause))
+        replace_file(workspace, SETTINGS, edited)
+
+
+def _with_entry(text: str, name: str, fields: Object) -> str:
+    """Splice in the new lines. Loading and dumping the whole file would lay it out afresh."""
+    root = compose(SETTINGS, text)
+    assert isinstance(root, MappingNode)
+    key, value = next((pair for pair in root.value if pair[0].value == "upstreams"), (None, None))
+    if key is None and root.flow_style:
+        return _with_flow_entry(text, root, {"upstreams": {name: fields}})
+    if key is None:
+        return _with_lines(text, root, _block({"upstreams": {name: fields}}, root.value[0][0].start_mark.column))
+    if isinstance(value, MappingNode) and value.value and not value.flow_style:
+        return _with_lines(text, value, _block({name: fields}, value.value[0][0].start_mark.column))
+    if isinstance(value, MappingNode) and (value.value or root.flow_style):
+        return _with_flow_entry(text, value, {name: fields})
+    head, rest = text[: key.end_mark.index], text[key.end_mark.index :]
+    emptied = head + re.sub(r"\A( *:) *(\{ *\}|null)", r"\1", rest)
+    return _with_lines(emptied, key, _block({name: fields}, key.start_mark.column + 2))
+
+
+def _with_lines(text: str, after: Node, lines: str) -> str:
+    """Put `lines` below the last line of `after` that is neither blank nor a comment at the margin."""
+    line_end = next(iter(re.findall(r"\r\n|\r|\n", text)), "\n")
+    filled = list(re.finditer(r"(?<![^\r\n])(?!#) *\S", text[: after.end_mark.index]))[-1]
+    position = filled.start() + len(re.split(r"[\r\n]", text[filled.start() :], maxsplit=1)[0])
+    return text[:position] + line_end + lines.rstrip("\n").replace("\n", line_end) + (text[position:] or line_end)
+
+
+def _with_flow_entry(text: str, mapping: MappingNode, entry: Object) -> str:
+    position = text.index("{", mapping.start_mark.index) + 1
+    return text[:position] + json.dumps(entry)[1:-1] + (", " if mapping.value else "") + text[position:]
+
+
+def _block(entry: Object, indent: int) -> str:
+    yaml = YAML()
+    yaml.width = 1 << 20
+    stream = io.StringIO()
+    yaml.dump(_with_inline_lists(entry), stream)
+    return textwrap.indent(stream.getvalue(), " " * indent)
+
+
+def _with_inline_lists(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _with_inline_lists(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        items = CommentedSeq(value)
+        items.fa.set_flow_style()
+        return items
+    return value
+
+
+_LAUNCHERS = {"uvx", "uv", "pipx", "npx", "npm", "pnpm", "yarn", "bunx", "bun", "deno", "go", "docker", "podman"}
+
+
+def anchor(command: Sequence[str], cwd: Path) -> list[str]:
+    """Make relative paths absolute, since the child won't start in the folder where the command was typed."""
+    names = {0} | {index + 1 for index, word in enumerate(command) if word == "-m"}
+    if command and Path(command[0]).name in _LAUNCHERS:
+        names.add(next((index for index, word in enumerate(command) if index and not word.startswith("-")), 0))
+    anchored = []
+    for index, word in enumerate(command):
+        option = re.match(r"(-[\w-]+=)?", word)
+        assert option
+        # A program, module, package or subcommand is looked up by name, even when a folder here shares that name.
+        is_name = index in names and not re.search(r"/|\.[jt]s$", word)
+        anchored.append(word if is_name else option[0] + _absolute(word[option.end() :], cwd))
+    return anchored
+
+
+def _absolute(word: str, cwd: Path) -> str:
+    if word.startswith("~/"):
+        return os.path.expanduser(word)
+    if not word or word.startswith(("/", "-")):
+        return word
+    if word.startswith(("./", "../")) or os.path.lexists(cwd / word):
+        # Links stay: a virtual environment's python is one, and works only by that name.
+        return os.path.abspath(cwd / word)
+    return word

@@ -1,0 +1,47 @@
+"""An agent must not be able to edit its own gate."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from pratique.core.text import one_line
+from pratique.workspace.folder import Workspace
+from pratique.workspace.references import MissingSecret, References
+from pratique.workspace.settings import Settings, Upstream
+
+
+def exposure_warnings(workspace: Workspace, settings: Settings, default_cwd: Path | None = None) -> list[str]:
+    """`default_cwd` is where a child without a `cwd` starts, if that is not an empty private folder."""
+    root = workspace.root.resolve()
+    parts = {(root / part).resolve() for part in ("pratique.yaml", "policies", "registry", ".pratique")}
+    warnings = []
+    for name, upstream in settings.upstreams.items():
+        for path in _paths(upstream, root, default_cwd) if upstream.command else ():
+            if any(part.is_relative_to(path) for part in parts):
+                relation = "contains" if root.is_relative_to(path) else "holds part of"
+                warnings.append(
+                    f"{name} is given {one_line(str(path))}, which {relation} the workspace, so an agent could edit "
+                    "its own policies and approvals. Move the workspace, or give it another folder."
+                )
+                break
+    return warnings
+
+
+def _paths(upstream: Upstream, root: Path, default_cwd: Path | None) -> Iterator[Path]:
+    references = References(root)
+    cwd = default_cwd
+    with suppress(MissingSecret, ValueError):
+        if upstream.cwd is not None:
+            cwd = root / os.path.expanduser(references.expand(upstream.cwd))
+        if cwd is not None:
+            yield Path(os.path.realpath(cwd))
+    for setting in (*(upstream.command or ())[1:], *upstream.env.values()):
+        with suppress(MissingSecret, ValueError):
+            text = references.expand(setting)
+            # Also the pieces of `--root=/srv`, `/srv:/data:ro` and `type=bind,src=/srv`.
+            for piece in filter(None, (text, *re.split(r"[=:,]", text))):
+                path = Path(cwd or "", os.path.expanduser(piece))
+                if path.is_absolute():
+                    yield Path(os.path.realpath(path))

@@ -1,0 +1,121 @@
+"""A workspace's files on disk: found and read within bounds, replaced whole or not at all."""
+
+import fcntl
+import os
+import secrets
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from pratique.workspace.folder import Workspace
+from pratique.workspace.problems import BrokenWorkspace, Problem
+
+MAX_YAML = 1 << 20
+MAX_FILE = 32 << 20
+MAX_ENTRIES = 2000
+"""The most files and folders under `policies/`."""
+LOCK_WAIT = 30.0
+
+# Emacs's locks, macOS's resource forks, and the folders behind the links of a Kubernetes volume.
+_LITTER = (".#", "._", "..")
+
+
+def policy_files(workspace: Workspace) -> list[str]:
+    """The paths, from the workspace, of the Rego and data files."""
+    found = []
+    folders = ["policies"] if workspace.policies.exists() else []
+    seen = 0
+    for folder in folders:
+        with failing_as(folder, "can't be read"), os.scandir(workspace.root / folder) as entries:
+            for entry in entries:
+                seen += 1
+                if seen > MAX_ENTRIES:
+                    raise BrokenWorkspace(Problem("policies", None, f"holds more than {MAX_ENTRIES} files and folders"))
+                if entry.name.startswith(_LITTER):
+                    continue
+                if entry.is_dir():
+                    folders.append(f"{folder}/{entry.name}")
+                elif entry.name.endswith((".rego", ".json", ".yaml", ".yml")):
+                    found.append(f"{folder}/{entry.name}")
+    return sorted(found)
+
+
+def read_text(workspace: Workspace, file: str) -> str:
+    """With no byte-order mark, and a line feed for every line end."""
+    return normalised(read_verbatim(workspace, file))
+
+
+def read_verbatim(workspace: Workspace, file: str) -> str:
+    path = workspace.root / file
+    with failing_as(file, "can't be read"):
+        check_size(file, path.stat().st_size)
+        if not path.is_file():
+            raise BrokenWorkspace(Problem(file, None, "is not a regular file"))
+        data = path.read_bytes()
+    try:
+        return data.decode()
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise BrokenWorkspace(Problem(file, line, "is not UTF-8 text. Save it as UTF-8.")) from None
+
+
+def normalised(text: str) -> str:
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def check_size(file: str, size: int) -> None:
+    limit = MAX_YAML if file.endswith((".yaml", ".yml")) else MAX_FILE
+    if size > limit:
+        raise BrokenWorkspace(Problem(file, None, f"is over the limit of {limit >> 20} MiB"))
+
+
+def replace_file(workspace: Workspace, file: str, text: str) -> None:
+    """A reader sees the old text or the new. A link stays a link, and permissions stay as they were."""
+    data = text.encode()
+    check_size(file, len(data))
+    path = (workspace.root / file).resolve()
+    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
+    with failing_as(file, "is unchanged, because it can't be written"):
+        path.parent.mkdir(exist_ok=True)
+        try:
+            with draft.open("xb") as stream:
+                with suppress(FileNotFoundError):
+                    shutil.copymode(path, draft)
+                stream.write(data)
+                stream.flush()
+                os.fsync(stream.fileno())
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def locked(workspace: Workspace, file: str) -> Iterator[None]:
+    """Keep other processes and threads from editing `file`. The lock ends with its holder, however that ends."""
+    with failing_as(file, "can't be locked in .pratique"):
+        lock = (workspace.state() / f"{file.replace('/', '-')}.lock").open("a")
+    with lock:
+        give_up_at = time.monotonic() + LOCK_WAIT
+        while not _take(lock.fileno()):
+            if time.monotonic() >= give_up_at:
+                raise BrokenWorkspace(Problem(file, None, "is being edited by another pratique command. Try again."))
+            time.sleep(0.01)
+        yield
+
+
+@contextmanager
+def failing_as(file: str, cause: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise BrokenWorkspace(Problem(file, None, f"{cause}: {error.strerror}")) from None
+
+
+def _take(lock: int) -> bool:
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

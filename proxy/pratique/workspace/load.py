@@ -1,0 +1,68 @@
+"""A workspace read into a release."""
+
+import re
+from itertools import islice
+
+from pratique.core.digests import bytes_digest, value_digest
+from pratique.workspace.coherence import faults
+from pratique.workspace.document import MAX_PROBLEMS, Document
+from pratique.workspace.files import policy_files, read_text
+from pratique.workspace.folder import Workspace
+from pratique.workspace.pinfile import format_pins, read_pins
+from pratique.workspace.policyfiles import parse_policies
+from pratique.workspace.problems import BrokenWorkspace, Problem
+from pratique.workspace.release import Release
+from pratique.workspace.settings import Settings
+from pratique.workspace.yamlfile import read_yaml
+
+SETTINGS = "pratique.yaml"
+
+
+def load_release(workspace: Workspace) -> Release:
+    document = _read_settings(workspace)
+    settings = _validated(document)
+    files = [file for file in policy_files(workspace) if not file.endswith("_test.rego")]
+    policies = parse_policies({file: read_text(workspace, file) for file in files})
+    registry = {name: read_pins(workspace, name) for name in settings.upstreams}
+    # The settings count as they were written, so that a later version's new defaults rename no release.
+    content = {
+        "settings": document.value,
+        "policies": policies.digest,
+        "registry": {name: bytes_digest(format_pins(pins).encode()) for name, pins in registry.items()},
+    }
+    return Release(value_digest(content), settings, policies, registry)
+
+
+def load_settings(workspace: Workspace) -> Settings:
+    return _validated(_read_settings(workspace))
+
+
+def parse_settings(text: str) -> Settings:
+    return _validated(read_yaml(SETTINGS, text, _plain))
+
+
+def require_settings_file(workspace: Workspace) -> None:
+    if not workspace.settings_file.exists():
+        cause = f"is not in {workspace.root}. Run pratique init, or name the workspace with --workspace."
+        raise BrokenWorkspace(Problem(SETTINGS, None, cause))
+
+
+def _read_settings(workspace: Workspace) -> Document:
+    require_settings_file(workspace)
+    return read_yaml(SETTINGS, read_text(workspace, SETTINGS), _plain)
+
+
+def _validated(document: Document) -> Settings:
+    if document.value is None:
+        raise BrokenWorkspace(Problem(SETTINGS, 1, 'is empty. It needs at least "version: 1".'))
+    settings = document.validate(Settings)
+    if problems := [document.problem(*fault) for fault in islice(faults(settings), MAX_PROBLEMS)]:
+        raise BrokenWorkspace(*problems)
+    return settings
+
+
+def _plain(text: str) -> str | int | None:
+    """The field decides the type, so `1.10`, `007` and `true` reach a command as they were written."""
+    if text in ("", "null"):
+        return None
+    return int(text) if re.fullmatch(r"0|[1-9][0-9]{0,17}", text) else text
