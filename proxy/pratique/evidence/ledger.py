@@ -1,0 +1,170 @@
+"""Appending evidence. Records that arrive together are committed together, in the order of their arrival."""
+
+import asyncio
+import logging
+import secrets
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from sqlalchemy import Connection
+
+from pratique.core.refusals import Refusal
+from pratique.core.strictjson import Object
+from pratique.evidence.chain import RENEWALS_PER_LEASE, Chain, Upkeep
+from pratique.evidence.records import Entry, RecordKind, make_entry
+from pratique.evidence.writers import Writer
+from pratique.keys.keyring import Keyring
+from pratique.store.statements import timestamp
+from pratique.store.store import Store, unavailable
+
+LEASE = 30.0
+RETRY_AFTER = 0.25
+MAX_WAITING = 10_000
+MAX_BACKLOG = 10_000
+
+log = logging.getLogger(__name__)
+
+
+class _Batch:
+    """What the next transaction will hold."""
+
+    def __init__(self) -> None:
+        self.entries: list[Entry] = []
+        self.waiters: list[tuple[Entry | None, asyncio.Future[None]]] = []
+        self.sync = False
+        self.upkeep = Upkeep.IF_DUE
+
+
+class Ledger:
+    def __init__(self, store: Store, chain: Chain, lease: float) -> None:
+        self._store = store
+        self._chain = chain
+        self._renew_after = lease / RENEWALS_PER_LEASE
+        self._loop = asyncio.get_running_loop()
+        self._next = _Batch()
+        self._backlog: list[Entry] = []
+        self._failure: str | None = None
+        self._closed = False
+        self._wake = asyncio.Event()
+        self._timer = self._loop.call_later(self._renew_after, self._tick)
+        self._writing = asyncio.create_task(self._write_until_closed())
+
+    @classmethod
+    async def open(cls, store: Store, keyring: Keyring, role: str, *, lease: float = LEASE) -> "Ledger":
+        """Register a new writer, and close what expired writers left open."""
+        chain = Chain(Writer(f"{role}-{secrets.token_hex(6)}", role, timestamp(), {}), keyring, lease)
+        chain.confirm(await store.write(lambda connection: chain.extend(connection, (), Upkeep.NOW)))
+        return cls(store, chain, lease)
+
+    @property
+    def writer_id(self) -> str:
+        return self._chain.writer.id
+
+    async def append(
+        self,
+        kind: str,
+        operation_id: str | None,
+        fields: Object,
+        *,
+        sync: bool,
+        along: Sequence[Callable[[Connection], None]] = (),
+    ) -> None:
+        """Return once the record is committed, and with `sync` once it is on disk. Cancelling the wait undoes nothing.
+
+        `along` runs in the same transaction. If one raises, none of them nor the record is written, and this raises it.
+        If the store fails this raises too, except for a receipt: its call has happened, so it is kept and retried.
+        """
+        entry = make_entry(kind, operation_id, fields, along)
+        if kind != RecordKind.RECEIPT and len(self._next.entries) >= MAX_WAITING:
+            raise unavailable("too many records are waiting")
+        done = self._join(entry)
+        self._next.entries.append(entry)
+        self._next.sync |= sync
+        await done
+
+    def require_healthy(self) -> None:
+        """Refuse from the moment that a write fails until one succeeds."""
+        if self._failure:
+            raise unavailable(self._failure)
+
+    async def announce(self, status: Object) -> None:
+        """Show `status` in `live_writers`. If the store is failing, it appears when the store recovers."""
+        self._chain.writer = replace(self._chain.writer, status=dict(status))
+        if not self._closed:
+            self._next.upkeep = Upkeep.NOW
+            await self._join(None)
+
+    async def close(self) -> None:
+        """Write what waits, close this writer's open intents as unknown, sign, and give up the lease."""
+        if not self._closed:
+            self._closed = True
+            self._timer.cancel()
+            self._next.upkeep = Upkeep.LAST
+            self._next.sync = True
+            self._wake.set()
+        await asyncio.shield(self._writing)
+
+    def _join(self, entry: Entry | None) -> asyncio.Future[None]:
+        if self._closed:
+            raise unavailable("the ledger is closed")
+        done = self._loop.create_future()
+        self._next.waiters.append((entry, done))
+        self._wake.set()
+        return done
+
+    def _tick(self) -> None:
+        self._next.upkeep = Upkeep.NOW
+        self._wake.set()
+        self._tick_after(self._renew_after)
+
+    def _tick_after(self, delay: float) -> None:
+        self._timer.cancel()
+        if not self._closed:
+            self._timer = self._loop.call_later(delay, self._tick)
+
+    async def _write_until_closed(self) -> None:
+        while True:
+            await self._wake.wait()
+            self._wake.clear()
+            batch, self._next = self._next, _Batch()
+            errors = await self._write(batch)
+            for entry, done in batch.waiters:
+                if done.cancelled():
+                    continue
+                if entry in errors:
+                    done.set_exception(errors[entry])
+                else:
+                    done.set_result(None)
+            if batch.upkeep is Upkeep.LAST:
+                break
+        self._failure = "the ledger is closed"
+        if self._backlog:
+            log.error("%d receipts were never written, because the store was failing", len(self._backlog))
+
+    async def _write(self, batch: _Batch) -> dict[Entry, Exception]:
+        """Give the error for each entry that is neither written nor kept."""
+        retried, self._backlog = self._backlog, []
+        entries = retried + batch.entries
+        try:
+            draft = await self._store.write(
+                lambda connection: self._chain.extend(connection, entries, batch.upkeep), batch.sync or bool(retried)
+            )
+        except Exception as error:
+            return self._keep_receipts(entries, error)
+        self._chain.confirm(draft)
+        if self._failure:
+            log.warning("evidence is being written again")
+            self._failure = None
+        for entry in retried:
+            if entry in draft.failed:
+                log.error("the receipt of %s was dropped", entry.operation_id, exc_info=draft.failed[entry])
+        return {entry: self._store.explain(error) for entry, error in draft.failed.items()}
+
+    def _keep_receipts(self, entries: list[Entry], error: Exception) -> dict[Entry, Exception]:
+        if not self._failure:
+            log.error("evidence can't be written: %s", error, exc_info=not isinstance(error, Refusal))
+        self._failure = "evidence can't be written"
+        self._tick_after(RETRY_AFTER)
+        self._backlog = [entry for entry in entries if entry.kind == RecordKind.RECEIPT][:MAX_BACKLOG]
+        refusal = error if isinstance(error, Refusal) else unavailable(self._failure)
+        return dict.fromkeys(set(entries).difference(self._backlog), refusal)

@@ -1,0 +1,147 @@
+"""Transactions off the event loop: reads on a few threads, and writes on one, which commits them in groups."""
+
+import asyncio
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Any, TypeVar
+
+from sqlalchemy import URL, Connection, Engine
+from sqlalchemy.exc import DBAPIError, IntegrityError
+
+from pratique.core.refusals import Refusal, RefusalType
+from pratique.core.text import one_line
+from pratique.store import schema, sqlite
+from pratique.store.statements import attempt
+
+T = TypeVar("T")
+
+MAX_WAITING = 10_000
+_READERS = 4
+
+
+def store_url(folder: Path) -> str:
+    return URL.create("sqlite", database=str(folder / "store.db")).render_as_string()
+
+
+def unavailable(cause: str) -> Refusal:
+    message = f"pratique can't use its store: {cause}. If this lasts, a maintainer should check .pratique/store.db."
+    return Refusal(RefusalType.STORE_UNAVAILABLE, message, retry_after=1)
+
+
+@dataclass(frozen=True, slots=True)
+class _Write:
+    work: Callable[[Connection], Any]
+    sync: bool
+    done: asyncio.Future[Any]
+
+
+class Store:
+    """A failure of the database raises `store-unavailable`. The work's own errors, `IntegrityError` too, pass through."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._loop = asyncio.get_running_loop()
+        self._closed = False
+        self._readers = ThreadPoolExecutor(_READERS, "store-read")
+        self._writes: SimpleQueue[_Write | None] = SimpleQueue()
+        self._connection: Connection | None = None
+        self._writer = threading.Thread(target=self._write_until_closed, name="store-write", daemon=True)
+        self._writer.start()
+
+    @classmethod
+    async def open(cls, url: str) -> "Store":
+        store = cls(sqlite.engine(url))
+        try:
+            if not await store.read(schema.is_current):
+                await store.write(schema.upgrade, sync=True)
+        except BaseException:
+            await store.close()
+            raise
+        return store
+
+    async def read(self, work: Callable[[Connection], T]) -> T:
+        """`work` sees one snapshot."""
+        if self._closed:
+            raise unavailable("it is closed")
+        return await self._loop.run_in_executor(self._readers, self._read, work)
+
+    async def write(self, work: Callable[[Connection], T], sync: bool = False) -> T:
+        """Return once `work` is committed, and with `sync` once it is on disk. Cancelling the wait undoes nothing."""
+        if self._closed:
+            raise unavailable("it is closed")
+        if self._writes.qsize() >= MAX_WAITING:
+            raise unavailable("too many writes are waiting")
+        done: asyncio.Future[T] = self._loop.create_future()
+        self._writes.put(_Write(work, sync, done))
+        return await done
+
+    async def close(self) -> None:
+        """Finish the work that was accepted."""
+        self._closed = True
+        self._writes.put(None)
+        await asyncio.to_thread(self._shut_down)
+
+    def explain(self, error: Exception) -> Exception:
+        """What to raise for an error met in a transaction. A refusal gives the driver's cause, and no SQL."""
+        cause = error.orig if isinstance(error, DBAPIError) and not isinstance(error, IntegrityError) else error
+        if isinstance(cause, self._engine.dialect.loaded_dbapi.Error):
+            return unavailable(one_line(str(cause), 80))
+        return error
+
+    def _read(self, work: Callable[[Connection], T]) -> T:
+        try:
+            with self._engine.connect() as connection:
+                sqlite.begin_read(connection)
+                return work(connection)
+        except Exception as error:
+            raise self.explain(error) from None
+
+    def _write_until_closed(self) -> None:
+        closing = False
+        while not closing:
+            taken = [self._writes.get()]
+            while not self._writes.empty():
+                taken.append(self._writes.get())
+            closing = None in taken
+            if group := [write for write in taken if write]:
+                outcomes = self._commit(group)
+                with suppress(RuntimeError):  # The loop has closed, so nobody waits.
+                    self._loop.call_soon_threadsafe(self._answer, group, outcomes)
+        self._disconnect()
+
+    def _commit(self, group: list[_Write]) -> list[tuple[Any, Exception | None]]:
+        try:
+            connection = self._connection = self._connection or self._engine.connect()
+            with connection.begin():
+                sqlite.begin_write(connection, any(write.sync for write in group))
+                if len(group) == 1:
+                    return [(group[0].work(connection), None)]
+                return [attempt(connection, write.work) for write in group]
+        except Exception as error:
+            # Giving the connection back rolls back whatever a failed commit left open.
+            self._disconnect()
+            return [(None, error)] * len(group)
+
+    def _answer(self, group: list[_Write], outcomes: list[tuple[Any, Exception | None]]) -> None:
+        for write, (result, error) in zip(group, outcomes, strict=True):
+            if write.done.cancelled():
+                continue
+            if error is None:
+                write.done.set_result(result)
+            else:
+                write.done.set_exception(self.explain(error))
+
+    def _disconnect(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection:
+            connection.close()
+
+    def _shut_down(self) -> None:
+        self._writer.join()
+        self._readers.shutdown()
+        self._engine.dispose()

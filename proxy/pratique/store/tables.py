@@ -1,0 +1,74 @@
+"""The tables as they are now. Every change here needs a migration, and a new `schema.VERSION`."""
+
+from sqlalchemy import BigInteger, Column, Double, Index, Integer, MetaData, Table, Text, text
+
+metadata = MetaData()
+
+IS_UNKNOWN = text("outcome = 'unknown'")
+"""A query uses the partial index only if it spells the condition the same way."""
+
+records = Table(
+    "records",
+    metadata,
+    Column("position", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
+    Column("writer", Text, nullable=False),
+    Column("sequence", BigInteger, nullable=False),
+    Column("digest", Text, nullable=False),
+    # These repeat parts of the body, for searching. Verification compares them with it.
+    Column("time", Text, nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("operation_id", Text),
+    Column("outcome", Text),
+    Column("upstream", Text),
+    Column("subject", Text),
+    Column("target", Text),
+    Column("body", Text, nullable=False),
+    Index("records_by_chain", "writer", "sequence", unique=True),
+    Index("records_by_operation", "operation_id"),
+    # One narrow index that grows at its end serves every filter, and costs a commit one page instead of six.
+    Index("records_for_filters", "position", "time", "kind", "outcome", "upstream", "subject", "target"),
+    Index("records_unknown", "position", sqlite_where=IS_UNKNOWN, postgresql_where=IS_UNKNOWN),
+)
+
+checkpoints = Table(
+    "checkpoints",
+    metadata,
+    Column("number", BigInteger, primary_key=True, autoincrement=False),
+    Column("body", Text, nullable=False),
+    Column("signature", Text, nullable=False),
+)
+
+writers = Table(
+    "writers",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("role", Text, nullable=False),
+    Column("started_at", Text, nullable=False),
+    Column("expires_at", Double, nullable=False),
+    Column("settled", BigInteger, nullable=False),
+    Column("status", Text, nullable=False),
+)
+
+findings = Table(
+    "findings",
+    metadata,
+    Column("upstream", Text, primary_key=True),
+    Column("id", Text, primary_key=True),
+    Column("origin", Text, nullable=False),
+    Column("size", Integer, nullable=False),
+    Column("seen_at", Text, nullable=False),
+    Column("shown_at", Text),
+    Column("rejected_at", Text),
+    Column("descriptor", Text, nullable=False),
+)
+
+revocations = Table(
+    "revocations",
+    metadata,
+    Column("upstream", Text, primary_key=True),
+    Column("kind", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    Column("digest", Text, primary_key=True),
+    Column("revoked_by", Text, nullable=False),
+    Column("revoked_at", Text, nullable=False),
+)
