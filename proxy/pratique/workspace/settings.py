@@ -60,7 +60,7 @@ class MintCredential(Section):
     audience: str | None = None
     """By default the upstream's URL."""
     scopes: tuple[str, ...] = ()
-    lifetime: Duration = Field(default=300, ge=5, le=86400)
+    lifetime: Duration = 300
 
 
 class StaticCredential(Section):
