@@ -1,0 +1,146 @@
+"""Which forms an approval would admit, and on what terms. No I/O."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from pratique.core.descriptors import ORIGIN, Descriptor, Effect, Key, Kind, Pin
+from pratique.manage.entries import BINDING, Entry
+from pratique.manage.mistake import Mistake
+from pratique.manage.naming import is_digest, named, require_named
+from pratique.manage.review import Review
+from pratique.registry.effects import highest
+
+_NEEDED_CAPABILITY = {Kind.TOOL: "tools", Kind.PROMPT: "prompts", Kind.TEMPLATE: "resources", Kind.PAGE: "resources"}
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a person asked to approve. No descriptors means whatever waits."""
+
+    descriptors: Sequence[str] = ()
+    effect: Effect | None = None
+    labels: Sequence[str] = ()
+    remove_labels: Sequence[str] = ()
+
+    @property
+    def sets_terms(self) -> bool:
+        return bool(self.effect or self.labels or self.remove_labels)
+
+
+@dataclass(frozen=True)
+class Terms:
+    effect: Effect
+    labels: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Proposal:
+    review: Review
+    entries: tuple[Entry, ...]
+    """The forms to admit."""
+    terms: Mapping[Key, Terms]
+    """For each pin that would change, whether or not it gains a form."""
+
+    @property
+    def left(self) -> list[Entry]:
+        """What would still wait."""
+        admitted = set(self.entries)
+        return [entry for entry in self.review.waiting if entry not in admitted]
+
+    @property
+    def confirming(self) -> list[str]:
+        """The tools that the starter policy holds for confirmation."""
+        return [key.name for key, terms in self.terms.items() if terms.effect is Effect.IRREVERSIBLE]
+
+
+def terms_of(pin: Pin | None) -> Terms | None:
+    return Terms(pin.effect, tuple(sorted(set(pin.labels)))) if pin else None
+
+
+def was_reviewed(review: Review, request: Request) -> bool:
+    """Whether an earlier review showed what the request is about, so that no survey is needed."""
+    shown = [entry.descriptor for entry in review.waiting if entry.shown]
+    return bool(shown) and all(named(word, shown) for word in request.descriptors)
+
+
+def proposal_for(review: Review, request: Request) -> Proposal:
+    if request.descriptors:
+        entries, keys = _named_entries(review, request)
+        entries += _missing_binding(review, entries)
+    else:
+        entries = _reviewed(_open(review))
+        keys = [entry.descriptor.key for entry in entries] or list(review.pins)
+    if request.descriptors and request.effect and not any(key.kind is Kind.TOOL for key in keys):
+        raise Mistake("Only a tool has an effect to set. Name one, or leave the effect out.")
+
+    # A tool whose schema can't be checked could never be called, so approving it would only mislead.
+    admitted = {entry for entry in entries if not entry.problem}
+    chosen = tuple(entry for entry in review.entries if entry in admitted)
+    forms: dict[Key, list[Entry]] = {}
+    for entry in chosen:
+        forms.setdefault(entry.descriptor.key, []).append(entry)
+    terms = {}
+    for key in dict.fromkeys([*forms, *(key for key in keys if key in review.pins)]):
+        wanted = _terms(key, review.pins.get(key), forms.get(key, []), request)
+        if key in forms or wanted != terms_of(review.pins[key]):
+            terms[key] = wanted
+    return Proposal(review, chosen, terms)
+
+
+def _open(review: Review) -> list[Entry]:
+    """What needs no naming. That includes, when the upstream was revoked as a whole, what went with it."""
+    revoked = [entry for entry in review.entries if entry.revoked and not entry.rejected and entry.offered]
+    is_whole = any(entry.descriptor.key == ORIGIN for entry in revoked)
+    return review.waiting + revoked if is_whole and review.surveys else review.waiting
+
+
+def _reviewed(entries: list[Entry]) -> list[Entry]:
+    """Once there has been a review, a form that came after it does not ride along."""
+    return [entry for entry in entries if entry.shown] or entries
+
+
+def _named_entries(review: Review, request: Request) -> tuple[list[Entry], list[Key]]:
+    known = [*(entry.descriptor for entry in review.entries), *review.approved]
+    entries: list[Entry] = []
+    keys = []
+    for word in request.descriptors:
+        forms = require_named([word], known, f"{review.upstream} offers nothing called")
+        keys.append(forms[0].key)
+        found = _entries_for(review, forms)
+        waiting = [entry for entry in found if not entry.closed]
+        if is_digest(word, forms[0]):
+            entries += found
+        elif waiting:
+            entries += _reviewed(waiting)
+        elif not (request.sets_terms and forms[0].key in review.pins):
+            # A name reopens only what is offered now, and never as a side effect of changing an effect or a label.
+            entries += [entry for entry in found if entry.offered]
+    return entries, keys
+
+
+def _entries_for(review: Review, forms: Iterable[Descriptor]) -> list[Entry]:
+    wanted = {(form.key, form.digest) for form in forms}
+    return [entry for entry in review.entries if (entry.descriptor.key, entry.descriptor.digest) in wanted]
+
+
+def _missing_binding(review: Review, entries: list[Entry]) -> list[Entry]:
+    """What these can't be served without. Only a first binding: a change to one is approved on purpose."""
+    needed = {_NEEDED_CAPABILITY[kind] for entry in entries if (kind := entry.descriptor.kind) in _NEEDED_CAPABILITY}
+    bound = {key.kind for key in review.pins}
+
+    def is_missing(key: Key) -> bool:
+        if key.kind is Kind.CAPABILITY:
+            return key.name in needed and key not in review.pins
+        return bool(needed) and key.kind in BINDING and key.kind not in bound
+
+    return _reviewed([entry for entry in _open(review) if is_missing(entry.descriptor.key)])
+
+
+def _terms(key: Key, pin: Pin | None, entries: list[Entry], request: Request) -> Terms:
+    effect = highest(pin.effect if pin else Effect.READ, *(entry.effect for entry in entries))
+    labels = set(pin.labels if pin else ())
+    if key.kind is Kind.TOOL:
+        effect = request.effect or effect
+    if key.kind in _NEEDED_CAPABILITY:
+        labels = (labels | set(request.labels)) - set(request.remove_labels)
+    return Terms(effect, tuple(sorted(labels)))

@@ -1,0 +1,122 @@
+"""What waits for a person at one upstream."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from pratique.core.descriptors import Descriptor, Key, Kind, Pins, Survey
+from pratique.core.refusals import Refusal
+from pratique.manage.entries import Entry
+from pratique.manage.mistake import Mistake
+from pratique.manage.naming import did_you_mean
+from pratique.registry.compare import standing
+from pratique.registry.findings import Finding
+from pratique.runtime.services import Services
+from pratique.runtime.survey import survey_upstream
+from pratique.workspace.release import Release
+from pratique.workspace.settings import Settings, Upstream
+
+Progress = Callable[[str], None]
+
+_KINDS = list(Kind)
+
+
+@dataclass(frozen=True)
+class Review:
+    upstream: str
+    origin: Descriptor
+    """As configured now. Findings that were seen under another origin are no part of the review."""
+    pins: Pins
+    entries: tuple[Entry, ...]
+    """Every known form that may not be served, by kind and name."""
+    surveys: tuple[Survey, ...] = ()
+    outage: Refusal | None = None
+    """Why the survey failed. The stored findings can be reviewed all the same."""
+
+    @property
+    def waiting(self) -> list[Entry]:
+        return [entry for entry in self.entries if not entry.closed]
+
+    @property
+    def approved(self) -> list[Descriptor]:
+        return [form.descriptor for pin in self.pins.values() for form in pin.forms.values()]
+
+
+def quietly(step: str) -> None:
+    """For a caller with nowhere to show progress."""
+
+
+def find_upstream(settings: Settings, name: str) -> Upstream:
+    if name not in settings.upstreams:
+        hint = did_you_mean(name, settings.upstreams) or f" Add it with: pratique add {name} -- COMMAND"
+        raise Mistake(f'pratique.yaml has no upstream "{name}".{hint}')
+    return settings.upstreams[name]
+
+
+async def surveyed_review(services: Services, release: Release, name: str, progress: Progress = quietly) -> Review:
+    """Ask the upstream what it offers now, and store what is not approved."""
+    origin = find_upstream(release.settings, name).origin
+    try:
+        surveys = await survey_upstream(services, release, name, progress)
+    except Refusal as outage:
+        return replace(await stored_review(services, release, name), outage=outage)
+    review = await stored_review(services, release, name, surveys)
+    await services.findings.add(name, origin, (entry.descriptor for entry in review.waiting if entry.offered))
+    return review
+
+
+async def stored_review(services: Services, release: Release, name: str, surveys: Sequence[Survey] = ()) -> Review:
+    """This starts nothing and stores nothing."""
+    origin = find_upstream(release.settings, name).origin
+    pins = release.registry[name]
+    revoked = await services.revocations.current(name)
+    waiting = [each for each in await services.findings.waiting(name) if each.origin == origin.digest]
+    closed = [each for each in await services.findings.rejected(name) if each.origin == origin.digest]
+
+    offered = _by_form([origin, *(descriptor for survey in surveys for descriptor in survey.descriptors)])
+    rejected = _by_form(each.descriptor for each in closed)
+    shown = _by_form(each.descriptor for each in waiting if each.shown_at)
+    pinned = _by_form(form.descriptor for pin in pins.values() for form in pin.forms.values())
+    known = pinned | _by_form(each.descriptor for each in waiting) | rejected | offered
+    entries = [
+        Entry(
+            descriptor,
+            pins.get(descriptor.key),
+            rejected=form in rejected,
+            revoked=form in revoked,
+            shown=form in shown,
+            offered=form in offered or (False if surveys else None),
+        )
+        for form, descriptor in known.items()
+        if standing(pins, descriptor, revoked) is not None
+    ]
+    entries.sort(key=lambda entry: (_KINDS.index(entry.descriptor.kind), entry.descriptor.name))
+    return Review(name, origin, pins, tuple(entries), tuple(surveys))
+
+
+async def note_shown(services: Services, review: Review, entries: Iterable[Entry]) -> None:
+    """Call this once a person has been shown the entries. A later `approve` admits these and no others."""
+    descriptors = [entry.descriptor for entry in entries]
+    await services.findings.add(review.upstream, review.origin, descriptors)
+    await services.findings.mark_shown(await stored_findings(services, review.upstream, review.origin, descriptors))
+    waiting = await services.findings.waiting(review.upstream)
+    await services.findings.remove(each for each in waiting if _is_out_of_date(each, review))
+
+
+async def stored_findings(
+    services: Services, name: str, origin: Descriptor, descriptors: Iterable[Descriptor]
+) -> list[Finding]:
+    """The findings, waiting or rejected, that hold these forms."""
+    forms = _by_form(descriptors)
+    stored = await services.findings.waiting(name) + await services.findings.rejected(name)
+    return [
+        each for each in stored if each.origin == origin.digest and (each.descriptor.key, each.descriptor.digest) in forms
+    ]
+
+
+def _is_out_of_date(finding: Finding, review: Review) -> bool:
+    """Seen under an earlier origin, or approved by an edit of the files, such as a merged pull request."""
+    return finding.origin != review.origin.digest or standing(review.pins, finding.descriptor) is None
+
+
+def _by_form(descriptors: Iterable[Descriptor]) -> dict[tuple[Key, str], Descriptor]:
+    return {(descriptor.key, descriptor.digest): descriptor for descriptor in descriptors}
