@@ -2,7 +2,7 @@
 
 import math
 import time
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from pratique.core.cache import Cache
 from pratique.core.caller import Caller
@@ -11,10 +11,12 @@ from pratique.core.strictjson import Object
 from pratique.core.tasks import Shared
 from pratique.credentials import static
 from pratique.credentials.token import Token, refused, unavailable
-from pratique.keys.keyring import Keyring
 from pratique.net.http import HttpClient
 from pratique.workspace.references import REFERENCE, MissingSecret, References
 from pratique.workspace.settings import ExchangeCredential, MintCredential, StaticCredential, Upstream
+
+if TYPE_CHECKING:
+    from pratique.keys.keyring import Keyring
 
 CACHED_TOKENS = 4096
 CACHED_UPSTREAMS = 1024
@@ -40,7 +42,7 @@ def audience(upstream: Upstream) -> str | None:
 class Credentials:
     """Lives across releases. The JWT library is imported only once an upstream needs a token."""
 
-    def __init__(self, references: References, http: HttpClient, keyring: Keyring, public_url: str) -> None:
+    def __init__(self, references: References, http: HttpClient, keyring: "Keyring", public_url: str) -> None:
         self._references = references
         self._http = http
         self._keyring = keyring
@@ -68,9 +70,7 @@ class Credentials:
         if upstream.survey_credential is not None:
             return self._expand(name, upstream, upstream.survey_credential)
         if isinstance(upstream.credential, ExchangeCredential):
-            raise refused(
-                name, f"an exchange needs a caller, and a survey has none; set upstreams.{name}.survey_credential"
-            )
+            raise refused(name, f"a survey has no caller's token to exchange; set upstreams.{name}.survey_credential")
         return await self.issue(name, upstream, SURVEYOR)
 
     def forget(self, name: str, upstream: Upstream, caller: Caller) -> None:
@@ -112,6 +112,7 @@ class Credentials:
             token = self._mint(name, upstream, settings, caller)
         margin = min(RENEWAL_MARGIN, (token.expires_at - time.time()) / 2)
         renew_at = min(token.expires_at - margin, caller_expires_at)
+        token = Token(token.value, min(token.expires_at, caller_expires_at))
         self._tokens.put(_token_key(settings, upstream, caller), token, renew_at)
         return token
 

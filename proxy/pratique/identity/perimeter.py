@@ -41,6 +41,8 @@ class Perimeter:
         self._local = settings.auth is None
         self._origin = _origin_of(self.public_url, "public_url")
         scheme, _, host = self._origin.partition("://")
+        if scheme not in _DEFAULT_PORTS:
+            raise _broken("public_url must start with https:// or http://")
         self._hosts = {host, f"{host}:{_DEFAULT_PORTS[scheme]}"}
         self._allowed_origins = {_origin_of(url, "each of allowed_origins") for url in settings.allowed_origins}
 
@@ -100,9 +102,9 @@ def _origin_of(url: str, setting: str) -> str:
         port = parts.port
     except ValueError:
         raise problem from None
-    if parts.scheme not in _DEFAULT_PORTS or not host or re.search(r"[*@?#\s]", url):
+    if not parts.scheme or not host or re.search(r"[*@?#\s]", url):
         raise problem
-    return f"{parts.scheme}://{host}" + ("" if port in (None, _DEFAULT_PORTS[parts.scheme]) else f":{port}")
+    return f"{parts.scheme}://{host}" + ("" if port in (None, _DEFAULT_PORTS.get(parts.scheme)) else f":{port}")
 
 
 def _bracketed(address: str) -> str:
