@@ -1,0 +1,104 @@
+"""The real command line, as a process of its own."""
+
+import asyncio
+import contextlib
+import json
+import os
+import re
+import signal
+import sys
+from dataclasses import dataclass
+
+from tests.harness.waiting import eventually
+
+PRATIQUE = (sys.executable, "-m", "pratique")
+
+
+@dataclass(frozen=True)
+class Finished:
+    status: int
+    stdout: str
+    stderr: str
+
+    @property
+    def output(self):
+        return self.stdout + self.stderr
+
+    @property
+    def json(self):
+        return json.loads(self.stdout)
+
+    def succeeded(self):
+        assert self.status == 0, f"It exited with {self.status}:\n{self.output}"
+        return self
+
+
+def environment(changes=None):
+    """This process's, without a workspace that a developer has named. None removes a variable."""
+    merged = {**os.environ, "PRATIQUE_WORKSPACE": None, **(changes or {})}
+    return {name: str(value) for name, value in merged.items() if value is not None}
+
+
+async def _spawn(command, cwd, env):
+    pipe = asyncio.subprocess.PIPE
+    return await asyncio.create_subprocess_exec(
+        *map(str, command), stdin=pipe, stdout=pipe, stderr=pipe, cwd=cwd, env=environment(env)
+    )
+
+
+async def run(*command, input="", cwd=None, env=None):
+    process = await _spawn(command, cwd, env)
+    try:
+        stdout, stderr = await process.communicate(input.encode())
+    finally:
+        if process.returncode is None:
+            process.kill()
+            await process.wait()
+    return Finished(process.returncode, stdout.decode(), stderr.decode())
+
+
+class Served:
+    """`pratique serve`, on free ports unless the arguments name others."""
+
+    def __init__(self, workspace, *arguments, program=PRATIQUE, env=None):
+        self._command = [*program, "serve", "--port", "0", "--admin-port", "0", *arguments]
+        self._workspace = workspace
+        self._env = env
+        self.output = ""
+        """Its stdout and stderr so far."""
+
+    async def __aenter__(self):
+        self.process = await _spawn(self._command, self._workspace, self._env)
+        self._reading = asyncio.gather(self._read(self.process.stdout), self._read(self.process.stderr))
+        try:
+            # The first start may have to install OPA.
+            await eventually(lambda: self._reading.done() or self._find_url(), "the server's URL", patience=100)
+            assert self._find_url(), f"The server did not start:\n{self.output}"
+        except BaseException:
+            await self.stop()
+            raise
+        self.url = self._find_url()[1]
+        return self
+
+    async def __aexit__(self, *_):
+        await self.stop()
+
+    def _find_url(self):
+        return re.search(r"(http://127\.0\.0\.1:\d+)\D", self.output)
+
+    async def _read(self, stream):
+        while data := await stream.read(1 << 16):
+            self.output += data.decode(errors="replace")
+
+    async def stop(self, how=signal.SIGTERM):
+        """Returns its exit status. One that does not stop is killed, and fails the test."""
+        if self.process.returncode is None:
+            with contextlib.suppress(ProcessLookupError):
+                self.process.send_signal(how)
+        try:
+            await eventually(lambda: self.process.returncode is not None, "the server to stop")
+        except AssertionError:
+            self.process.kill()
+            raise
+        await asyncio.wait([self._reading], timeout=2)
+        return self.process.returncode
