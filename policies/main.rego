@@ -1,1 +1,31 @@
+# The starter policy. Edit it freely: a running proxy picks up the change. Test it with `opa test policies`.
 package pratique
+
+# Nothing proceeds without `allow`. Policy is asked only about descriptors that a person has approved.
+allow if permitted
+
+# What a caller may not use is left out of their lists.
+hide if not permitted
+
+confirm contains "this cannot be undone" if input.target.effect == "irreversible"
+
+# Until data.yaml has roles, every caller is permitted everything.
+permitted if not has_roles
+
+permitted if {
+	some role in data.roles
+	includes_any(role.groups, input.caller.groups)
+	includes_any(role.upstreams, [input.upstream.name])
+	includes_any(role.effects, [input.target.effect])
+}
+
+has_roles if not_empty(data.roles)
+
+not_empty(value) if not value in {null, {}, []}
+
+includes_any(listed, _) if "*" in listed
+
+includes_any(listed, values) if {
+	some value in values
+	value in listed
+}

@@ -26,7 +26,7 @@ async def find_opa() -> Path:
         found = shutil.which(named)
         if found is None:
             raise MissingProgram(f"PRATIQUE_OPA names {named}, which is not a program that can be run.")
-        return Path(found).absolute()
+        return Path.cwd() / found
     try:
         return await install(f"opa=={OPA_VERSION}") / "bin" / "opa"
     except MissingProgram as error:

@@ -1,0 +1,129 @@
+"""The OPA child that serves one release."""
+
+import asyncio
+import logging
+import shutil
+import tempfile
+import time
+from collections import deque
+from contextlib import suppress
+from pathlib import Path
+
+from pratique.core.strictjson import Object
+from pratique.core.tasks import Background
+from pratique.core.text import one_line
+from pratique.net.children import Child
+from pratique.net.http import Unreachable
+from pratique.policy.answers import MAX_ANSWER, STRICT, read_answers
+from pratique.policy.bundle import QUERY_PACKAGE, broken, bundle_folder
+from pratique.policy.check import check
+from pratique.policy.socket_client import SocketClient
+from pratique.workspace.problems import BrokenWorkspace
+from pratique.workspace.release import Policies
+
+START_TIMEOUT = 60
+FIRST_PAUSE = 0.05
+LONGEST_PAUSE = 10.0
+
+# A bundle without a manifest owns every path, so OPA's API refuses every change to policies and data.
+_OPTIONS = ["--server", "--skip-version-check", "--log-level=error", "--shutdown-grace-period=1", "--bundle", "."]
+_ENV = {"GOMAXPROCS": "1", "GOGC": "400"}
+
+log = logging.getLogger(__name__)
+
+
+class ManagedServer:
+    def __init__(self, opa: Path, policies: Policies) -> None:
+        self._opa = opa
+        self._policies = policies
+        self._background = Background()
+        self._child: Child | None = None
+        self._folder: Path | None = None
+        self._client: SocketClient | None = None
+        """There is one while the child is ready."""
+
+    async def start(self) -> None:
+        # The check's complaint comes first, because it names the file and line.
+        for failure in await asyncio.gather(check(self._opa, self._policies), self._launch(), return_exceptions=True):
+            if failure:
+                raise failure
+        self._background.start(self._keep_running())
+
+    async def ask(self, rule: str, body: bytes) -> list[Object]:
+        if self._client is None:
+            raise Unreachable("it is not running", sent=False)
+        return await self._query(self._client, rule, body)
+
+    def healthy(self) -> bool:
+        return self._client is not None and self._child is not None and self._child.status is None
+
+    async def close(self) -> None:
+        try:
+            await self._background.close()
+        finally:
+            await self._stop()
+
+    async def _query(self, client: SocketClient, rule: str, body: bytes) -> list[Object]:
+        status, reply = await client.post(f"/v1/data/{QUERY_PACKAGE}/{rule}?{STRICT}", body)
+        return read_answers(status, reply, self._policies, same_lines=True)
+
+    async def _launch(self) -> None:
+        """The files are written from memory for each start and removed after it, so there is nothing to edit."""
+        said: deque[str] = deque(maxlen=3)
+        try:
+            self._folder = _private_folder()
+            socket = self._folder / "opa"
+            with bundle_folder(self._policies) as bundle:
+                command = [str(self._opa), "run", f"--addr=unix://{socket}", *_OPTIONS]
+                self._child = await Child.start(command, _ENV, bundle, said.append)
+                self._client = await self._connect(self._child, socket)
+        except OSError as error:
+            said.append(str(error))
+        if self._client is None:
+            await self._stop()
+            raise broken(f"OPA did not start: {one_line(' '.join(said), 500) or 'it gave no reason'}")
+
+    async def _connect(self, child: Child, socket: Path) -> SocketClient | None:
+        client = SocketClient(socket, MAX_ANSWER)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(START_TIMEOUT):
+                while child.status is None:
+                    with suppress(Unreachable):
+                        await self._query(client, "decide", b'{"input":[]}')
+                        return client
+                    await asyncio.sleep(0.003)
+        return None
+
+    async def _keep_running(self) -> None:
+        pause = FIRST_PAUSE
+        while True:
+            if self._child:
+                since = time.monotonic()
+                log.warning("OPA ended with status %d, and is being restarted.", await self._child.exited())
+                await self._stop()
+                if time.monotonic() - since > LONGEST_PAUSE:
+                    pause = FIRST_PAUSE
+            await asyncio.sleep(pause)
+            pause = min(pause * 2, LONGEST_PAUSE)
+            try:
+                await self._launch()
+            except BrokenWorkspace as error:
+                log.error("%s", error)
+
+    async def _stop(self) -> None:
+        client, child, folder = self._client, self._child, self._folder
+        self._client = self._child = self._folder = None
+        if client:
+            client.disconnect()
+        try:
+            if child:
+                await child.stop(reads_stdin=False)
+        finally:
+            if folder:
+                shutil.rmtree(folder, ignore_errors=True)
+
+
+def _private_folder() -> Path:
+    # A socket's path holds about a hundred bytes.
+    short = len(tempfile.gettempdirb()) <= 70
+    return Path(tempfile.mkdtemp(prefix="pratique-", dir=None if short else "/tmp"))

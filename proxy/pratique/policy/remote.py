@@ -1,0 +1,156 @@
+"""An OPA server that the organisation runs. Each release's policies live under a name of their own in it."""
+
+import asyncio
+import logging
+import re
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import quote, urlsplit
+
+import aiohttp
+
+from pratique.core.digests import value_digest
+from pratique.core.refusals import Refusal
+from pratique.core.strictjson import Object, dumps
+from pratique.core.tasks import Background, Shared
+from pratique.net.http import HttpClient, Unreachable
+from pratique.policy.answers import MAX_ANSWER, STRICT, Stale, read_answers
+from pratique.policy.bundle import QUERY, QUERY_PACKAGE, broken, bundle_folder, data_document, run_opa
+from pratique.policy.check import check
+from pratique.workspace.release import Policies
+
+ROOT = "pratique_releases"
+PROBE_INTERVAL = 2.0
+LOAD_TIMEOUT = 10
+
+_PACKAGE = re.compile(r"^package (\S+)", re.MULTILINE)
+
+log = logging.getLogger(__name__)
+
+
+class Rejected(Unreachable):
+    """The server is there, and won't take the policies."""
+
+
+class RemoteServer:
+    def __init__(self, opa: Path, policies: Policies, url: str, token: str | None, http: HttpClient) -> None:
+        self._opa = opa
+        self._policies = policies
+        self._url = url.rstrip("/")
+        self._headers = {"authorization": f"Bearer {token}"} if token else {}
+        self._http = http
+        # Proxies of the same version share a release's name, so nothing under it is ever removed.
+        self._name = "r" + value_digest([policies.digest, QUERY.read_text()])[-32:]
+        self._data_url = f"{self._url}/v1/data/{ROOT}/{self._name}"
+        self._modules: dict[str, str] = {}
+        self._loading: Shared[None, None] = Shared()
+        self._background = Background()
+        self._healthy = True
+
+    async def start(self) -> None:
+        """A server that is down is an outage, and not a fault of the workspace."""
+        await check(self._opa, self._policies)
+        self._modules = await _relocate(self._opa, self._policies, f"data.{ROOT}.{self._name}")
+        try:
+            await self._probe()
+        except Rejected as error:
+            raise broken(f"the OPA server at policy.url can't be used: {error}") from None
+        except Unreachable:
+            pass
+        self._background.start(self._keep_probing())
+
+    async def ask(self, rule: str, body: bytes) -> list[Object]:
+        try:
+            return await self._query(rule, body)
+        except Stale:
+            await self._loading.run(None, self._load)
+            return await self._query(rule, body)
+
+    def healthy(self) -> bool:
+        return self._healthy
+
+    async def close(self) -> None:
+        await self._background.close()
+        await self._loading.close()
+        self._healthy = False
+
+    async def _query(self, rule: str, body: bytes) -> list[Object]:
+        url = f"{self._data_url}/{QUERY_PACKAGE}/{rule}?{STRICT}"
+        # The engine sets the deadline, so that slow evaluation is not taken for an outage.
+        reply = await self._http.fetch("POST", url, headers=self._headers, body=body, timeout=3600, limit=MAX_ANSWER)
+        if reply.status in (401, 403):
+            raise Rejected(f"it answered HTTP {reply.status}. Check policy.token", sent=True)
+        return read_answers(reply.status, reply.body, self._policies, same_lines=False)
+
+    async def _probe(self) -> None:
+        try:
+            async with asyncio.timeout(LOAD_TIMEOUT):
+                await self.ask("decide", b'{"input":[]}')
+        except (Unreachable, Refusal, TimeoutError) as error:
+            failure = error if isinstance(error, Unreachable) else Unreachable("it gave no answer", sent=True)
+            if self._healthy:
+                log.warning("The OPA server at policy.url can't be used: %s.", failure)
+            self._healthy = False
+            raise failure from None
+        self._healthy = True
+
+    async def _keep_probing(self) -> None:
+        while True:
+            await asyncio.sleep(PROBE_INTERVAL)
+            with suppress(Unreachable):
+                await self._probe()
+
+    async def _load(self) -> None:
+        # OPA's Python client can't write exact numbers, so the data goes by the proxy's own.
+        data = dumps(data_document(self._policies))
+        reply = await self._http.fetch("PUT", self._data_url, headers=self._headers, body=data, timeout=LOAD_TIMEOUT)
+        if reply.status >= 500:
+            raise Unreachable(f"it answered HTTP {reply.status}", sent=True)
+        if reply.status >= 300:
+            raise Rejected(f"it answered HTTP {reply.status} to a write under data.{ROOT}", sent=True)
+        try:
+            await self._load_modules()
+        except (aiohttp.ClientError, OSError, ValueError):
+            raise Unreachable("it failed while the policies were being loaded", sent=True) from None
+
+    async def _load_modules(self) -> None:
+        """OPA compiles after each module, so one that uses another's functions is tried again after it."""
+        from opa_client import AsyncOpaClient  # type: ignore[import-untyped]
+        from opa_client.errors import RegoParseError  # type: ignore[import-untyped]
+
+        client = AsyncOpaClient(headers=self._headers, ssl=urlsplit(self._url).scheme == "https", timeout=LOAD_TIMEOUT)
+        client.root_url = f"{self._url}/v1"
+        waiting = dict(self._modules)
+        async with client:
+            while waiting:
+                before = len(waiting)
+                for path, source in list(waiting.items()):
+                    with suppress(RegoParseError):
+                        await client.update_policy_from_string(source, self._module_id(path), rego_compat=False)
+                        del waiting[path]
+                if len(waiting) == before:
+                    raise Rejected(
+                        f"it does not accept {', '.join(waiting)}. It must be OPA 1 with the built-ins that the"
+                        " policies use, and two files can't each use the other's rules or functions",
+                        sent=True,
+                    )
+
+    def _module_id(self, path: str) -> str:
+        return quote(f"{ROOT}/{self._name}/{path}")
+
+
+async def _relocate(opa: Path, policies: Policies, prefix: str) -> dict[str, str]:
+    """The modules and then the query, with every package and every reference to `data` moved under the prefix."""
+    with bundle_folder(policies) as folder:
+        paths = [*policies.modules, QUERY.name]
+        status, _ = await run_opa(opa, folder, "refactor", "move", "--write", f"--path=data:{prefix}", ".")
+        if status:
+            raise broken("OPA could not rename the packages for the server at policy.url")
+        modules = {path: (folder / path).read_bytes().decode() for path in paths}
+    # A server that lacks the module with a `deny` must not answer. The query calls a function in every module,
+    # so OPA neither accepts the query without them all, nor lets one be deleted afterwards.
+    for number, path in enumerate(policies.modules):
+        package = _PACKAGE.findall(modules[path])[0]
+        modules[path] += f"\npratique_module_{number}(_) := true\n"
+        modules[QUERY.name] += f"\nhas_module_{number} := data.{package}.pratique_module_{number}(0)\n"
+    return modules
