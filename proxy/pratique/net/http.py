@@ -86,6 +86,8 @@ class HttpClient:
             timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_TIMEOUT),
             headers={"user-agent": "pratique"},
         )
+        # Otherwise aiohttp sends a PUT or DELETE again when a kept connection breaks. It has no public switch.
+        self._session._retry_connection = False
 
     async def open(self, method: str, url: str, headers: Mapping[str, str], body: bytes | None = None) -> Response:
         try:

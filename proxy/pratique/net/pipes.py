@@ -12,6 +12,9 @@ class LineReader:
     def __init__(self, stream: asyncio.StreamReader, transport: asyncio.BaseTransport) -> None:
         self._stream = stream
         self._transport = transport
+        # Kept here, so that a read which is cancelled or refused never leaves a line's tail to pass for a line.
+        self._line = bytearray()
+        self._dropping = False
 
     @classmethod
     async def open(cls, pipe: IO[bytes]) -> "LineReader":
@@ -22,17 +25,20 @@ class LineReader:
 
     async def read(self, limit: int) -> bytes:
         """The next line with its end, or nothing at the end of input. A longer line is dropped whole: `TooLarge`."""
-        pieces: list[bytes] = []
-        size = 0
-        ended = False
-        while not ended:
+        while True:
             piece, ended = await self._piece()
-            size += len(piece)
-            if size <= limit + 1:
-                pieces.append(piece)
-        if size > limit + 1:
-            raise TooLarge(limit)
-        return b"".join(pieces)
+            if self._dropping:
+                self._dropping = not ended
+                continue
+            self._line += piece
+            if len(self._line) - piece.endswith(b"\n") > limit:
+                self._line.clear()
+                self._dropping = not ended
+                raise TooLarge(limit)
+            if ended:
+                line = bytes(self._line)
+                self._line.clear()
+                return line
 
     def close(self) -> None:
         self._transport.close()

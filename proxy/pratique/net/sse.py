@@ -52,6 +52,8 @@ async def _lines(chunks: AsyncIterable[bytes], limit: int) -> AsyncIterator[byte
     after_cr = False
     first = True
     async for chunk in chunks:
+        if not chunk:
+            continue
         *finished, rest = _LINE_END.split(chunk.removeprefix(b"\n") if after_cr else chunk)
         after_cr = chunk.endswith(b"\r")
         for piece in finished:

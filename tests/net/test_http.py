@@ -1,0 +1,114 @@
+import asyncio
+import gzip
+import socket
+from contextlib import suppress
+
+import pytest
+
+from pratique.net.http import HttpClient, Unreachable
+
+OK = b"HTTP/1.1 200 OK\r\n"
+EMPTY = b"content-length: 0\r\n\r\n"
+
+
+class Peer:
+    """Gives each request the next answer, byte for byte. With none left, it hangs up."""
+
+    def __init__(self):
+        self.answers = []
+        self.requests = []
+
+    async def serve(self, reader, writer):
+        with suppress(asyncio.IncompleteReadError, ConnectionError):
+            while True:
+                self.requests.append(await reader.readuntil(b"\r\n\r\n"))
+                if not self.answers:
+                    break
+                writer.write(self.answers.pop(0))
+        writer.close()
+
+
+@pytest.fixture
+async def peer():
+    peer = Peer()
+    server = await asyncio.start_server(peer.serve, "127.0.0.1", 0)
+    # By name, since a cookie jar ignores addresses.
+    peer.url = f"http://localhost:{server.sockets[0].getsockname()[1]}/?key=hunter2"
+    yield peer
+    server.close()
+
+
+@pytest.fixture
+async def http(peer):
+    client = HttpClient()
+    yield client
+    await client.close()
+
+
+async def failure(request):
+    with pytest.raises(Unreachable) as caught:
+        await request
+    assert "hunter2" not in str(caught.value)
+    return caught.value
+
+
+async def test_redirect_is_not_followed(peer, http):
+    peer.answers = [b"HTTP/1.1 307 Moved\r\nlocation: /elsewhere\r\n" + EMPTY, OK + EMPTY]
+    assert (await http.fetch("POST", peer.url)).status == 307
+    assert len(peer.requests) == 1
+
+
+async def test_one_callers_cookie_never_reaches_the_next(peer, http):
+    peer.answers = [OK + b"set-cookie: session=ana\r\n" + EMPTY, OK + EMPTY]
+    await http.fetch("GET", peer.url)
+    await http.fetch("GET", peer.url)
+    assert b"cookie" not in peer.requests[1].lower()
+
+
+async def test_body_at_the_limit_is_read(peer, http):
+    peer.answers = [OK + b"content-length: 3\r\n\r\nabc"]
+    assert (await http.fetch("GET", peer.url, limit=3)).body == b"abc"
+
+
+BOMB = gzip.compress(bytes(1 << 20))
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        b"content-length: 2001\r\n\r\n",
+        b"transfer-encoding: chunked\r\n\r\n" + b"3\r\nabc\r\n" * 1000,
+        b"content-encoding: gzip\r\ncontent-length: %d\r\n\r\n" % len(BOMB) + BOMB,
+    ],
+    ids=["declared", "unending", "compressed"],
+)
+async def test_body_past_the_limit_is_refused_and_its_connection_dropped(peer, http, rest):
+    peer.answers = [OK + rest, OK + b"content-length: 4\r\n\r\nnext"]
+    assert "more than 2000 bytes" in str(await failure(http.fetch("GET", peer.url, limit=2000)))
+    assert (await http.fetch("GET", peer.url)).body == b"next"
+
+
+@pytest.mark.parametrize("method", ["POST", "DELETE", "PUT"])
+async def test_request_is_not_sent_again_when_a_kept_connection_breaks(peer, http, method):
+    peer.answers = [OK + EMPTY]
+    await http.fetch(method, peer.url)
+
+    assert (await failure(http.fetch(method, peer.url))).sent
+    assert len(peer.requests) == 2
+
+
+@pytest.mark.parametrize("answer", [b"", b"hunter2\r\n\r\n", OK + b"content-length: 9\r\n\r\nab"])
+async def test_silent_or_garbled_answer_may_have_been_sent(peer, http, answer):
+    peer.answers = [answer]
+    assert (await failure(http.fetch("POST", peer.url, timeout=0.1))).sent
+
+
+async def test_refused_connection_was_not_sent(http):
+    with socket.socket() as bound:
+        bound.bind(("127.0.0.1", 0))
+        assert not (await failure(http.fetch("POST", f"http://127.0.0.1:{bound.getsockname()[1]}/hunter2"))).sent
+
+
+async def test_header_cannot_smuggle_another(peer, http):
+    assert not (await failure(http.fetch("POST", peer.url, headers={"a": "hunter2\r\nb: c"}))).sent
+    assert peer.requests == []
