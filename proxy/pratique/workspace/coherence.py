@@ -148,5 +148,17 @@ def _texts(place: Place, value: Any) -> Faults:
     elif isinstance(value, str):
         if "${" in REFERENCE.sub("", value):
             yield place, "has a malformed reference. Write ${env:NAME}, ${file:PATH} or ${workspace}"
+        elif "${" in value and _is_literal(place):
+            yield place, "can't hold a reference. Write the value itself."
         if "\0" in value:
             yield place, "must not hold a NUL character"
+
+
+def _is_literal(place: Place) -> bool:
+    """These are compared or published as they stand."""
+    match place:
+        case ("auth", *_) | ("upstreams", _, "labels", _):
+            return True
+        case ("upstreams", _, "credential", "audience" | "resource" | "scopes", *_):
+            return True
+    return False

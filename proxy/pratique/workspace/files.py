@@ -7,7 +7,6 @@ import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
 from pratique.workspace.folder import Workspace
 from pratique.workspace.problems import BrokenWorkspace, Problem

@@ -1,6 +1,8 @@
 """`policies/` read as `opa test policies` reads it, so that what is tested is what is enforced."""
 
+import math
 import re
+import string
 from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
@@ -11,6 +13,13 @@ from pratique.workspace.document import Document, Place, read_json, refuse_confl
 from pratique.workspace.problems import BrokenWorkspace
 from pratique.workspace.release import Policies
 from pratique.workspace.yamlfile import read_yaml
+
+_WORDS = {
+    spelling: value
+    for value, words in ((True, "true yes y on"), (False, "false no n off"), (None, "null ~"))
+    for word in words.split()
+    for spelling in (word, word.capitalize(), word.upper())
+}
 
 
 def parse_policies(texts: Mapping[str, str]) -> Policies:
@@ -30,12 +39,10 @@ def _add(data: Object, document: Document) -> None:
     """A file's folder says where its content goes. Its own name plays no part."""
     folders = document.file.split("/")[1:-1]
     value = document.value
-    if value is None and not folders:
-        return
     for folder in reversed(folders):
         value = {folder: value}
     if not isinstance(value, dict):
-        raise BrokenWorkspace(document.problem((), "must be a mapping, since it lies directly in policies/"))
+        raise BrokenWorkspace(document.problem((), "must be a mapping, if only {}, to lie directly in policies/"))
     if clash := _merge(data, value):
         raise BrokenWorkspace(document.problem(clash[len(folders) :], "is also set by another data file. Keep one."))
 
@@ -53,12 +60,18 @@ def _merge(data: Object, addition: Object) -> Place:
 
 
 def _plain(text: str) -> Any:
-    if text in ("", "~", "null", "Null", "NULL"):
-        return None
-    if text in ("true", "True", "TRUE", "false", "False", "FALSE"):
-        return text.lower() == "true"
-    if re.fullmatch(r"-?(0|[1-9][0-9]*)", text):
-        return int(text)
-    if re.fullmatch(r"-?(0|[1-9][0-9]*)\.[0-9]+", text):
-        return Decimal(text)
+    """OPA reads YAML 1.1: `no` is false, `010` is eight, and a number beyond 64 bits is rounded to a double."""
+    if text in _WORDS or not text:
+        return _WORDS.get(text)
+    if text[0] not in string.digits + "+-.":
+        return text
+    number = text.replace("_", "")
+    if len(number) < 100 and re.fullmatch(r"(?i)[-+]?(0x[0-9a-f]+|0b[01]+|0o?[0-7]+|0|[1-9][0-9]*)", number):
+        whole = int(number, 8 if re.match(r"[-+]?0[0-7]", number) else 0)
+        if -(1 << 63) <= whole < 1 << 64:
+            return whole
+    if re.fullmatch(r"(?i)[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)(e[-+]?[0-9]+)?", number) and math.isfinite(float(number)):
+        return Decimal(repr(float(number)).removesuffix(".0"))
+    if re.fullmatch(r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)", text):
+        raise ValueError("has a number that JSON can't hold. Put quotes round it if it is text.")
     return text

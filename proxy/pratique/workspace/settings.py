@@ -11,6 +11,7 @@ NAME = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$"
 Name = Annotated[str, StringConstraints(pattern=NAME)]
 Origin = Annotated[str, AfterValidator(lambda url: url.removesuffix("/").lower())]
 Revision = Literal["2026-07-28", "2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"]
+LossyFeature = Literal["roots", "url-elicitation", "newer-content", "non-object-output"]
 Algorithm = Literal["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA"]
 
 
@@ -96,8 +97,12 @@ class Upstream(Section):
     """How long it may take to start and introduce itself."""
     deadline: Duration = 600
     """How long one operation may take, over all its rounds."""
-    max_connections: PositiveInt = 64
-    """The most children or sessions at once."""
+    max_connections: PositiveInt | None = None
+    """The most at once: by default 64 children, or 4096 connections to a URL."""
+    accept_lossy: tuple[LossyFeature, ...] = ()
+    """Features to relay although part of their meaning is lost between the host's revision and the upstream's."""
+    prefix: Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_.-]{0,65}$")] | None = None
+    """What `/mcp` puts before the names of its tools and prompts. By default the upstream's name and `_`."""
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
@@ -128,6 +133,8 @@ class Limits(Section):
     session_idle: Duration = 86400
     rounds: PositiveInt = 32
     """The most times that one operation may go back to its host with questions."""
+    list_wait: Duration = 8
+    """How long `/mcp` waits for a slow upstream before it lists the others without it."""
 
 
 class Settings(Section):
@@ -138,6 +145,8 @@ class Settings(Section):
     """Browser origins that may call the proxy, with CORS."""
     auth: Auth | None = None
     """Absent means local mode."""
+    host_revisions: tuple[Revision, ...] | None = Field(default=None, min_length=1)
+    """The revisions that hosts may speak. By default, all."""
     upstreams: dict[Name, Upstream] = {}
     policy: Policy = Policy()
     limits: Limits = Limits()

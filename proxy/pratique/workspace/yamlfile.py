@@ -1,5 +1,6 @@
 """YAML read as JSON values, within bounds, remembering each value's line."""
 
+import json
 import re
 import warnings
 from collections.abc import Callable
@@ -19,12 +20,12 @@ MAX_VALUES = 200_000
 MAX_CHARACTERS = 16 << 20
 """Both are counted with aliases expanded."""
 
-_STANDARD_TAG = re.compile(r"tag:yaml\.org,2002:(str|int|float|bool|null|timestamp|value|merge|seq|map)")
+_TAG = re.compile(r"(&\S+\s+)?!")
 
 
 def read_yaml(file: str, text: str, plain: Callable[[str], Any]) -> Document:
     """`plain` gives the value of an unquoted scalar, or raises `ValueError` with the cause."""
-    reader = _Reader(file, plain)
+    reader = _Reader(file, text, plain)
     root = compose(file, text)
     value = None if root is None else reader.read(root, (), 0)
     return Document(file, value, reader.line)
@@ -67,8 +68,9 @@ def _syntax_problem(file: str, text: str, error: MarkedYAMLError) -> Problem:
 
 
 class _Reader:
-    def __init__(self, file: str, plain: Callable[[str], Any]) -> None:
+    def __init__(self, file: str, source: str, plain: Callable[[str], Any]) -> None:
         self._file = file
+        self._source = source
         self._plain = plain
         self._lines: dict[Place, int] = {}
         self._values = 0
@@ -86,22 +88,18 @@ class _Reader:
             raise self._broken(node, f"is nested more than {MAX_NESTING} deep")
         if self._values > MAX_VALUES or self._characters > MAX_CHARACTERS:
             raise self._broken(node, "is too large once its aliases are expanded")
-        if not _STANDARD_TAG.fullmatch(str(node.tag)):
+        if _TAG.match(self._source, node.start_mark.index):
             raise self._broken(node, "has a YAML tag. Put quotes round a value that starts with !")
         if isinstance(node, MappingNode):
             return self._mapping(node, place, depth)
         if isinstance(node, SequenceNode):
             return [self.read(item, (*place, index), depth + 1) for index, item in enumerate(node.value)]
-        text = self._text(node)
-        try:
-            return text if getattr(node, "style", None) else self._plain(text)
-        except ValueError as error:
-            raise self._broken(node, str(error)) from None
+        return self._scalar(node)
 
     def _mapping(self, node: MappingNode, place: Place, depth: int) -> Object:
         entries: dict[str, Node] = {}
         for key_node, value_node in node.value:
-            key = self._text(key_node)
+            key = self._key(key_node)
             if key in entries:
                 raise self._broken(key_node, f"repeats the key on line {self._lines[*place, key]}. Keep one of them.")
             entries[key] = value_node
@@ -116,15 +114,26 @@ class _Reader:
             own = self.read(source, (*place, "<<"), depth + 1) | own
         return own
 
-    def _text(self, node: Node) -> str:
+    def _key(self, node: Node) -> str:
         if not isinstance(node, ScalarNode):
             raise self._broken(node, "has a key that is not text. Put quotes round a value that starts with { or [")
+        key = self._scalar(node)
+        if isinstance(key, str):
+            return key
+        if json.dumps(key, default=str) != node.value:
+            raise self._broken(node, "has a key that YAML reads as a number, a boolean or null. Put quotes round it.")
+        return str(node.value)
+
+    def _scalar(self, node: Node) -> Any:
         self._characters += len(node.value)
         try:
             # JSON, which is also YAML, spells a character beyond U+FFFF as two escapes.
-            return str(node.value).encode("utf-16", "surrogatepass").decode("utf-16")
+            text = node.value.encode("utf-16", "surrogatepass").decode("utf-16")
+            return text if getattr(node, "style", None) else self._plain(text)
         except UnicodeDecodeError:
             raise self._broken(node, "has an escape that is half a character") from None
+        except ValueError as error:
+            raise self._broken(node, str(error)) from None
 
     def _broken(self, node: Node, cause: str) -> BrokenWorkspace:
         return BrokenWorkspace(Problem(self._file, node.start_mark.line + 1, cause))

@@ -1,0 +1,45 @@
+import asyncio
+
+import pytest
+
+from pratique.core.tasks import Background, Shared, cancel
+
+
+async def test_waiter_that_leaves_does_not_cancel_shared_work():
+    shared = Shared()
+    started = asyncio.Queue()
+    finish = asyncio.Event()
+
+    async def work():
+        started.put_nowait(None)
+        await finish.wait()
+        return "done"
+
+    leaver, stayer = (asyncio.create_task(shared.run("key", work)) for _ in range(2))
+    await started.get()
+    await cancel(leaver)
+    finish.set()
+
+    assert await stayer == "done"
+    assert started.empty()
+
+
+async def test_failure_is_not_kept_for_the_next_request():
+    shared = Shared()
+    with pytest.raises(TimeoutError):
+        await shared.run("key", lambda: asyncio.wait_for(asyncio.Event().wait(), 0))
+    assert await shared.run("key", lambda: asyncio.sleep(0, "fresh")) == "fresh"
+
+
+async def test_background_logs_faults_and_ends_the_rest(caplog):
+    async def fail():
+        raise RuntimeError("broken")
+
+    background = Background()
+    endless = background.start(asyncio.Event().wait())
+    await asyncio.wait([background.start(fail())])
+    await background.close()
+
+    assert endless.cancelled()
+    assert len(background) == 0
+    assert "RuntimeError: broken" in caplog.text
