@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from pratique.cli import log, serve
+from pratique.cli import add, approve, log, review, serve, status
 from pratique.cli.options import WorkspaceOption
 from pratique.cli.output import explaining_failures, say
 
@@ -40,6 +40,14 @@ def _before_any_command(
     """A policy-enforcing proxy between agent hosts and the servers that they use."""
 
 
+app.command()(add.init)
+app.command()(add.add)
+app.command()(review.review)
+app.command()(approve.approve)
+app.command()(review.reject)
+app.command()(review.revoke)
 app.command()(serve.serve)
 app.command()(serve.stdio)
+app.command()(status.status)
+app.command()(status.check)
 app.add_typer(log.app, name="log")

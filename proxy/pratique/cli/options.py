@@ -28,6 +28,11 @@ WorkspaceOption = Annotated[
     ),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+NoSurveyOption = Annotated[bool, typer.Option("--no-survey", help="Contact no upstream, and use the stored findings.")]
+NameArgument = Annotated[str, typer.Argument(metavar="NAME", help="The upstream.")]
+DescriptorsArgument = Annotated[
+    list[str] | None, typer.Argument(metavar="[DESCRIPTOR]...", help="Each a name, KIND:NAME or a digest.")
+]
 
 
 def folder(path: Path | None) -> Path:

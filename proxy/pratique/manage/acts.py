@@ -1,4 +1,4 @@
-"""Management acts go into the evidence before they take effect, under the name of the person."""
+"""Management acts go into the evidence, under the name of the person."""
 
 import getpass
 import os

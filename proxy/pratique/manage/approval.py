@@ -67,7 +67,8 @@ async def admit(services: Services, proposal: Proposal, by: str) -> Approved:
     descriptors = [entry.descriptor for entry in proposal.entries]
 
     _require_same_terms(proposal, read_pins(services.workspace, name))
-    await record_act(services, "approve", by, name, mention_terms(proposal))
+    # Recorded first, so that nothing is ever approved without a record.
+    await record_act(services, "approve", by, name, _mention_terms(proposal))
     with edit_pins(services.workspace, name) as pins:
         _require_same_terms(proposal, pins)
         _pin(pins, proposal, by)
@@ -79,7 +80,7 @@ async def admit(services: Services, proposal: Proposal, by: str) -> Approved:
     return Approved(proposal, behind)
 
 
-def mention_terms(proposal: Proposal) -> list[Object]:
+def _mention_terms(proposal: Proposal) -> list[Object]:
     """Each form that is admitted or whose terms change, with its terms."""
     admitted = [entry.descriptor for entry in proposal.entries]
     keys = {descriptor.key for descriptor in admitted}

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pratique.core.descriptors import ORIGIN, Descriptor, Effect, Key, Kind, Pin
 from pratique.manage.entries import BINDING, Entry
 from pratique.manage.mistake import Mistake
-from pratique.manage.naming import is_digest, named, require_named
+from pratique.manage.naming import is_digest, named, require_named, short
 from pratique.manage.review import Review
 from pratique.registry.effects import highest
 
@@ -38,6 +38,8 @@ class Proposal:
     review: Review
     entries: tuple[Entry, ...]
     """The forms to admit."""
+    unfit: tuple[Entry, ...]
+    """The forms that were asked for and have a problem. Calls to them could not be checked, so they stay out."""
     terms: Mapping[Key, Terms]
     """For each pin that would change, whether or not it gains a form."""
 
@@ -59,7 +61,7 @@ def terms_of(pin: Pin | None) -> Terms | None:
 
 def was_reviewed(review: Review, request: Request) -> bool:
     """Whether an earlier review showed what the request is about, so that no survey is needed."""
-    shown = [entry.descriptor for entry in review.waiting if entry.shown]
+    shown = [entry.descriptor for entry in review.waiting if entry.shown and not entry.problem]
     return bool(shown) and all(named(word, shown) for word in request.descriptors)
 
 
@@ -70,12 +72,14 @@ def proposal_for(review: Review, request: Request) -> Proposal:
     else:
         entries = _reviewed(_open(review))
         keys = [entry.descriptor.key for entry in entries] or list(review.pins)
-    if request.descriptors and request.effect and not any(key.kind is Kind.TOOL for key in keys):
-        raise Mistake("Only a tool has an effect to set. Name one, or leave the effect out.")
+    if request.effect and not any(key.kind is Kind.TOOL for key in keys):
+        raise Mistake("Only a tool takes an effect, and this would approve none. Name the tool.")
+    if request.sets_terms and not any(key.kind in _NEEDED_CAPABILITY for key in keys):
+        raise Mistake("Only a tool, prompt, template or page takes a label, and this would approve none. Name one.")
 
-    # A tool whose schema can't be checked could never be called, so approving it would only mislead.
-    admitted = {entry for entry in entries if not entry.problem}
-    chosen = tuple(entry for entry in review.entries if entry in admitted)
+    asked = set(entries)
+    chosen = tuple(entry for entry in review.entries if entry in asked and not entry.problem)
+    unfit = tuple(entry for entry in review.entries if entry in asked and entry.problem)
     forms: dict[Key, list[Entry]] = {}
     for entry in chosen:
         forms.setdefault(entry.descriptor.key, []).append(entry)
@@ -84,7 +88,7 @@ def proposal_for(review: Review, request: Request) -> Proposal:
         wanted = _terms(key, review.pins.get(key), forms.get(key, []), request)
         if key in forms or wanted != terms_of(review.pins[key]):
             terms[key] = wanted
-    return Proposal(review, chosen, terms)
+    return Proposal(review, chosen, unfit, terms)
 
 
 def _open(review: Review) -> list[Entry]:
@@ -96,7 +100,9 @@ def _open(review: Review) -> list[Entry]:
 
 def _reviewed(entries: list[Entry]) -> list[Entry]:
     """Once there has been a review, a form that came after it does not ride along."""
-    return [entry for entry in entries if entry.shown] or entries
+    if any(entry.shown and not entry.problem for entry in entries):
+        return [entry for entry in entries if entry.shown]
+    return entries
 
 
 def _named_entries(review: Review, request: Request) -> tuple[list[Entry], list[Key]]:
@@ -107,15 +113,19 @@ def _named_entries(review: Review, request: Request) -> tuple[list[Entry], list[
         forms = require_named([word], known, f"{review.upstream} offers nothing called")
         keys.append(forms[0].key)
         found = _entries_for(review, forms)
-        waiting = [entry for entry in found if not entry.closed]
-        if is_digest(word, forms[0]):
-            entries += found
-        elif waiting:
-            entries += _reviewed(waiting)
-        elif not (request.sets_terms and forms[0].key in review.pins):
-            # A name reopens only what is offered now, and never as a side effect of changing an effect or a label.
-            entries += [entry for entry in found if entry.offered]
+        entries += found if is_digest(word, forms[0]) else _meant_by_name(found, request)
     return entries, keys
+
+
+def _meant_by_name(forms: list[Entry], request: Request) -> list[Entry]:
+    """A name reopens a closed form only if it is offered now, and never on the way to changing a pin's terms."""
+    if waiting := [entry for entry in forms if not entry.closed]:
+        return _reviewed(waiting)
+    reopened = [entry for entry in forms if entry.offered and not (entry.pin and request.sets_terms)]
+    if forms and not reopened and forms[0].pin is None:
+        digest = short(forms[0].descriptor.digest)
+        raise Mistake(f"That form was {forms[0].closed}, and is not offered now. To approve it anyway, name {digest}")
+    return reopened
 
 
 def _entries_for(review: Review, forms: Iterable[Descriptor]) -> list[Entry]:

@@ -1,7 +1,9 @@
 """What waits for a person at one upstream."""
 
+import asyncio
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from pratique.core.descriptors import Descriptor, Key, Kind, Pins, Survey
 from pratique.core.refusals import Refusal
@@ -15,7 +17,10 @@ from pratique.runtime.survey import survey_upstream
 from pratique.workspace.release import Release
 from pratique.workspace.settings import Settings, Upstream
 
-Progress = Callable[[str], None]
+Progress = Callable[[str, str], None]
+"""Is told an upstream's name and what it is doing."""
+
+SURVEYS_AT_ONCE = 4
 
 _KINDS = list(Kind)
 
@@ -37,11 +42,16 @@ class Review:
         return [entry for entry in self.entries if not entry.closed]
 
     @property
+    def is_bound(self) -> bool:
+        """Whether the origin is approved. Until it is, nothing of the upstream is served."""
+        return not any(entry.descriptor == self.origin for entry in self.entries)
+
+    @property
     def approved(self) -> list[Descriptor]:
         return [form.descriptor for pin in self.pins.values() for form in pin.forms.values()]
 
 
-def quietly(step: str) -> None:
+def quietly(upstream: str, step: str) -> None:
     """For a caller with nowhere to show progress."""
 
 
@@ -52,11 +62,26 @@ def find_upstream(settings: Settings, name: str) -> Upstream:
     return settings.upstreams[name]
 
 
+async def reviews(
+    services: Services, release: Release, names: Iterable[str], *, survey: bool = True, progress: Progress = quietly
+) -> list[Review]:
+    """Side by side, so that one slow upstream does not hold up the others."""
+    room = asyncio.Semaphore(SURVEYS_AT_ONCE)
+
+    async def one(name: str) -> Review:
+        async with room:
+            if survey:
+                return await surveyed_review(services, release, name, progress)
+            return await stored_review(services, release, name)
+
+    return await asyncio.gather(*map(one, names))
+
+
 async def surveyed_review(services: Services, release: Release, name: str, progress: Progress = quietly) -> Review:
     """Ask the upstream what it offers now, and store what is not approved."""
     origin = find_upstream(release.settings, name).origin
     try:
-        surveys = await survey_upstream(services, release, name, progress)
+        surveys = await survey_upstream(services, release, name, partial(progress, name))
     except Refusal as outage:
         return replace(await stored_review(services, release, name), outage=outage)
     review = await stored_review(services, release, name, surveys)
@@ -109,7 +134,9 @@ async def stored_findings(
     forms = _by_form(descriptors)
     stored = await services.findings.waiting(name) + await services.findings.rejected(name)
     return [
-        each for each in stored if each.origin == origin.digest and (each.descriptor.key, each.descriptor.digest) in forms
+        each
+        for each in stored
+        if each.origin == origin.digest and (each.descriptor.key, each.descriptor.digest) in forms
     ]
 
 

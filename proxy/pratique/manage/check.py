@@ -1,0 +1,73 @@
+"""Whether a workspace would work: its files, its policy, its secret references and each upstream."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pratique.manage.review import Progress, Review, quietly, reviews
+from pratique.policy.engine import check_policy
+from pratique.runtime.services import Services
+from pratique.workspace.exposure import exposure_warnings
+from pratique.workspace.load import load_release
+from pratique.workspace.problems import BrokenWorkspace
+from pratique.workspace.references import REFERENCE, MissingSecret, References
+from pratique.workspace.release import Release
+
+
+@dataclass(frozen=True)
+class Check:
+    subject: str
+    """`files`, `policy` or `secrets`."""
+    problems: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Checked:
+    checks: Sequence[Check]
+    reviews: Sequence[Review] = ()
+    warnings: Sequence[str] = ()
+
+    @property
+    def needs_attention(self) -> bool:
+        failed = any(each.problems for each in self.checks)
+        return failed or any(review.outage or review.waiting for review in self.reviews)
+
+
+async def check(services: Services, *, survey: bool = True, progress: Progress = quietly) -> Checked:
+    """Findings are stored, but nobody is shown them here, so a later `approve` does not count them as reviewed."""
+    try:
+        release = load_release(services.workspace)
+    except BrokenWorkspace as broken:
+        return Checked([Check("files", [str(problem) for problem in broken.problems])])
+    settings = release.settings
+    checks = [
+        Check("files"),
+        Check("policy", await _policy_problems(release)),
+        Check("secrets", list(_missing_secrets(services.references, (), settings.model_dump()))),
+    ]
+    found = await reviews(services, release, settings.upstreams, survey=survey, progress=progress)
+    return Checked(checks, found, exposure_warnings(services.workspace, settings))
+
+
+async def _policy_problems(release: Release) -> list[str]:
+    try:
+        await check_policy(release.policies)
+    except BrokenWorkspace as broken:
+        return [str(problem) for problem in broken.problems]
+    return []
+
+
+def _missing_secrets(references: References, place: tuple[str, ...], value: Any) -> Iterator[str]:
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from _missing_secrets(references, (*place, key), item)
+    elif isinstance(value, tuple):
+        for item in value:
+            yield from _missing_secrets(references, place, item)
+    elif isinstance(value, str):
+        for reference in REFERENCE.finditer(value):
+            try:
+                if not references.expand(reference[0]):
+                    yield f"{'.'.join(place)}: {reference[0]} is empty"
+            except MissingSecret as missing:
+                yield f"{'.'.join(place)}: {missing}"

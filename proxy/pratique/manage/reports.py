@@ -1,0 +1,110 @@
+"""The JSON forms of what these functions return. They are public: a field may be added, but never changed."""
+
+from dataclasses import asdict
+
+from pratique.core.descriptors import Kind
+from pratique.core.strictjson import Object
+from pratique.manage.acts import mention, mentions
+from pratique.manage.check import Checked
+from pratique.manage.entries import Entry, grouped
+from pratique.manage.proposal import Proposal
+from pratique.manage.review import Review
+from pratique.manage.status import Status
+from pratique.registry.diff import ABSENT, Change
+from pratique.workspace.settings import Upstream
+
+VERSION = 1
+
+
+def report(**fields: object) -> Object:
+    return {"version": VERSION, **fields}
+
+
+def review_json(review: Review) -> Object:
+    groups = [group for group in grouped(review.waiting) if len(group.entries) > 1]
+    return {
+        **_survey_json(review),
+        "findings": [_entry_json(entry) for entry in review.waiting],
+        "groups": [
+            {"fields": group.topics, "descriptors": mentions(entry.descriptor for entry in group.entries)}
+            for group in groups
+        ],
+        "closed": [{**mention(entry.descriptor), "state": entry.closed} for entry in review.entries if entry.closed],
+    }
+
+
+def approval_json(proposal: Proposal, *, approved: bool) -> Object:
+    return report(
+        upstream=proposal.review.upstream,
+        approved=approved,
+        findings=[_entry_json(entry) for entry in (*proposal.entries, *proposal.unfit)],
+        pins=[{"kind": key.kind, "name": key.name, **asdict(terms)} for key, terms in proposal.terms.items()],
+        confirming=proposal.confirming,
+        waiting=mentions(entry.descriptor for entry in proposal.left),
+    )
+
+
+def status_json(status: Status) -> Object:
+    upstreams = status.release.settings.upstreams if status.release else {}
+    return report(
+        ok=not status.needs_attention,
+        release=status.release and status.release.digest,
+        problems=status.problems,
+        servers=[asdict(server) for server in status.servers],
+        upstreams=[_upstream_json(review, upstreams[review.upstream]) for review in status.reviews],
+        unknown_outcomes=[record.to_json() for record in status.unknown],
+    )
+
+
+def check_json(checked: Checked) -> Object:
+    return report(
+        ok=not checked.needs_attention,
+        checks=[asdict(check) for check in checked.checks],
+        upstreams=[
+            {**_survey_json(review), "waiting": mentions(entry.descriptor for entry in review.waiting)}
+            for review in checked.reviews
+        ],
+        warnings=checked.warnings,
+    )
+
+
+def _survey_json(review: Review) -> Object:
+    return {
+        "name": review.upstream,
+        "revisions": [survey.revision for survey in review.surveys],
+        "outage": review.outage and {"type": review.outage.type.slug, "message": review.outage.message},
+    }
+
+
+def _upstream_json(review: Review, upstream: Upstream) -> Object:
+    durations = {name: getattr(upstream, name) for name in ("startup", "deadline", "recheck", "idle")}
+    return {
+        "name": review.upstream,
+        "origin": review.origin.body,
+        "origin_approved": review.is_bound,
+        "pins": {
+            kind.value: sum(key.kind is kind for key in review.pins) for kind in Kind if kind is not Kind.RESOURCE
+        },
+        # `never` is infinity, which JSON writes as null.
+        "seconds": durations,
+        "waiting": mentions(entry.descriptor for entry in review.waiting),
+    }
+
+
+def _entry_json(entry: Entry) -> Object:
+    return {
+        **mention(entry.descriptor),
+        "state": entry.closed or ("changed" if entry.nearest else "new"),
+        "descriptor": entry.descriptor.body,
+        "compared_with": entry.nearest and entry.nearest.digest,
+        "changes": [_change_json(change) for change in entry.changes],
+        "effect": entry.pin and entry.pin.effect,
+        "suggested_effect": entry.effect,
+        "offered": entry.offered,
+        "problem": entry.problem,
+    }
+
+
+def _change_json(change: Change) -> Object:
+    sides = {"before": change.before, "after": change.after}
+    return {"path": change.path, **{side: value for side, value in sides.items() if value is not ABSENT}}

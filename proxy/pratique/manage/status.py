@@ -1,0 +1,42 @@
+"""How a workspace stands. This starts nothing and changes nothing."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pratique.evidence.queries import Record, unknown_outcomes
+from pratique.manage.review import Review, reviews
+from pratique.manage.servers import Server, live_servers
+from pratique.runtime.services import Services
+from pratique.workspace.load import load_release
+from pratique.workspace.problems import BrokenWorkspace
+from pratique.workspace.release import Release
+
+MOST_UNKNOWN = 10
+
+
+@dataclass(frozen=True)
+class Status:
+    release: Release | None
+    """None while the files are broken."""
+    problems: Sequence[str]
+    servers: Sequence[Server]
+    reviews: Sequence[Review]
+    unknown: Sequence[Record]
+    """The newest calls that may or may not have had their effect."""
+
+    @property
+    def needs_attention(self) -> bool:
+        """Unknown outcomes don't count: they stay in the evidence for good, so the status could never be fine again."""
+        stuck = any(server.problem for server in self.servers)
+        return bool(self.problems) or stuck or any(review.waiting for review in self.reviews)
+
+
+async def status(services: Services) -> Status:
+    servers = await live_servers(services)
+    unknown = await unknown_outcomes(services.store, MOST_UNKNOWN)
+    try:
+        release = load_release(services.workspace)
+    except BrokenWorkspace as broken:
+        return Status(None, [str(problem) for problem in broken.problems], servers, [], unknown)
+    stored = await reviews(services, release, release.settings.upstreams, survey=False)
+    return Status(release, [], servers, stored, unknown)
