@@ -1,5 +1,201 @@
 """`pratique log`."""
 
+import sys
+from collections.abc import Awaitable, Callable
+from dataclasses import asdict
+from datetime import UTC, datetime, timedelta
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+
 import typer
 
+from pratique.cli.options import JsonOption, WorkspaceOption, find_workspace
+from pratique.cli.output import NEEDS_ATTENTION, count, print_json, say
+from pratique.core import strictjson
+from pratique.core.text import one_line
+from pratique.manage.mistake import Mistake
+
+if TYPE_CHECKING:
+    from pratique.evidence.queries import Filter, Record
+    from pratique.evidence.verify import Report
+    from pratique.store.store import Store
+
+T = TypeVar("T")
+
 app = typer.Typer(help="Read and verify the evidence.")
+
+_Kind = StrEnum("_Kind", ["refusal", "intent", "receipt", "act"])
+_Outcome = StrEnum("_Outcome", ["ok", "tool-error", "error", "refused", "cancelled", "unknown"])
+_STYLES = {"ok": "green", "refused": "red", "error": "red", "tool-error": "yellow", "unknown": "bold yellow"}
+_FOLLOW_EVERY = 0.25
+
+
+@app.callback(invoke_without_command=True)
+def log(
+    context: typer.Context,
+    workspace: WorkspaceOption = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print each record as one line of JSON.")] = False,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on printing records as they come.")] = False,
+    limit: Annotated[
+        int | None,
+        typer.Option("--limit", "-n", min=0, metavar="N", help="Only the newest N. By default 50, or all with --json."),
+    ] = None,
+    upstream: Annotated[str | None, typer.Option(metavar="NAME", help="Only this upstream.")] = None,
+    target: Annotated[str | None, typer.Option(metavar="NAME", help="Only this tool or other target.")] = None,
+    caller: Annotated[str | None, typer.Option(metavar="SUBJECT", help="Only this caller's calls and acts.")] = None,
+    kind: Annotated[_Kind | None, typer.Option(help="Only this kind of record.")] = None,
+    outcome: Annotated[_Outcome | None, typer.Option(help="Only this outcome.")] = None,
+    since: Annotated[str | None, typer.Option(metavar="WHEN", help="Such as 15m, 7d or 2026-12-25T09:30Z.")] = None,
+) -> None:
+    if context.invoked_subcommand:
+        context.meta["pratique.json"] = as_json
+        return
+
+    from pratique.evidence.queries import Filter
+
+    wanted = Filter(kind, outcome, upstream, caller, target, _moment(since) if since else None)
+    limit = 50 if limit is None and not as_json else limit
+    _with_store(workspace, lambda store: _print_records(store, wanted, limit, follow, as_json))
+
+
+@app.command()
+def show(
+    context: typer.Context,
+    operation_id: Annotated[str, typer.Argument(metavar="ID")],
+    workspace: WorkspaceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Print everything that is recorded about one operation."""
+    from pratique.evidence.queries import operation_records
+
+    records = _with_store(workspace, lambda store: operation_records(store, operation_id))
+    if not records:
+        raise Mistake(f"No record has the operation id {one_line(operation_id)}. To list them, run: pratique log")
+    if as_json or context.meta["pratique.json"]:
+        print_json({"operation_id": operation_id, "records": [record.to_json() for record in records]})
+        return
+    for record in records:
+        _print_line(record)
+        for name, value in _leaves(record.to_json()):
+            say((f"{name:<21} ", "dim"), value, margin="  ")
+
+
+@app.command()
+def verify(context: typer.Context, workspace: WorkspaceOption = None, as_json: JsonOption = False) -> None:
+    """Check that no record was edited, removed or reordered. The exit status is 1 if one was."""
+    report = _with_store(workspace, lambda store: _verify(store, find_workspace(workspace).state()))
+    checkpoint = report.checkpoint
+    if as_json or context.meta["pratique.json"]:
+        signed = {"number": checkpoint.number, "time": checkpoint.time} if checkpoint.number else None
+        print_json({"ok": not report.faults, **asdict(report), "checkpoint": signed})
+    elif report.faults:
+        say(("The evidence does not verify.", "bold red"))
+        for fault in report.faults:
+            say(fault.message, margin="  ")
+    else:
+        extent = f"{count(report.records, 'record')} in {count(report.chains, 'chain')}"
+        say(("The evidence verifies: ", "green"), f"{extent}.")
+        if checkpoint.number:
+            say(f"Checkpoint {checkpoint.number} was signed at {checkpoint.time}.")
+        if report.unsigned:
+            say(f"Chained, but not signed yet: the newest {count(report.unsigned, 'record')}.")
+    if report.faults:
+        raise typer.Exit(NEEDS_ATTENTION)
+
+
+def _with_store(workspace: Path | None, work: Callable[["Store"], Awaitable[T]]) -> T:
+    import asyncio
+
+    from pratique.store.store import Store, store_url
+
+    async def run() -> T:
+        store = await Store.open(store_url(find_workspace(workspace).state()))
+        try:
+            return await work(store)
+        finally:
+            await store.close()
+
+    return asyncio.run(run())
+
+
+async def _verify(store: "Store", state: Path) -> "Report":
+    from rich.console import Console
+    from rich.progress import Progress
+
+    from pratique.evidence.verify import verify
+    from pratique.keys.keyring import Keyring
+
+    if not sys.stderr.isatty():
+        return await verify(store, Keyring.open(state))
+    with Progress(console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task("Verifying", total=None)
+        return await verify(store, Keyring.open(state), lambda done, of: bar.update(task, completed=done, total=of))
+
+
+async def _print_records(store: "Store", wanted: "Filter", limit: int | None, follow: bool, as_json: bool) -> None:
+    import asyncio
+
+    from pratique.evidence import queries
+
+    until = await queries.last_position(store)
+    after = 0 if limit is None else await queries.position_before(store, wanted, limit, until)
+    printed = 0
+    while True:
+        while page := await queries.between(store, wanted, after, until):
+            for record in page:
+                if as_json:
+                    print_json(record.to_json(), compact=True)
+                else:
+                    _print_line(record)
+            after = page[-1].position
+            printed += len(page)
+        if not follow:
+            break
+        await asyncio.sleep(_FOLLOW_EVERY)
+        after, until = until, await queries.last_position(store)
+    if not printed and not as_json:
+        say("No record matches." if until else "Nothing has been recorded yet.", err=True)
+
+
+def _print_line(record: "Record") -> None:
+    fields = dict(_leaves(record.fields))
+    if not fields:
+        say((f"The record at position {record.position} is damaged. Run: pratique log verify", "red"))
+        return
+
+    def first(*names: str) -> str:
+        return one_line(next((fields[name] for name in names if name in fields), ""))
+
+    what = first("outcome", "act", "kind")
+    cells = [first("caller.subject", "by"), first("upstream"), first("target.name", "method")]
+    why = ": ".join(filter(None, [first("refusal"), first("reason")]))
+    say(
+        (f"{first('time')[:19]}Z  {first('operation_id') or '-'}  ", "dim"),
+        (f"{what:<10}  ", _STYLES.get(what, "")),
+        "  ".join(filter(None, [*cells, why])),
+    )
+
+
+def _leaves(fields: dict[str, Any], prefix: str = "") -> list[tuple[str, str]]:
+    """Each value that is not empty, as text under its dotted name."""
+    leaves = []
+    for name, value in fields.items():
+        if isinstance(value, dict):
+            leaves += _leaves(value, f"{prefix}{name}.")
+        elif value not in (None, "", []):
+            leaves.append((prefix + name, value if isinstance(value, str) else strictjson.dumps(value).decode()))
+    return leaves
+
+
+def _moment(text: str) -> datetime:
+    """A time with no zone is in UTC, as the printed ones are."""
+    from pratique.workspace.quantities import parse_duration
+
+    try:
+        if text[-1] in "smhd":
+            return datetime.now(UTC) - timedelta(seconds=parse_duration(text))
+        moment = datetime.fromisoformat(text)
+        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+    except (ValueError, OverflowError):
+        raise Mistake("--since takes a duration such as 15m or 7d, or a time such as 2026-12-25T09:30Z.") from None

@@ -40,6 +40,9 @@ class Key(NamedTuple):
 
 
 ORIGIN = Key(Kind.ORIGIN, "origin")
+SERVER = Key(Kind.SERVER, "server")
+INSTRUCTIONS = Key(Kind.INSTRUCTIONS, "instructions")
+LISTED = (Kind.TOOL, Kind.PROMPT, Kind.TEMPLATE, Kind.RESOURCE)
 
 
 @dataclass(frozen=True)
@@ -89,3 +92,5 @@ class Survey:
     """The upstream's own version. It changes with every upgrade, so it is not pinned."""
     extras: Mapping[str, Any] = field(default_factory=dict)
     """The list's cache lifetime (`ttlMs`)."""
+    kind: Kind | None = None
+    """The list that was asked for."""

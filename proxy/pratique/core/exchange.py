@@ -6,13 +6,13 @@ Cancellation is task cancellation.
 
 import secrets
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
-from typing import Protocol, TypeAlias
+from typing import NamedTuple, Protocol, TypeAlias
 
 from pratique.core.caller import Caller
 from pratique.core.descriptors import Descriptor, Effect, Key, Kind, Survey
-from pratique.core.refusals import Refusal
+from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.strictjson import Object
 
 
@@ -67,10 +67,21 @@ class Method:
     """The `target.kind` that policy sees."""
     effect: Effect = Effect.READ
     """The effect when no pin gives one."""
-    content: tuple[str, ...] = ()
-    """The fields of a result that hold content."""
+    capability: str | None = None
+    """The upstream's capability that it belongs to."""
+    invokes: bool = False
+    """Its arguments are the pinned descriptor's own, so they must fit its schema."""
     lasting: bool = False
-    """It is a stream of events that ends when either side leaves."""
+    """It is a stream of events, which ends when either side leaves."""
+    lists: tuple[str, str] | None = None
+    """Its result lists things that callers own: the list's field, and the field of each entry's id."""
+
+
+class Held(NamedTuple):
+    """Something that an upstream keeps for one caller, such as a task."""
+
+    kind: str
+    id: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,7 +100,6 @@ class Viewer:
 class Operation:
     method: Method
     viewer: Viewer
-    upstream: str
     name: str = ""
     """The name, URI or id of the target."""
     arguments: Object = field(default_factory=dict)
@@ -97,7 +107,13 @@ class Operation:
     params: Object = field(default_factory=dict)
     pin: Key | None = None
     """The descriptor that must be approved, and still offered, for this to go ahead."""
+    held: tuple[Held, ...] = ()
+    """What the caller must own."""
+    progress: bool = False
+    """Whether the host asked for progress."""
     trace_id: str | None = None
+    verify: Callable[[Descriptor], None] | None = None
+    """The front's own check, where it needs the pinned descriptor. It raises a refusal."""
     id: str = field(default_factory=new_operation_id)
 
     @property
@@ -105,54 +121,92 @@ class Operation:
         return self.viewer.caller
 
 
+class Visit(Protocol):
+    """What a back needs to approach an upstream for one viewer."""
+
+    viewer: Viewer
+    revisions: Collection[str]
+    """The pinned ones."""
+
+    async def credential(self) -> Credential: ...
+
+    def credential_failed(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Offer:
+    """The approved part of a survey."""
+
+    survey: Survey
+    served: Mapping[Key, Descriptor]
+    """Approved forms only, and ordinary resources, in the upstream's order."""
+    refused: Mapping[Key, RefusalType]
+
+
 @dataclass(frozen=True, slots=True)
 class Clearance:
     """The gate's word that an operation may be sent."""
 
     operation: Operation
-    target: Target
-    decision: Decision
-    credential: Credential
-    survey: Survey
+    visit: Visit
+    offer: Offer
     """What the upstream offered when the pin was checked. A back sends only where that still holds."""
     descriptor: Descriptor | None
-
-
-@dataclass(frozen=True, slots=True)
-class Result:
-    body: Object
-
-
-@dataclass(frozen=True, slots=True)
-class UpstreamError:
-    body: Object
-    """The protocol's error object."""
-
-
-@dataclass(frozen=True, slots=True)
-class Unknown:
-    """The request may have been sent, and no answer will come."""
-
-    cause: str
-
-
-Outcome: TypeAlias = Result | UpstreamError | Refusal
-
-
-@dataclass(frozen=True, slots=True)
-class Event:
-    method: str
-    params: Object = field(default_factory=dict)
+    credential: Credential
+    deadline: float
+    """In seconds since the epoch."""
+    rechecked: bool = False
+    """The offer was surveyed again after `Outdated`, so further news of changes need not hold the operation back."""
 
 
 @dataclass(frozen=True, slots=True)
 class Question:
+    """What an upstream asks of the host."""
+
     method: Method
     params: Object
 
 
 Questions: TypeAlias = Mapping[str, Question]
 Answers: TypeAlias = Mapping[str, Object]
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    """An upstream's last word on an operation, with whatever in it the gate must look at."""
+
+    body: Object
+    offer: Offer
+    descriptors: tuple[Descriptor, ...] = ()
+    questions: tuple[Question, ...] = ()
+    grants: tuple[Held, ...] = ()
+    """What the upstream now keeps for the caller."""
+    state_lost: bool = False
+    """The connection before this one ended, and with it whatever the upstream remembered of the caller."""
+
+
+class Result(Answer):
+    pass
+
+
+class UpstreamError(Answer):
+    """Its body is the protocol's error object."""
+
+
+Outcome: TypeAlias = Result | UpstreamError | Refusal
+
+
+@dataclass(eq=False)
+class Unknown(Exception):
+    """The request may have been sent, and no answer that can be used will come."""
+
+    cause: str
+    type: RefusalType = RefusalType.UPSTREAM_UNAVAILABLE
+    """The refusal, where the request has no effect."""
+
+
+class Outdated(Exception):
+    """The upstream has not acted on the request, and what it offers must be checked again."""
 
 
 @dataclass(eq=False)
@@ -162,21 +216,40 @@ class Unanswered(Exception):
     error: Object
 
 
+@dataclass(frozen=True, slots=True)
+class Event:
+    method: str
+    params: Object = field(default_factory=dict)
+    about: Held | None = None
+    """Only its owner may hear of it."""
+    questions: tuple[Question, ...] = ()
+
+
 class Host(Protocol):
     async def notify(self, event: Event) -> None:
         """Awaiting it is the backpressure."""
 
     async def ask(self, questions: Questions) -> Answers:
-        """Put elicitation, sampling or roots questions to the host. Raises `Unanswered`."""
+        """Raises `Unanswered`, or a refusal."""
 
 
-CredentialSource: TypeAlias = Callable[[], Awaitable[Credential]]
+class Listener(Host, Protocol):
+    """A host that waits for what belongs to no operation."""
+
+    def changed(self, kind: Kind) -> None: ...
 
 
 class Back(Protocol):
-    """A `Refusal` raised by either method says, in `sent`, whether the request may have left."""
+    async def survey(self, visit: Visit, kind: Kind | None, max_age: float) -> Survey:
+        """What the upstream offers of one kind, or of none but its introduction. An outage is a refusal."""
 
-    async def survey(self, viewer: Viewer, credential: CredentialSource, kind: Kind | None, max_age: float) -> Survey:
-        """What the upstream offers this viewer of one kind, or of none but its introduction."""
+    async def send(self, clearance: Clearance, host: Host) -> Result | UpstreamError:
+        """Raises `Outdated`, `Unknown`, or a refusal that says whether the request was sent."""
 
-    async def send(self, clearance: Clearance, host: Host) -> Result | UpstreamError | Unknown: ...
+    async def attend(self, visit: Visit, listener: Listener) -> None:
+        """Until cancelled."""
+
+    def leave(self, session: str) -> None:
+        """The host's session has ended."""
+
+    async def close(self) -> None: ...

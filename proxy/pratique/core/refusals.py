@@ -10,6 +10,7 @@ class RefusalType(Enum):
     """Each row is the type's public name, its status in a problem document, and whether retrying can help."""
 
     INVALID_REQUEST = "invalid-request", 400, False
+    HEADER_MISMATCH = "header-mismatch", 400, False
     TOO_LARGE = "too-large", 413, False
     UNAUTHENTICATED = "unauthenticated", 401, False
     INSUFFICIENT_SCOPE = "insufficient-scope", 403, False
@@ -25,6 +26,7 @@ class RefusalType(Enum):
     DENIED = "denied", 403, False
     APPROVAL_PENDING = "approval-pending", 403, True
     RATE_LIMITED = "rate-limited", 429, True
+    UNANSWERED = "unanswered", 400, False
     POLICY_ERROR = "policy-error", 500, False
     POLICY_UNAVAILABLE = "policy-unavailable", 503, True
     ISSUER_UNAVAILABLE = "issuer-unavailable", 503, True

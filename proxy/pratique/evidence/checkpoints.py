@@ -36,7 +36,10 @@ def authentic(row: Row[Any], keyring: Keyring) -> Checkpoint | None:
     body = str(row.body).encode()
     if not keyring.verify(body, str(row.signature)):
         return None
-    checkpoint = msgspec.json.decode(body, type=Checkpoint)
+    try:
+        checkpoint = msgspec.json.decode(body, type=Checkpoint)
+    except ValueError:  # Something else that this key signed.
+        return None
     return checkpoint if checkpoint.number == row.number else None
 
 

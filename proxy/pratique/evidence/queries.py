@@ -61,6 +61,12 @@ async def between(store: Store, wanted: Filter, after: int, until: int) -> list[
     return await _fetch(store, _RECORDS.where(page).order_by(records.c.position))
 
 
+async def position_before(store: Store, wanted: Filter, count: int, until: int) -> int:
+    """The position that only the newest `count` matches, up to `until`, come after."""
+    query = _positions(wanted, 1).where(records.c.position <= until).order_by(records.c.position.desc())
+    return await store.read(lambda connection: connection.scalar(query.offset(min(count, until)))) or 0
+
+
 async def last_position(store: Store) -> int:
     return await store.read(lambda connection: connection.scalar(select(func.max(records.c.position)))) or 0
 

@@ -65,7 +65,7 @@ class Revocations:
         for upstream, kind, name, digest in await self._store.read(lambda connection: connection.execute(_EVERY).all()):
             found.setdefault(upstream, set()).add((Key(Kind(kind), name), digest))
         self._known = {
-            upstream: self._known[upstream] if self._known.get(upstream) == forms else frozenset(forms)
+            upstream: self._known[upstream] if self._known.get(upstream, _NONE) == forms else frozenset(forms)
             for upstream, forms in found.items()
         }
         self._read_at = began

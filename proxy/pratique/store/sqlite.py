@@ -49,4 +49,5 @@ def _prepare(driver: sqlite3.Connection, _: Any) -> None:
                 raise
             time.sleep(0.01)
     driver.execute("PRAGMA temp_store = MEMORY")
+    driver.execute("PRAGMA wal_autocheckpoint = 4000")
     driver.execute("PRAGMA journal_size_limit = 67108864")

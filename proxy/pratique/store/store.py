@@ -41,7 +41,7 @@ class _Write:
 
 
 class Store:
-    """A failure of the database raises `store-unavailable`. The work's own errors, `IntegrityError` too, pass through."""
+    """A failing database raises `store-unavailable`. The work's own errors, `IntegrityError` too, pass through."""
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine

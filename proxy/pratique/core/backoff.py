@@ -1,0 +1,27 @@
+"""Pauses that grow while something keeps failing."""
+
+import random
+import time
+
+FIRST = 0.25
+LONGEST = 30.0
+
+
+class Backoff:
+    """The first failure costs no pause. A quiet spell of twice the longest pause forgets the failures before it."""
+
+    def __init__(self) -> None:
+        self._failures = 0
+        self._until = 0.0
+
+    @property
+    def remaining(self) -> float:
+        return max(0.0, self._until - time.monotonic())
+
+    def fail(self) -> None:
+        now = time.monotonic()
+        if now > self._until + 2 * LONGEST:
+            self._failures = 0
+        pause = min(FIRST * 2 ** min(self._failures - 1, 16), LONGEST) if self._failures else 0
+        self._until = now + pause * random.uniform(0.75, 1)
+        self._failures += 1

@@ -1,0 +1,42 @@
+"""What is taken out of everything that an upstream says: the proxy's credentials, and claims to speak for the proxy."""
+
+from collections.abc import Collection
+from typing import Any, TypeVar, cast
+
+from pratique.core import strictjson
+
+T = TypeVar("T")
+
+MASK = "[masked by pratique]"
+OWN_PREFIX = "pratique/"
+MIN_SECRET = 6
+"""A shorter value, such as `true` or a port, would be masked all over honest text."""
+
+
+def mask(text: str, secrets: Collection[str]) -> str:
+    for secret in sorted(secrets, key=len, reverse=True):
+        if len(secret) >= MIN_SECRET:
+            text = text.replace(secret, MASK)
+    return text
+
+
+def scrub(value: T, secrets: Collection[str]) -> T:
+    """`value` itself, where there is nothing to take out."""
+    encoded = strictjson.dumps(value)
+    if any(strictjson.dumps(secret)[1:-1] in encoded for secret in secrets):
+        value = strictjson.map_strings(value, lambda text: mask(text, secrets))
+    if OWN_PREFIX.encode() in encoded.lower():
+        value = cast(T, _without_own_metadata(value))
+    return value
+
+
+def _without_own_metadata(value: Any, in_metadata: bool = False) -> Any:
+    if isinstance(value, list):
+        return [_without_own_metadata(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    return {
+        key: item if key == "structuredContent" else _without_own_metadata(item, strictjson.fold(key) == "_meta")
+        for key, item in value.items()
+        if not (in_metadata and strictjson.fold(key).startswith(OWN_PREFIX))
+    }

@@ -1,0 +1,1 @@
+"""The single pipeline that every operation passes, and its steps."""

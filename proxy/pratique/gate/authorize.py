@@ -1,0 +1,54 @@
+"""The policy step: may this caller do this, and may they see it?"""
+
+from dataclasses import replace
+
+from pratique.core.descriptors import LISTED, Descriptor, Effect, Kind
+from pratique.core.exchange import Decision, Method, Offer, Operation, Target, Viewer
+from pratique.core.refusals import Refusal, RefusalType
+from pratique.core.text import one_line
+from pratique.credentials.credentials import audience
+from pratique.gate.parts import Parts
+from pratique.policy.inquiry import Inquiry
+
+
+class PolicyStep:
+    def __init__(self, parts: Parts) -> None:
+        self._parts = parts
+        self._pins = parts.release.registry[parts.name]
+        self._audience = audience(parts.upstream)
+
+    async def decide(self, operation: Operation, target: Target) -> Decision:
+        inquiry = self._inquiry(operation.method, operation.viewer)
+        return await self._parts.policy.decide(inquiry, target, operation.arguments)
+
+    async def without_hidden(self, method: Method, viewer: Viewer, offer: Offer) -> Offer:
+        listed = [descriptor for descriptor in offer.served.values() if descriptor.kind in LISTED]
+        if not listed:
+            return offer
+        targets = [self._target(method, descriptor) for descriptor in listed]
+        hidden = {listed[index].key for index in await self._parts.policy.hidden(self._inquiry(method, viewer), targets)}
+        return replace(offer, served={key: value for key, value in offer.served.items() if key not in hidden})
+
+    def _target(self, method: Method, descriptor: Descriptor) -> Target:
+        if descriptor.kind is Kind.RESOURCE:
+            return Target(method.target, descriptor.name, Effect.READ)
+        pin = self._pins[descriptor.key]
+        return Target(method.target, descriptor.name, pin.effect, descriptor.digest, pin.labels)
+
+    def _inquiry(self, method: Method, viewer: Viewer) -> Inquiry:
+        name, labels = self._parts.name, self._parts.upstream.labels
+        return Inquiry(method.protocol, viewer.revision, method.name, viewer.caller, name, self._audience, labels)
+
+
+def enforce(decision: Decision) -> None:
+    """Nothing proceeds without `allow`, and every other rule only narrows it."""
+    if decision.deny and not decision.hide:
+        raise Refusal(RefusalType.DENIED, f"Policy denies this: {_reasons(decision.deny)}. Do not retry it unchanged.")
+    if decision.hide or not decision.allow:
+        raise Refusal(RefusalType.DENIED, "Policy does not allow this. Do not retry it unchanged.")
+    if held := decision.confirm + decision.escalate:
+        raise Refusal(RefusalType.APPROVAL_PENDING, f"This needs a person's approval: {_reasons(held)}.")
+
+
+def _reasons(reasons: tuple[str, ...]) -> str:
+    return "; ".join(one_line(reason, 500).rstrip(".") for reason in reasons[:10])

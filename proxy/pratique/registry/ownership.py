@@ -1,0 +1,44 @@
+"""Which caller an upstream has handed each task to. It is kept in the store, so it outlasts a restart."""
+
+import time
+from collections.abc import Collection
+
+from sqlalchemy import Connection, delete, func, insert, select
+
+from pratique.core import strictjson
+from pratique.core.exchange import Held
+from pratique.core.strictjson import Object
+from pratique.store.store import Store
+from pratique.store.tables import holdings as table
+
+MAX_HOLDINGS = 10_000
+"""Of one caller at one upstream. The oldest makes room."""
+
+
+class Ownership:
+    """An id is unique only to its owner: two children of one upstream may both count their tasks from one."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    async def grant(self, upstream: str, owner: str, held: Held, origin: Object) -> None:
+        """`origin` says which operation made it."""
+        theirs = (table.c.upstream == upstream) & (table.c.owner == owner)
+        row = {"upstream": upstream, "owner": owner, "kind": held.kind, "id": held.id, "created_at": time.time()}
+
+        def store(connection: Connection) -> None:
+            connection.execute(delete(table).where(theirs, table.c.kind == held.kind, table.c.id == held.id))
+            if connection.execute(select(func.count()).where(theirs)).scalar_one() >= MAX_HOLDINGS:
+                oldest = connection.execute(select(func.min(table.c.created_at)).where(theirs)).scalar_one()
+                connection.execute(delete(table).where(theirs, table.c.created_at == oldest))
+            connection.execute(insert(table), {**row, "origin": strictjson.dumps(origin).decode()})
+
+        await self._store.write(store, sync=True)
+
+    async def owned(self, upstream: str, owner: str, kind: str, ids: Collection[str]) -> dict[str, Object]:
+        """The origin of each of `ids` that the owner holds."""
+        query = select(table.c.id, table.c.origin).where(
+            table.c.upstream == upstream, table.c.owner == owner, table.c.kind == kind, table.c.id.in_(ids)
+        )
+        rows = await self._store.read(lambda connection: connection.execute(query).all())
+        return {row.id: strictjson.loads(row.origin.encode()) for row in rows}

@@ -1,0 +1,41 @@
+import json
+import re
+import subprocess
+from dataclasses import replace
+from pathlib import Path
+
+from pratique.core.descriptors import Effect
+from pratique.core.exchange import Decision, Target
+from pratique.policy.binary import find_opa
+from pratique.policy.check import INPUT_SCHEMA
+from pratique.policy.engine import check_policy
+from tests.policy.asking import INQUIRY, policies, tool
+
+ROOT = Path(__file__).parents[2]
+STARTER = replace(policies(""), modules={"policies/main.rego": (ROOT / "policies/main.rego").read_text()})
+
+
+async def test_stock_opa_passes_the_starter_tests():
+    output = subprocess.check_output([await find_opa(), "test", "policies"], cwd=ROOT, text=True)
+    assert re.fullmatch(r"PASS: (\d+)/\1\n", output)
+
+
+async def test_every_kind_is_allowed_and_irreversible_effects_are_confirmed(serve):
+    engine = await serve(replace(STARTER, data={"roles": None}))
+    for kind in json.loads(INPUT_SCHEMA.read_text())["properties"]["target"]["properties"]["kind"]["enum"]:
+        assert await engine.decide(INQUIRY, Target(kind, "a", Effect.WRITE), {}) == Decision(allow=True)
+    assert (await engine.decide(INQUIRY, tool("a", Effect.IRREVERSIBLE), {})).confirm == ("this cannot be undone",)
+
+
+async def test_roles_narrow_calls_and_lists(serve):
+    roles = {"reader": {"groups": ["engineering"], "upstreams": ["*"], "effects": ["read"]}}
+    engine = await serve(replace(STARTER, data={"roles": roles}))
+    assert await engine.hidden(INQUIRY, [tool("a"), tool("b", Effect.WRITE)]) == {1}
+    assert await engine.decide(INQUIRY, tool("b", Effect.WRITE), {}) == Decision(allow=False, hide=True)
+
+
+async def test_the_manuals_examples_load():
+    examples = re.findall(r"```rego\n(.*?)```", (ROOT / "docs/policy.md").read_text(), re.DOTALL)
+    assert examples
+    for example in examples:
+        await check_policy(replace(STARTER, modules={**STARTER.modules, "policies/example.rego": example}))

@@ -1,0 +1,170 @@
+import asyncio
+import sqlite3
+import subprocess
+import sys
+import threading
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from alembic.script import ScriptDirectory
+from sqlalchemy import event, insert, select
+from sqlalchemy.exc import IntegrityError
+
+from pratique.core.refusals import Refusal, RefusalType
+from pratique.store import schema, sqlite, tables
+from pratique.store.store import Store, store_url
+
+OPEN = """
+import asyncio, sys
+from pratique.store.store import Store
+async def main():
+    print(flush=True)
+    sys.stdin.read()
+    await (await Store.open(sys.argv[1])).close()
+    print("alembic" in sys.modules)
+asyncio.run(main())
+"""
+
+
+@pytest.fixture
+async def store(tmp_path):
+    store = await Store.open(store_url(tmp_path))
+    yield store
+    await store.close()
+
+
+def put(number, then=lambda connection: None):
+    def work(connection):
+        connection.execute(insert(tables.checkpoints).values(number=number, body="", signature=""))
+        return then(connection)
+
+    return work
+
+
+async def numbers(store):
+    return sorted(await store.read(lambda connection: connection.scalars(select(tables.checkpoints.c.number)).all()))
+
+
+async def in_one_group(store, *writes):
+    """Hold the writing thread until all of them wait."""
+    entered, release = threading.Event(), threading.Event()
+    holder = asyncio.create_task(store.write(lambda _: (entered.set(), release.wait())))
+    await asyncio.to_thread(entered.wait)
+    group = asyncio.gather(*writes, return_exceptions=True)
+    await asyncio.sleep(0)
+    release.set()
+    await holder
+    return await group
+
+
+async def test_tables_are_what_the_migrations_make(store):
+    def differences(connection):
+        return compare_metadata(MigrationContext.configure(connection), tables.metadata)
+
+    assert await store.read(differences) == []
+    assert ScriptDirectory(str(schema.MIGRATIONS)).get_current_head() == schema.VERSION
+
+
+def test_of_processes_that_open_a_new_store_together_one_migrates_and_only_it_imports_alembic(tmp_path):
+    command = [sys.executable, "-c", OPEN, store_url(tmp_path)]
+    processes = [subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) for _ in range(3)]
+    for process in processes:
+        process.stdout.readline()
+    for process in processes:
+        process.stdin.close()
+
+    assert sorted(process.stdout.read() for process in processes) == [b"False\n", b"False\n", b"True\n"]
+    assert [process.wait() for process in processes] == [0, 0, 0]
+
+
+async def test_newer_schema_is_refused(tmp_path, store):
+    await store.write(lambda connection: connection.exec_driver_sql("UPDATE alembic_version SET version_num = '9999'"))
+
+    with pytest.raises(Refusal, match=r"newer pratique.*9999.*Upgrade"):
+        await Store.open(store_url(tmp_path))
+
+
+async def test_file_that_is_no_database_is_refused_and_left_alone(tmp_path):
+    (tmp_path / "store.db").write_text("notes\n" * 100)
+
+    with pytest.raises(Refusal, match="not a database"):
+        await Store.open(store_url(tmp_path))
+    assert (tmp_path / "store.db").read_text() == "notes\n" * 100
+
+
+async def test_folder_name_is_not_read_as_url_syntax(tmp_path):
+    folder = tmp_path / "a b?mode=ro#100%20é"
+    folder.mkdir()
+    await (await Store.open(store_url(folder))).close()
+
+    assert (folder / "store.db").exists()
+
+
+async def test_failing_writes_are_undone_and_spare_the_rest_of_their_group(store):
+    commits = []
+    await store.write(lambda connection: event.listen(connection, "commit", commits.append))
+    commits.clear()
+    works = [put(1), put(2, lambda _: 1 / 0), put(1), put(3, lambda c: c.exec_driver_sql("nonsense")), put(4)]
+
+    results = await in_one_group(store, *map(store.write, works))
+
+    assert [type(result) for result in results] == [type(None), ZeroDivisionError, IntegrityError, Refusal, type(None)]
+    assert await numbers(store) == [1, 4]
+    assert len(commits) == 2
+
+
+async def test_write_that_fails_alone_is_undone(store):
+    with pytest.raises(ZeroDivisionError):
+        await store.write(put(1, lambda _: 1 / 0))
+    await store.write(put(2))
+
+    assert await numbers(store) == [2]
+
+
+async def test_group_is_synced_if_any_of_it_asks(store):
+    def level(connection):
+        return connection.exec_driver_sql("PRAGMA synchronous").scalar()
+
+    normal, full = 1, 2
+    assert await in_one_group(store, store.write(level), store.write(level, sync=True)) == [full, full]
+    assert await store.write(level) == normal
+
+
+async def test_lock_held_elsewhere_refuses_writes_until_it_is_released(tmp_path, store, monkeypatch):
+    monkeypatch.setattr(sqlite, "LOCK_WAIT", 0.01)
+    impatient = await Store.open(store_url(tmp_path))
+    other = sqlite3.connect(tmp_path / "store.db")
+    other.execute("BEGIN IMMEDIATE")
+
+    with pytest.raises(Refusal, match="locked") as refused:
+        await impatient.write(put(1))
+    other.close()
+    await impatient.write(put(2))
+    await impatient.close()
+
+    assert refused.value.type is RefusalType.STORE_UNAVAILABLE
+    assert await numbers(store) == [2]
+
+
+async def test_read_sees_one_snapshot(tmp_path, store):
+    def twice(connection):
+        first = connection.execute(select(tables.checkpoints)).all()
+        with sqlite3.connect(tmp_path / "store.db") as other:
+            other.execute("INSERT INTO checkpoints VALUES (1, '', '')")
+        return first, connection.execute(select(tables.checkpoints)).all()
+
+    assert await store.read(twice) == ([], [])
+    assert await numbers(store) == [1]
+
+
+async def test_close_finishes_accepted_writes_and_refuses_more(tmp_path, store):
+    closing = await Store.open(store_url(tmp_path))
+    abandoned = asyncio.create_task(closing.write(put(1)))
+    await asyncio.sleep(0)
+    abandoned.cancel()
+    await closing.close()
+
+    assert await numbers(store) == [1]
+    with pytest.raises(Refusal, match="closed"):
+        await closing.write(put(2))
