@@ -1,7 +1,7 @@
 """What an upstream says about itself, and what a person has approved of it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -90,7 +90,9 @@ class Survey:
     """The revision, capabilities, server and instructions, then the list that was asked for, in order."""
     version: str | None = None
     """The upstream's own version. It changes with every upgrade, so it is not pinned."""
-    extras: Mapping[str, Any] = field(default_factory=dict)
-    """The list's cache lifetime (`ttlMs`)."""
     kind: Kind | None = None
     """The list that was asked for."""
+    absent: bool = False
+    """The upstream has no such list."""
+    ttl_ms: int = 0
+    """For how long the upstream lets this be cached."""

@@ -7,6 +7,7 @@ Cancellation is task cancellation.
 import secrets
 import time
 from collections.abc import Callable, Collection, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol, TypeAlias
 
@@ -246,8 +247,7 @@ class Back(Protocol):
     async def send(self, clearance: Clearance, host: Host) -> Result | UpstreamError:
         """Raises `Outdated`, `Unknown`, or a refusal that says whether the request was sent."""
 
-    async def attend(self, visit: Visit, listener: Listener) -> None:
-        """Until cancelled."""
+    def attending(self, visit: Visit, listener: Listener) -> AbstractContextManager[None]: ...
 
     def leave(self, session: str) -> None:
         """The host's session has ended."""

@@ -35,6 +35,7 @@ class RefusalType(Enum):
     STORE_UNAVAILABLE = "store-unavailable", 503, True
     UPSTREAM_UNAVAILABLE = "upstream-unavailable", 502, True
     DEADLINE_EXCEEDED = "deadline-exceeded", 504, True
+    LAPSED = "lapsed", 408, True
     OUTCOME_UNKNOWN = "outcome-unknown", 502, False
     INVALID_RESULT = "invalid-result", 502, False
     INTERNAL_ERROR = "internal-error", 500, False

@@ -1,14 +1,12 @@
 """One operation's evidence. However the operation ends, it leaves one refusal or one receipt."""
 
-import asyncio
 import logging
 import time
-from collections.abc import Awaitable
 from dataclasses import replace
 
 from pratique.core.descriptors import Effect
 from pratique.core.digests import value_digest
-from pratique.core.exchange import Answer, Clearance, Decision, Operation, Outcome, Result, Target, Unknown
+from pratique.core.exchange import Clearance, Decision, Operation, Target, Unknown
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.strictjson import Object
 from pratique.gate.parts import Parts
@@ -67,28 +65,31 @@ class Record:
             await self._parts.ledger.append("intent", self._operation.id, self._describe(), sync=True)
         self.lap("clearance_ms")
 
-    async def keep(self, work: Awaitable[Outcome], deadline: asyncio.Timeout) -> Outcome:
-        """Run the operation, turn every way in which it can fail into a refusal, and record its end."""
-        outcome: Outcome
-        try:
-            async with deadline:
-                outcome = await work
-        except Refusal as refusal:
-            outcome = refusal
-        except Unknown as unknown:
-            outcome = self._lost(unknown.type, unknown.cause)
-        except TimeoutError:
-            if self._operation.method.lasting:
-                await self._write({"outcome": "cancelled"})
-                return Refusal(RefusalType.DEADLINE_EXCEEDED, "The stream has ended. Open it again.")
-            outcome = self._lost(RefusalType.DEADLINE_EXCEEDED, f"it took more than {self._parts.upstream.deadline:g} s")
-        except asyncio.CancelledError:
-            await self._write({"outcome": "unknown" if self._in_doubt() else "cancelled", "reason": "cancelled"})
-            raise
-        except Exception:
-            log.exception("operation %s failed", self._operation.id)
-            outcome = self._lost(RefusalType.INTERNAL_ERROR, "pratique met a fault of its own")
-        return await (self._refused(outcome) if isinstance(outcome, Refusal) else self._answered(outcome))
+    async def answer(self, body: Object, *, error: bool = False, reconnected: bool = False) -> None:
+        outcome = "error" if error else "tool-error" if body.get("isError") is True else "ok"
+        ending: Object = {"outcome": outcome, "result_digest": value_digest(body)}
+        await self._write({**ending, "reconnected": True} if reconnected else ending)
+
+    async def cancel(self) -> None:
+        await self._write({"outcome": "unknown" if self._in_doubt() else "cancelled", "reason": "cancelled"})
+
+    async def refuse(self, failure: Exception) -> Refusal:
+        """Every way in which an operation can fail becomes a refusal."""
+        refusal = self._refusal(failure)
+        self.sent = refusal.sent or self.answered
+        outcome = "unknown" if refusal.type is RefusalType.OUTCOME_UNKNOWN else "refused"
+        await self._write({"outcome": outcome, "refusal": refusal.type.slug, "reason": refusal.message[:MAX_TEXT]})
+        return replace(refusal, sent=self.sent, operation_id=self._operation.id)
+
+    def _refusal(self, failure: Exception) -> Refusal:
+        if isinstance(failure, Refusal):
+            return failure
+        if isinstance(failure, Unknown):
+            return self._lost(failure.type, failure.cause)
+        if isinstance(failure, TimeoutError):
+            return self._lost(RefusalType.DEADLINE_EXCEEDED, f"it took more than {self._parts.upstream.deadline:g} s")
+        log.error("operation %s failed", self._operation.id, exc_info=failure)
+        return self._lost(RefusalType.INTERNAL_ERROR, "pratique met a fault of its own")
 
     def _in_doubt(self) -> bool:
         return self.sent and self.has_effect and not self.answered
@@ -99,28 +100,6 @@ class Record:
             advice = "It may have taken effect, so find out before you repeat it."
             return Refusal(RefusalType.OUTCOME_UNKNOWN, f"The call to {name} got no answer: {cause}. {advice}", True)
         return Refusal(refusal, f"The request to {name} failed: {cause}.", self.sent)
-
-    async def _refused(self, refusal: Refusal) -> Refusal:
-        self.sent = refusal.sent or self.answered
-        outcome = "unknown" if refusal.type is RefusalType.OUTCOME_UNKNOWN else "refused"
-        await self._write({"outcome": outcome, "refusal": refusal.type.slug, "reason": refusal.message[:MAX_TEXT]})
-        return replace(refusal, sent=self.sent, operation_id=self._operation.id)
-
-    async def _answered(self, answer: Outcome) -> Outcome:
-        assert isinstance(answer, Answer)
-        failed = "tool-error" if answer.body.get("isError") is True else "ok"
-        ending: Object = {"outcome": failed if isinstance(answer, Result) else "error"}
-        ending["result_digest"] = value_digest(answer.body)
-        if answer.state_lost:
-            ending["reconnected"] = True
-        await self._write(ending)
-        if not self.has_effect:
-            # An effect has its intent on record, and withholding its result would only invite a repeat.
-            try:
-                self._parts.ledger.require_healthy()
-            except Refusal as refusal:
-                return replace(refusal, sent=True, operation_id=self._operation.id)
-        return answer
 
     async def _write(self, ending: Object) -> None:
         self._timings["total_ms"] = round((time.perf_counter() - self._began) * 1000, 3)

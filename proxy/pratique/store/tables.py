@@ -72,3 +72,14 @@ revocations = Table(
     Column("revoked_by", Text, nullable=False),
     Column("revoked_at", Text, nullable=False),
 )
+
+holdings = Table(
+    "holdings",
+    metadata,
+    Column("upstream", Text, primary_key=True),
+    Column("owner", Text, primary_key=True),
+    Column("kind", Text, primary_key=True),
+    Column("id", Text, primary_key=True),
+    Column("created_at", Double, nullable=False),
+    Column("origin", Text, nullable=False),
+)

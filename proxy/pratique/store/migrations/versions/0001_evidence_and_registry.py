@@ -1,4 +1,4 @@
-"""Records, checkpoints, writers, findings and revocations."""
+"""Records, checkpoints, writers, findings, revocations and holdings."""
 
 from alembic import op
 from sqlalchemy import BigInteger, Column, Double, Integer, Text, text
@@ -64,4 +64,13 @@ def upgrade() -> None:
         Column("digest", Text, primary_key=True),
         Column("revoked_by", Text, nullable=False),
         Column("revoked_at", Text, nullable=False),
+    )
+    op.create_table(
+        "holdings",
+        Column("upstream", Text, primary_key=True),
+        Column("owner", Text, primary_key=True),
+        Column("kind", Text, primary_key=True),
+        Column("id", Text, primary_key=True),
+        Column("created_at", Double, nullable=False),
+        Column("origin", Text, nullable=False),
     )

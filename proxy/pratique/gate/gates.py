@@ -1,0 +1,41 @@
+"""The gates of one release."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from pratique.core.exchange import Viewer, new_operation_id
+from pratique.core.refusals import Refusal
+from pratique.evidence.ledger import Ledger
+from pratique.gate.gate import Gate
+from pratique.gate.record import MAX_TEXT
+from pratique.workspace.release import Release
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class Gates:
+    release: Release
+    by_name: Mapping[str, Gate]
+    ledger: Ledger
+
+    async def turn_away(self, protocol: str, method: str, viewer: Viewer, name: str | None, why: Refusal) -> Refusal:
+        """Record a request that is refused before any gate, because it is no operation on any upstream."""
+        operation_id = new_operation_id()
+        fields = {
+            "caller": viewer.caller.summary(),
+            "protocol": protocol,
+            "method": method[:MAX_TEXT],
+            "upstream": name,
+            "release": self.release.digest,
+            "revision": viewer.revision,
+            "outcome": "refused",
+            "refusal": why.type.slug,
+            "reason": why.message[:MAX_TEXT],
+        }
+        try:
+            await self.ledger.append("refusal", operation_id, fields, sync=False)
+        except Refusal:
+            log.warning("the refusal of operation %s could not be recorded", operation_id)
+        return replace(why, operation_id=operation_id)

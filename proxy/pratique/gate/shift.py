@@ -1,0 +1,51 @@
+"""The time during which a gate is in service. An operation ends on the release that it began with."""
+
+import asyncio
+import math
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from pratique.core.refusals import Refusal, RefusalType
+
+
+class Shift:
+    def __init__(self) -> None:
+        self.ended = asyncio.Event()
+        self.lists_changed = False
+        """Whether the next release may offer something else."""
+        self._working = 0
+        self._idle = asyncio.Event()
+        self._streams: set[asyncio.Timeout] = set()
+
+    @asynccontextmanager
+    async def working(self, deadline: float, lasting: bool = False) -> AsyncIterator[None]:
+        """`deadline` is in seconds since the epoch. What is `lasting` also ends with the shift."""
+        timeout = asyncio.timeout(None if math.isinf(deadline) else deadline - time.time())
+        self._working += 1
+        try:
+            async with timeout:
+                if lasting:
+                    self._streams.add(timeout)
+                yield
+        except TimeoutError:
+            if lasting:
+                raise Refusal(RefusalType.LAPSED, "The stream has ended. Open it again.", sent=True) from None
+            raise
+        finally:
+            self._streams.discard(timeout)
+            self._working -= 1
+            if not self._working:
+                self._idle.set()
+
+    def end(self, *, lists_changed: bool) -> None:
+        self.lists_changed = lists_changed
+        self.ended.set()
+        for timeout in self._streams:
+            if not timeout.expired():
+                timeout.reschedule(0)
+
+    async def drained(self) -> None:
+        while self._working:
+            self._idle.clear()
+            await self._idle.wait()

@@ -1,0 +1,1 @@
+"""The upstream side: clearances, translated to each era and transport."""

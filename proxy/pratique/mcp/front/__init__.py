@@ -1,0 +1,1 @@
+"""The host side: each era and transport, translated to operations."""

@@ -1,0 +1,126 @@
+"""JSON-RPC messages. One that two parsers could read differently is no message."""
+
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from pratique.core.strictjson import Object, lookalike_key
+
+Id: TypeAlias = str | int
+
+PARSE_ERROR = -32700
+INVALID_REQUEST = -32600
+METHOD_NOT_FOUND = -32601
+INVALID_PARAMS = -32602
+INTERNAL_ERROR = -32603
+RESOURCE_NOT_FOUND = -32002
+HEADER_MISMATCH = -32020
+MISSING_CAPABILITY = -32021
+UNSUPPORTED_VERSION = -32022
+URL_ELICITATION_REQUIRED = -32042
+REFUSED = -31000
+"""pratique's own, outside the range that JSON-RPC and MCP reserve."""
+
+_ENVELOPE = frozenset({"jsonrpc", "id", "method", "params", "result", "error"})
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    id: Id
+    method: str
+    params: Object
+
+
+@dataclass(frozen=True, slots=True)
+class Notification:
+    method: str
+    params: Object
+
+
+@dataclass(frozen=True, slots=True)
+class Response:
+    id: Id | None
+    body: Object
+    is_error: bool = False
+
+    @property
+    def code(self) -> int | None:
+        return self.body["code"] if self.is_error else None
+
+
+Message: TypeAlias = Request | Notification | Response
+
+
+class InvalidMessage(ValueError):
+    pass
+
+
+def read(value: Any) -> Message:
+    if not isinstance(value, dict) or value.get("jsonrpc") != "2.0":
+        raise InvalidMessage('it is not an object with "jsonrpc": "2.0"')
+    if key := lookalike_key(value, _ENVELOPE):
+        raise InvalidMessage(f'a key differs from "{key}" only by case or Unicode folding')
+    if sum(key in value for key in ("method", "result", "error")) != 1:
+        raise InvalidMessage('it must have exactly one of "method", "result" and "error"')
+    if "id" in value and not is_id(value["id"]) and not (value["id"] is None and "error" in value):
+        raise InvalidMessage("its id is neither a string nor an integer")
+    if "method" not in value:
+        return _read_response(value)
+    params = {} if value.get("params") is None else value["params"]
+    if not isinstance(value["method"], str) or not isinstance(params, dict):
+        raise InvalidMessage("its method is not a string, or its params are not an object")
+    return Request(value["id"], value["method"], params) if "id" in value else Notification(value["method"], params)
+
+
+def _read_response(value: Object) -> Response:
+    if "error" in value:
+        error = value["error"]
+        if not isinstance(error, dict) or type(error.get("code")) is not int:
+            raise InvalidMessage("its error has no integer code")
+        return Response(value.get("id"), error, is_error=True)
+    if "id" not in value or not isinstance(value["result"], dict):
+        raise InvalidMessage("it has no id, or its result is not an object")
+    return Response(value["id"], value["result"])
+
+
+def is_id(value: Any) -> bool:
+    return type(value) in (str, int)
+
+
+def request(id: Id, method: str, params: Object) -> Object:
+    return {"jsonrpc": "2.0", "id": id, "method": method, "params": params}
+
+
+def notification(method: str, params: Object | None = None) -> Object:
+    return {"jsonrpc": "2.0", "method": method, **({"params": params} if params else {})}
+
+
+def result(id: Id, body: Object) -> Object:
+    return {"jsonrpc": "2.0", "id": id, "result": body}
+
+
+def error(id: Id | None, body: Object) -> Object:
+    return {"jsonrpc": "2.0", "id": id, "error": body}
+
+
+def member(value: Any, *path: str) -> Object:
+    """The object at that path, or an empty one if there is anything else."""
+    for key in path:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value if isinstance(value, dict) else {}
+
+
+def with_meta(body: Object, meta: Object) -> Object:
+    return {**body, "_meta": {**member(body, "_meta"), **meta}} if meta else body
+
+
+def without_meta(body: Object, *keys: str) -> Object:
+    """A `_meta` that held nothing else goes too."""
+    meta = member(body, "_meta")
+    if not any(key in meta for key in keys):
+        return body
+    rest = {key: value for key, value in meta.items() if key not in keys}
+    return {**body, "_meta": rest} if rest else without(body, "_meta")
+
+
+def without(body: Object, *keys: str) -> Object:
+    return {key: value for key, value in body.items() if key not in keys}
