@@ -49,6 +49,11 @@ class Response:
     def media_type(self) -> str:
         return self.headers.get("content-type", "").partition(";")[0].strip().lower()
 
+    @property
+    def is_complete(self) -> bool:
+        """Whether all of it has arrived, so that leaving it costs no connection."""
+        return self._response.content.is_eof()
+
     async def chunks(self) -> AsyncIterator[bytes]:
         while chunk := await self._chunk():
             yield chunk
@@ -73,6 +78,9 @@ class Response:
         return self
 
     def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
+        self.release()
+
+    def release(self) -> None:
         self._response.release()
 
 

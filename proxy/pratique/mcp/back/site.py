@@ -1,0 +1,45 @@
+"""One upstream, as its connections need to know it."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from pratique.core.refusals import Refusal, RefusalType
+from pratique.core.text import one_line
+from pratique.net.http import HttpClient
+from pratique.workspace.references import MissingSecret, References
+from pratique.workspace.settings import Limits, Upstream
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Site:
+    name: str
+    upstream: Upstream
+    limits: Limits
+    references: References
+    http: HttpClient
+    root: Path
+    """The workspace, from which a relative `cwd` is taken."""
+    host_folder: Path | None = None
+    """Where a child with no `cwd` starts. Without one, each child gets an empty private folder."""
+    on_output: Callable[[str], None] | None = None
+    """Is given what a child prints, in place of the log."""
+
+    def expand(self, text: str) -> str:
+        try:
+            return self.references.expand(text)
+        except MissingSecret as missing:
+            raise self.unavailable(str(missing)) from None
+
+    def output(self, line: str) -> None:
+        if self.on_output:
+            self.on_output(line)
+        else:
+            log.info("%s: %s", self.name, one_line(line, 2000))
+
+    def unavailable(self, cause: str, *, sent: bool = False, retry_after: float | None = None) -> Refusal:
+        message = f"{self.name} is unavailable: {cause}. If this lasts, a maintainer can run: pratique check"
+        return Refusal(RefusalType.UPSTREAM_UNAVAILABLE, message, sent, retry_after)
