@@ -35,7 +35,7 @@ class Proxy:
 
     async def start(self, **options):
         if self.server is None:
-            from pratique.server import serving
+            from pratique.server.listeners import serving
 
             options = {"bind": "127.0.0.1", "port": 0, "admin_port": 0, **options}
             self.server = await self._running.enter_async_context(serving(self.workspace, **options))

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
+from pratique import VERSION
 from pratique.cli import add, approve, log, review, serve, status
 from pratique.cli.options import WorkspaceOption
 from pratique.cli.output import explaining_failures, say
@@ -24,9 +25,7 @@ app = typer.Typer(
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        from importlib.metadata import version
-
-        say(f"pratique {version('pratique')}")
+        say(f"pratique {VERSION}")
         raise typer.Exit
 
 

@@ -1,11 +1,89 @@
 """`pratique serve` and `pratique stdio`."""
 
+import logging
+from collections.abc import Coroutine
+from typing import Annotated, Any
 
-def serve() -> None:
-    """Serve the workspace over HTTP."""
-    raise NotImplementedError
+import typer
+
+from pratique.cli.options import WorkspaceOption, find_workspace
+from pratique.cli.output import say
+from pratique.manage.mistake import Mistake
+
+PortOption = Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="For hosts. 0 is any free port.")]
+AdminPortOption = Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="For management, on loopback.")]
+BindOption = Annotated[str, typer.Option(metavar="ADDRESS", help="Any but a loopback address needs auth.")]
 
 
-def stdio() -> None:
+def serve(
+    port: PortOption = 8750,
+    admin_port: AdminPortOption = 8751,
+    bind: BindOption = "127.0.0.1",
+    workspace: WorkspaceOption = None,
+) -> None:
+    """Serve the workspace over HTTP, taking up edits as they are made."""
+    import asyncio
+
+    from pratique.server.listeners import serving
+
+    folder = find_workspace(workspace)
+
+    async def run() -> None:
+        async with serving(folder, bind, port, admin_port) as served:
+            live = served.runtime.live
+            mode = "callers need a token" if live.gates.release.settings.auth else "local mode, this machine only"
+            say(("pratique", "bold"), f" serves {served.url} ({mode})", err=True)
+            for name in live.gates.by_name:
+                say(f"{live.perimeter.public_url}/mcp/{name}", margin="  ", err=True)
+            say(f"{live.perimeter.public_url}/mcp", ("  every upstream together", "dim"), margin="  ", err=True)
+            await asyncio.Event().wait()
+
+    _run_until_signalled(run())
+
+
+def stdio(
+    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="One upstream. By default, all.")] = None,
+    workspace: WorkspaceOption = None,
+) -> None:
     """Serve a host that launches a command."""
-    raise NotImplementedError
+    from pratique.manage.review import find_upstream
+    from pratique.server.stdio import serve_stdio
+    from pratique.workspace.load import load_settings
+
+    # The current folder is the agent's, and an agent must not be able to choose its own gate.
+    if workspace is None:
+        raise Mistake("pratique stdio needs --workspace or PRATIQUE_WORKSPACE. It never uses the current folder.")
+    folder = find_workspace(workspace)
+    if name is not None:
+        find_upstream(load_settings(folder), name)
+    _run_until_signalled(serve_stdio(folder, name))
+
+
+class _Log(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        level = (f"{record.levelname.lower()}: ", "bold red" if record.levelno >= logging.ERROR else "bold yellow")
+        try:
+            for line in self.format(record).split("\n"):
+                say(line, margin=level if record.levelno >= logging.WARNING else "", err=True)
+        except OSError:
+            return  # Nobody reads the log any more, which is no reason to stop serving.
+
+
+def _run_until_signalled(work: Coroutine[Any, Any, None]) -> None:
+    import asyncio
+    import signal
+
+    import uvloop
+
+    logging.basicConfig(level=logging.WARNING, format="%(message)s", handlers=[_Log()])
+    logging.getLogger("pratique").setLevel(logging.INFO)
+
+    async def run() -> None:
+        task = asyncio.create_task(work)
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            asyncio.get_running_loop().add_signal_handler(number, lambda: task.cancelling() or task.cancel())
+        await asyncio.wait([task])
+        if not task.cancelled():
+            task.result()
+
+    uvloop.run(run())

@@ -12,6 +12,7 @@ class RefusalType(Enum):
     INVALID_REQUEST = "invalid-request", 400, False
     HEADER_MISMATCH = "header-mismatch", 400, False
     TOO_LARGE = "too-large", 413, False
+    UNSUPPORTED_MEDIA = "unsupported-media", 415, False
     UNAUTHENTICATED = "unauthenticated", 401, False
     INSUFFICIENT_SCOPE = "insufficient-scope", 403, False
     FORBIDDEN_ORIGIN = "forbidden-origin", 403, False

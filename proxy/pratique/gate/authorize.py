@@ -26,7 +26,9 @@ class PolicyStep:
         if not listed:
             return offer
         targets = [self._target(method, descriptor) for descriptor in listed]
-        hidden = {listed[index].key for index in await self._parts.policy.hidden(self._inquiry(method, viewer), targets)}
+        hidden = {
+            listed[index].key for index in await self._parts.policy.hidden(self._inquiry(method, viewer), targets)
+        }
         return replace(offer, served={key: value for key, value in offer.served.items() if key not in hidden})
 
     def _target(self, method: Method, descriptor: Descriptor) -> Target:

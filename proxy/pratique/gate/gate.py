@@ -3,11 +3,11 @@
 import asyncio
 import math
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import replace
 
-from pratique.core.descriptors import Kind, Survey
+from pratique.core.descriptors import Descriptor, Key, Kind, Survey
 from pratique.core.exchange import (
     Clearance,
     Held,
@@ -41,7 +41,7 @@ class Gate:
         self.parts = parts
         self.shift = Shift()
         self._listeners: set[Listener] = set()
-        self._pins = PinStep(parts, self._announce)
+        self._pins = PinStep(parts, self.announce)
         self._policy = PolicyStep(parts)
         self._holdings = OwnershipStep(parts)
         self._steps = Steps(parts, self._pins, self._policy, self._holdings)
@@ -125,6 +125,10 @@ class Gate:
                 stack.enter_context(self.parts.back.attending(visit, screened))
             yield
 
+    async def approved(self) -> Mapping[Key, Descriptor]:
+        """The newest approved form of everything, without asking the upstream."""
+        return await self._pins.approved()
+
     async def owns(self, viewer: Viewer, held: Held) -> bool:
         return await self._holdings.owns(viewer.caller, held)
 
@@ -132,7 +136,8 @@ class Gate:
         """For a survey that the back made by itself, on news of a change."""
         await self._pins.inspect(survey)
 
-    def _announce(self, kind: Kind) -> None:
+    def announce(self, kind: Kind) -> None:
+        """Tell every host that listens that a list has changed."""
         for listener in self._listeners:
             listener.changed(kind)
 

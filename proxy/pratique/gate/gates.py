@@ -1,8 +1,9 @@
 """The gates of one release."""
 
+import asyncio
 import logging
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
 
 from pratique.core.exchange import Viewer, new_operation_id
 from pratique.core.refusals import Refusal
@@ -19,6 +20,18 @@ class Gates:
     release: Release
     by_name: Mapping[str, Gate]
     ledger: Ledger
+    succeeded: asyncio.Future[Collection[str]] = field(default_factory=lambda: asyncio.get_running_loop().create_future())
+    """Done once another release serves: the upstreams whose lists may differ there."""
+
+    def end(self, changed: Collection[str]) -> None:
+        """Streams move to the next release. Other operations end on this one."""
+        self.succeeded.set_result(changed)
+        for gate in self.by_name.values():
+            gate.shift.end()
+
+    async def drained(self) -> None:
+        for gate in self.by_name.values():
+            await gate.shift.drained()
 
     async def turn_away(self, protocol: str, method: str, viewer: Viewer, name: str | None, why: Refusal) -> Refusal:
         """Record a request that is refused before any gate, because it is no operation on any upstream."""

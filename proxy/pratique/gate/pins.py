@@ -42,6 +42,13 @@ class PinStep:
             raise self._refusal(refusal, self._parts.name)
         return Visit(self._parts, viewer, self._revisions)
 
+    async def approved(self) -> dict[Key, Descriptor]:
+        revoked = await self._parts.revocations.current(self._parts.name)
+        if standing(self._pins, self._origin, revoked):
+            return {}
+        forms = (form.descriptor for pin in self._pins.values() for form in pin.forms.values())
+        return {form.key: form for form in forms if (form.key, form.digest) not in revoked}
+
     async def offer(self, visit: Visit, kind: Kind | None, max_age: float) -> Offer:
         survey = await self._parts.back.survey(visit, kind, max_age)
         offer = await self.inspect(survey)

@@ -11,9 +11,6 @@ from pratique.core.refusals import Refusal, RefusalType
 
 class Shift:
     def __init__(self) -> None:
-        self.ended = asyncio.Event()
-        self.lists_changed = False
-        """Whether the next release may offer something else."""
         self._working = 0
         self._idle = asyncio.Event()
         self._streams: set[asyncio.Timeout] = set()
@@ -38,9 +35,7 @@ class Shift:
             if not self._working:
                 self._idle.set()
 
-    def end(self, *, lists_changed: bool) -> None:
-        self.lists_changed = lists_changed
-        self.ended.set()
+    def end(self) -> None:
         for timeout in self._streams:
             if not timeout.expired():
                 timeout.reschedule(0)

@@ -7,6 +7,9 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveInt, 
 from pratique.core.descriptors import ORIGIN, Descriptor
 from pratique.workspace.quantities import Duration, Size
 
+DEFAULT_PORT = 8750
+DEFAULT_URL = f"http://127.0.0.1:{DEFAULT_PORT}"
+
 NAME = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$"
 Name = Annotated[str, StringConstraints(pattern=NAME)]
 Origin = Annotated[str, AfterValidator(lambda url: url.removesuffix("/").lower())]

@@ -42,7 +42,9 @@ class Call(Recipient):
     def __init__(self, id: int, host: Host | None, operation: Operation | None) -> None:
         super().__init__(host, operation.viewer if operation else None)
         self.id = id
-        self.wants_logs = bool(operation and (operation.viewer.session or LOG_LEVEL in member(operation.params, "_meta")))
+        self.wants_logs = bool(
+            operation and (operation.viewer.session or LOG_LEVEL in member(operation.params, "_meta"))
+        )
         self.lasting = False
         self._outcome: asyncio.Future[Response | Exception] = asyncio.get_running_loop().create_future()
 

@@ -29,7 +29,8 @@ _CAPABLE = {
     "extensions": {"io.modelcontextprotocol/ui": {"mimeTypes": ["text/html;profile=mcp-app"]}},
 }
 """Some servers list a tool only to a host that can serve it."""
-_HOST_TASKS = {"list": {}, "cancel": {}, "requests": {"sampling": {"createMessage": {}}, "elicitation": {"create": {}}}}
+_ASKED_AS_TASKS: dict[str, Any] = {"sampling": {"createMessage": {}}, "elicitation": {"create": {}}}
+_HOST_TASKS = {"list": {}, "cancel": {}, "requests": _ASKED_AS_TASKS}
 
 
 @dataclass
@@ -49,7 +50,7 @@ async def inspect_upstream(
     site: Site, credential: Credential, pinned: Collection[str], progress: Callable[[str], None]
 ) -> list[Survey]:
     """The session era goes first, because a request of the other era can end or hang an old server."""
-    wanted = site.upstream.revisions or (*pinned, SESSION[0], STATELESS)
+    wanted: Collection[str] = site.upstream.revisions or [*pinned, SESSION[0], STATELESS]
     surveys: dict[str, Survey] = {}
     timeout = site.upstream.startup
     try:

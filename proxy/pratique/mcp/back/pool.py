@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from pratique.core import strictjson
 from pratique.core.backoff import Backoff
-from pratique.core.descriptors import Kind, Survey
+from pratique.core.descriptors import Key, Kind, Survey
 from pratique.core.exchange import Clearance, Host, Listener, Outdated, Result, Unknown, UpstreamError, Visit
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.tasks import Background
@@ -18,6 +18,7 @@ from pratique.mcp.back.line import SHORT_PAUSE, Line
 from pratique.mcp.back.link import Link
 from pratique.mcp.back.site import Site
 from pratique.mcp.back.switchboard import Scope
+from pratique.mcp.jsonrpc import without
 from pratique.mcp.revisions import STATELESS, by_preference, is_stateless
 
 MAX_CHILDREN = 64
@@ -62,6 +63,7 @@ class Pool:
         link, method = line.link, clearance.operation.method
         if link is None or not link.holds(clearance):
             raise Outdated
+        clearance = _fitting_tasks(clearance, link)
         with line.using():
             line.has_state |= method.invokes
             response = await (link.follow if method.lasting else link.perform)(clearance, host)
@@ -142,3 +144,15 @@ class Pool:
                 stays = line.busy or (line.is_attended and not self._site.upstream.command)
                 if not stays and time.monotonic() - line.used_at > idle:
                     line.rest("its connection was idle")
+
+
+def _fitting_tasks(clearance: Clearance, link: Link) -> Clearance:
+    """A server that declares no tasks ignores `task`, and a host sees none declared unless they are approved."""
+    operation = clearance.operation
+    if operation.method.target == "task":
+        link.bridge(operation.viewer).require("tasks")
+    if "task" not in operation.params:
+        return clearance
+    if Key(Kind.CAPABILITY, "tasks") in clearance.offer.served and link.bridge(operation.viewer).allows("tasks"):
+        return clearance
+    return replace(clearance, operation=replace(operation, params=without(operation.params, "task")))

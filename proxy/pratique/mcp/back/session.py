@@ -114,7 +114,7 @@ class SessionLink(Link):
         uri = clearance.operation.name
         subscriber = Recipient(host)
         try:
-            async with self._subscribing, asyncio.timeout(self.site.upstream.deadline):
+            async with self._subscribing, asyncio.timeout(self.site.upstream.startup):
                 self.switchboard.subscribers[subscriber] = uri
                 headers = self.headers(self.remember(clearance.credential))
                 response = await self.exchange("resources/subscribe", {"uri": uri}, headers)

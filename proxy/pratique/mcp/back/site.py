@@ -11,6 +11,8 @@ from pratique.net.http import HttpClient
 from pratique.workspace.references import MissingSecret, References
 from pratique.workspace.settings import Limits, Upstream
 
+_OF_THE_GATE = {"labels", "recheck", "on_change", "prefix", "deadline", "survey_credential"}
+
 log = logging.getLogger(__name__)
 
 
@@ -27,6 +29,12 @@ class Site:
     """Where a child with no `cwd` starts. Without one, each child gets an empty private folder."""
     on_output: Callable[[str], None] | None = None
     """Is given what a child prints, in place of the log."""
+
+    @property
+    def fingerprint(self) -> str:
+        """What its connections depend on. An edit of anything else leaves them open."""
+        limits = self.limits.model_dump_json(include={"result_size", "descriptors", "rounds"})
+        return self.upstream.model_dump_json(exclude=_OF_THE_GATE) + limits
 
     def expand(self, text: str) -> str:
         try:

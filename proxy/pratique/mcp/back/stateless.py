@@ -75,7 +75,9 @@ class StatelessLink(Link):
             with suppress(Unknown, Refusal, Outdated):
                 credential = await self.credential(self.visit)
                 params = self._stamped({"notifications": wanted}, self.visit.viewer)
-                response = await self.exchange(methods.LISTEN, params, self._routed(credential, methods.LISTEN), watcher)
+                response = await self.exchange(
+                    methods.LISTEN, params, self._routed(credential, methods.LISTEN), watcher
+                )
                 if response.code == jsonrpc.METHOD_NOT_FOUND:
                     return
             opened()
@@ -112,7 +114,9 @@ class StatelessLink(Link):
             except Refusal as refusal:
                 raise replace(refusal, sent=True) from None
         if response.body.get("resultType") == "input_required":
-            raise Refusal(RefusalType.UNANSWERED, f"{self.site.name} asked for input more than limits.rounds allows.", True)
+            raise Refusal(
+                RefusalType.UNANSWERED, f"{self.site.name} asked for input more than limits.rounds allows.", True
+            )
         return response
 
     async def follow(self, clearance: Clearance, host: Host) -> Response:

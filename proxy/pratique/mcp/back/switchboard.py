@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 import json
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from enum import Enum, auto
 from typing import Any, Protocol
@@ -152,7 +152,7 @@ class Switchboard:
 
     def _recipients(self, method: str, params: Object, call: Call | None) -> list[Recipient]:
         """A notification that is not named here is dropped."""
-        found: list[Recipient | None] = []
+        found: Sequence[Recipient | None] = []
         own_session = self._listeners() if self._scope is Scope.SESSION else []
         subscription = self._call(member(params, "_meta").get(SUBSCRIPTION), call)
         if method == methods.PROGRESS:

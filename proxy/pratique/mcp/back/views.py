@@ -57,7 +57,9 @@ class Views:
         began, generation = time.monotonic(), self._generations[key[0]]
         survey = await self._fetch(visit, key[0])
         earlier = self._views.pop(key, None)
-        view = self._views[key] = _View(_reusing(earlier.survey, survey) if earlier else survey, began, generation, visit)
+        view = self._views[key] = _View(
+            _reusing(earlier.survey, survey) if earlier else survey, began, generation, visit
+        )
         if len(self._views) > MAX_VIEWS:
             del self._views[next(iter(self._views))]
         return view

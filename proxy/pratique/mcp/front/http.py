@@ -1,0 +1,145 @@
+"""Streamable HTTP towards hosts, in both eras. The caller has been verified before a request comes here."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+from pratique.core import strictjson
+from pratique.core.caller import Caller
+from pratique.core.exchange import Viewer
+from pratique.core.refusals import Refusal, RefusalType
+from pratique.core.strictjson import Object
+from pratique.core.text import one_line
+from pratique.gate.gates import Gates
+from pratique.mcp import jsonrpc, revisions
+from pratique.mcp.front.combined import Combined
+from pratique.mcp.front.endpoint import Endpoint, Single
+from pratique.mcp.front.errors import RpcError, invalid_request
+from pratique.mcp.front.reading import parse, read, refuse_unread
+from pratique.mcp.front.seals import Seals
+from pratique.mcp.front.session import INITIALIZE, Session
+from pratique.mcp.front.sessions import Sessions
+from pratique.mcp.front.stateless import StatelessFront, is_stateless_request
+from pratique.mcp.headers import SESSION, VERSION
+from pratique.mcp.jsonrpc import Message, Request, member
+from pratique.net.asgi import Exchange
+
+_STATUS = {
+    jsonrpc.HEADER_MISMATCH: 400,
+    jsonrpc.MISSING_CAPABILITY: 400,
+    jsonrpc.UNSUPPORTED_VERSION: 400,
+    jsonrpc.METHOD_NOT_FOUND: 404,
+}
+
+
+class HttpFront:
+    def __init__(self, current: Callable[[], Gates], seals: Seals) -> None:
+        self._current = current
+        self._closing = asyncio.Event()
+        self._combined = Combined(current)
+        self._stateless = StatelessFront(seals, self._closing)
+        self._sessions = Sessions(seals, lambda: current().release.settings.limits)
+
+    async def serve(self, exchange: Exchange, caller: Caller, name: str | None) -> None:
+        """A refusal that this raises is for the server to send as a problem document."""
+        if name is not None and name not in self._current().by_name:
+            raise Refusal(RefusalType.NOT_FOUND, "There is no upstream of this name.")
+        endpoint = self._combined if name is None else Single(self._current, name)
+        if exchange.method == "POST":
+            await self._post(exchange, caller, endpoint)
+        elif exchange.method not in ("GET", "DELETE") or SESSION not in exchange.headers:
+            await exchange.respond(405, headers=[(b"allow", b"POST")])
+        elif exchange.method == "GET":
+            session = self._session(exchange, caller, endpoint)
+            async with exchange.while_connected():
+                await session.listen(caller, exchange, exchange.begin_stream)
+                await exchange.finish(200, None)
+        else:
+            self._session(exchange, caller, endpoint)
+            self._sessions.end(exchange.headers[SESSION])
+            await exchange.respond(200)
+
+    def end_streams(self) -> None:
+        self._closing.set()
+
+    async def close(self) -> None:
+        await self._stateless.close()
+        await self._sessions.close()
+        await self._combined.close()
+
+    async def _post(self, exchange: Exchange, caller: Caller, endpoint: Endpoint) -> None:
+        body = await exchange.json_body(endpoint.gates.release.settings.limits.request_size)
+        value = None
+        try:
+            value = parse(body)
+            if isinstance(value, list):
+                await self._batch(exchange, caller, endpoint, value)
+            else:
+                await self._message(exchange, caller, endpoint, read(value))
+        except Refusal as refusal:
+            if refusal.type is not RefusalType.INVALID_REQUEST:
+                raise
+            await exchange.finish(400, await refuse_unread(endpoint, caller, value, refusal))
+
+    async def _message(self, exchange: Exchange, caller: Caller, endpoint: Endpoint, message: Message) -> None:
+        headers = exchange.headers
+        is_new = headers.get(VERSION, revisions.SESSION[0]) not in revisions.SESSION
+        if not isinstance(message, Request):
+            if SESSION in headers or not is_new:
+                await self._session(exchange, caller, endpoint).handle(message, caller, exchange)
+            await exchange.respond(202)
+        elif is_new or (SESSION not in headers and is_stateless_request(message)):
+            async with exchange.while_connected():
+                await self._answer_stateless(exchange, caller, endpoint, message)
+        elif message.method == INITIALIZE:
+            await self._initialize(exchange, caller, endpoint, message)
+        else:
+            session = self._session(exchange, caller, endpoint)
+            async with exchange.while_connected():
+                await exchange.finish(200, await session.handle(message, caller, exchange, headers.get("traceparent")))
+
+    async def _answer_stateless(self, exchange: Exchange, caller: Caller, endpoint: Endpoint, request: Request) -> None:
+        try:
+            result = await self._stateless.answer(endpoint, caller, request, exchange, exchange.headers)
+        except RpcError as error:
+            status = error.status or _STATUS.get(error.body["code"], 200)
+            await exchange.finish(status, jsonrpc.error(request.id, error.body))
+        else:
+            await exchange.finish(200, jsonrpc.result(request.id, result))
+
+    async def _initialize(self, exchange: Exchange, caller: Caller, endpoint: Endpoint, request: Request) -> None:
+        try:
+            session = Session(endpoint, caller, request.params, self._closing)
+        except RpcError as error:
+            await exchange.finish(200, jsonrpc.error(request.id, error.body))
+            return
+        session_id = None
+        try:
+            async with exchange.while_connected():
+                response = await session.handle(request, caller, exchange)
+                if response and "result" in response:
+                    session_id = self._sessions.add(session)
+                    exchange.add_header(SESSION, session_id)
+                await exchange.finish(200, response)
+        finally:
+            if session_id is None:
+                await session.close()
+
+    async def _batch(self, exchange: Exchange, caller: Caller, endpoint: Endpoint, values: list[Any]) -> None:
+        session = self._session(exchange, caller, endpoint)
+        async with exchange.while_connected():
+            responses = await session.handle_batch(values, caller, exchange)
+            if responses or any("id" in value and "method" in value for value in values):
+                await exchange.finish(200, responses or None)
+            else:
+                await exchange.respond(202)
+
+    def _session(self, exchange: Exchange, caller: Caller, endpoint: Endpoint) -> Session:
+        if SESSION not in exchange.headers:
+            raise invalid_request("it has no Mcp-Session-Id. Begin with initialize, or use revision 2026-07-28")
+        session = self._sessions.find(exchange.headers[SESSION], caller, endpoint)
+        if session is None:
+            raise Refusal(RefusalType.NOT_FOUND, "The session has ended. Begin another with initialize.")
+        if exchange.headers.get(VERSION, revisions.SESSION[0]) not in revisions.SESSION:
+            raise invalid_request("its MCP-Protocol-Version is not one that has sessions")
+        return session

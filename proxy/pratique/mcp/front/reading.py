@@ -1,0 +1,41 @@
+"""A host's bytes, read once. What can't be read strictly is refused, and no upstream sees any of it."""
+
+from typing import Any
+
+from pratique.core import strictjson
+from pratique.core.caller import Caller
+from pratique.core.exchange import Viewer
+from pratique.core.refusals import Refusal
+from pratique.core.strictjson import Object
+from pratique.core.text import one_line
+from pratique.mcp import jsonrpc
+from pratique.mcp.front.endpoint import Endpoint
+from pratique.mcp.front.errors import invalid_request, refusal_error
+from pratique.mcp.jsonrpc import Message, Notification, member
+
+
+def parse(data: bytes) -> Any:
+    try:
+        return strictjson.loads(data)
+    except strictjson.MalformedJson as error:
+        raise invalid_request(f"it is not strict JSON: {one_line(str(error))}") from None
+
+
+def read(value: Any) -> Message:
+    try:
+        message = jsonrpc.read(value)
+    except jsonrpc.InvalidMessage as invalid:
+        raise invalid_request(str(invalid)) from None
+    # A lax server would run a call that has no id, and nobody would see its result.
+    if isinstance(message, Notification) and not message.method.startswith("notifications/"):
+        raise invalid_request("it has no id")
+    return message
+
+
+async def refuse_unread(endpoint: Endpoint, caller: Caller, value: Any, refusal: Refusal) -> Object:
+    """The error response. `value` is what was parsed, or None."""
+    sent = member(value)
+    method = sent["method"] if isinstance(sent.get("method"), str) else ""
+    refusal = await endpoint.turn_away(method, Viewer(caller, "unknown"), refusal)
+    code = jsonrpc.PARSE_ERROR if value is None else jsonrpc.INVALID_REQUEST
+    return jsonrpc.error(sent["id"] if jsonrpc.is_id(sent.get("id")) else None, refusal_error(refusal, code))

@@ -1,0 +1,162 @@
+"""One HTTP request and its answer, on plain ASGI. The answer is JSON unless something has to be streamed first."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, MutableMapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from typing import Any, TypeAlias
+
+from pratique.core import strictjson
+from pratique.core.refusals import Refusal, RefusalType
+from pratique.net import sse
+
+Scope: TypeAlias = MutableMapping[str, Any]
+Receive: TypeAlias = Callable[[], Awaitable[MutableMapping[str, Any]]]
+Send: TypeAlias = Callable[[MutableMapping[str, Any]], Awaitable[None]]
+RawHeaders: TypeAlias = Sequence[tuple[bytes, bytes]]
+
+JSON = b"application/json"
+BODY_TIMEOUT = 60.0
+KEEP_ALIVE = 15.0
+WATCH_AFTER = 0.05
+"""Seconds before a request is watched for a disconnect. Most are answered sooner, and so never pay for it."""
+
+_SINGLE = ("host", "origin", "authorization", "content-type", "idempotency-key", "mcp-", "a2a-version")
+_STREAM = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-store"), (b"x-accel-buffering", b"no")]
+
+
+class Disconnected(Exception):
+    pass
+
+
+class Exchange:
+    def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self.method: str = scope["method"]
+        self.path: str = scope["path"]
+        self.headers = {name.decode("latin-1"): value.decode("latin-1").strip(" \t") for name, value in scope["headers"]}
+        self.has_begun = False
+        self._scope = scope
+        self._receive = receive
+        self._send = send
+        self._extra: list[tuple[bytes, bytes]] = []
+        self._is_over = False
+
+    @property
+    def is_open(self) -> bool:
+        """Whether a message can be streamed."""
+        accepted = self.headers.get("accept", "*/*")
+        return not self._is_over and ("text/event-stream" in accepted or "*/*" in accepted)
+
+    def require_single_headers(self) -> None:
+        """Of two, a balancer might read one and the proxy the other."""
+        if len(self.headers) < len(self._scope["headers"]):
+            names = [name.decode("latin-1") for name, _ in self._scope["headers"]]
+            watched = [name for name in names if name.startswith(_SINGLE)]
+            if len(set(watched)) < len(watched):
+                raise Refusal(RefusalType.INVALID_REQUEST, "The request repeats a header that must appear only once.")
+
+    def add_header(self, name: str, value: str) -> None:
+        self._extra.append((name.encode(), value.encode()))
+
+    def add_headers(self, headers: RawHeaders) -> None:
+        self._extra += headers
+
+    async def json_body(self, limit: int) -> bytes:
+        media_type, _, parameters = self.headers.get("content-type", "").lower().partition(";")
+        is_utf8 = "charset" not in parameters or parameters.replace('"', "").strip() == "charset=utf-8"
+        is_json = media_type.strip() == "application/json" or media_type.strip().endswith("+json")
+        if not is_json or not is_utf8 or self.headers.get("content-encoding", "identity") != "identity":
+            message = "The body must be application/json, in UTF-8 and not compressed."
+            raise Refusal(RefusalType.UNSUPPORTED_MEDIA, message)
+        if int(self.headers.get("content-length", 0)) > limit:
+            raise _too_large(limit)
+        try:
+            async with asyncio.timeout(BODY_TIMEOUT):
+                return await self._body(limit)
+        except TimeoutError:
+            raise Refusal(RefusalType.LAPSED, f"The body did not arrive within {BODY_TIMEOUT:g} s.") from None
+
+    @asynccontextmanager
+    async def while_connected(self) -> AsyncIterator[None]:
+        """Cancel the block, quietly, if the client hangs up."""
+        watching: list[asyncio.Task[None]] = []
+        block = asyncio.timeout(None)
+        loop = asyncio.get_running_loop()
+        timer = loop.call_later(WATCH_AFTER, lambda: watching.append(loop.create_task(self._watch(block))))
+        try:
+            async with block:
+                yield
+        except TimeoutError:
+            if not block.expired():
+                raise
+        finally:
+            timer.cancel()
+            for task in watching:
+                task.cancel()
+
+    async def respond(self, status: int, body: bytes = b"", media_type: bytes = JSON, headers: RawHeaders = ()) -> None:
+        described = [(b"content-type", media_type)] if body else []
+        await self._begin(status, [*described, (b"content-length", b"%d" % len(body)), *headers])
+        await self._end(body)
+
+    async def begin_stream(self) -> None:
+        if not self.has_begun:
+            await self._begin(200, _STREAM)
+            await self._write(sse.KEEP_ALIVE)
+
+    async def send(self, message: Any) -> None:
+        if self.is_open:
+            if not self.has_begun:
+                await self._begin(200, _STREAM)
+            await self._write(sse.frame(strictjson.dumps(message)))
+
+    async def finish(self, status: int, message: Any) -> None:
+        """With no message, the answer is a stream that just ends."""
+        if message is not None and not self.has_begun:
+            await self.respond(status, strictjson.dumps(message))
+            return
+        if not self.has_begun:
+            await self._begin(200, _STREAM)
+        await self._end(b"" if message is None else sse.frame(strictjson.dumps(message)))
+
+    async def _body(self, limit: int) -> bytes:
+        chunks: list[bytes] = []
+        size = 0
+        while True:
+            message = await self._receive()
+            if message["type"] == "http.disconnect":
+                raise Disconnected
+            chunks.append(message.get("body", b""))
+            size += len(chunks[-1])
+            if size > limit:
+                raise _too_large(limit)
+            if not message.get("more_body"):
+                return b"".join(chunks)
+
+    async def _begin(self, status: int, headers: RawHeaders) -> None:
+        self.has_begun = True
+        await self._send({"type": "http.response.start", "status": status, "headers": [*headers, *self._extra]})
+
+    async def _write(self, data: bytes) -> None:
+        # A write that waited for a slow reader may find that the answer has ended meanwhile.
+        with suppress(RuntimeError):
+            await self._send({"type": "http.response.body", "body": data, "more_body": True})
+
+    async def _end(self, data: bytes) -> None:
+        self._is_over = True
+        await self._send({"type": "http.response.body", "body": data})
+
+    async def _watch(self, block: asyncio.Timeout) -> None:
+        while True:
+            try:
+                async with asyncio.timeout(KEEP_ALIVE):
+                    if (await self._receive())["type"] == "http.disconnect":
+                        break
+            except TimeoutError:
+                if self.has_begun and not self._is_over:
+                    await self._write(sse.KEEP_ALIVE)
+        self._is_over = True
+        block.reschedule(0)
+
+
+def _too_large(limit: int) -> Refusal:
+    return Refusal(RefusalType.TOO_LARGE, f"The body is larger than {limit} bytes, which is limits.request_size.")

@@ -1,0 +1,184 @@
+"""The release that serves now. An edit replaces it in one step, and a broken edit leaves it serving."""
+
+import asyncio
+import logging
+import os
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from pratique.core.descriptors import Survey
+from pratique.core.refusals import Refusal
+from pratique.core.tasks import Background
+from pratique.credentials.credentials import Credentials
+from pratique.gate.gate import Gate
+from pratique.gate.gates import Gates
+from pratique.gate.parts import Parts
+from pratique.identity.authenticator import Authenticator
+from pratique.identity.perimeter import Perimeter
+from pratique.mcp.back.pool import Pool
+from pratique.mcp.back.site import Site
+from pratique.mcp.front.seals import Seals
+from pratique.policy.engine import Engine, open_policy
+from pratique.runtime.services import Services
+from pratique.runtime.shared import Holding, SharedParts
+from pratique.workspace.exposure import exposure_warnings
+from pratique.workspace.load import load_release
+from pratique.workspace.problems import BrokenWorkspace
+from pratique.workspace.release import Release
+from pratique.workspace.settings import DEFAULT_PORT
+from pratique.workspace.watch import changes
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where hosts reach this process: at an address, or else over stdio."""
+
+    bind: str = "127.0.0.1"
+    port: int | None = None
+    host_folder: Path | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Live:
+    """One release, with everything built for it."""
+
+    gates: Gates
+    perimeter: Perimeter
+    authenticator: Authenticator
+    credentials: Credentials
+    policy: Engine
+    holding: Holding
+
+
+class Runtime:
+    live: Live
+
+    def __init__(self, services: Services, place: Place) -> None:
+        self.services = services
+        self.seals = Seals(services.keyring, services.ledger.writer_id)
+        self.problem: str | None = None
+        """Why the files are not what serves."""
+        self._place = place
+        self._shared = SharedParts()
+        self._reloading = asyncio.Lock()
+        self._background = Background()
+
+    def gates(self) -> Gates:
+        return self.live.gates
+
+    async def start(self) -> None:
+        self.live = await self._build(load_release(self.services.workspace))
+        await self._announce()
+        self._background.start(self._watch())
+
+    async def reload(self) -> None:
+        async with self._reloading:
+            problem = None
+            try:
+                release = await asyncio.to_thread(load_release, self.services.workspace)
+                if release.digest != self.gates().release.digest:
+                    self._switch(await self._build(release))
+            except (BrokenWorkspace, Refusal, OSError) as broken:
+                problem = str(broken)
+            if problem and problem != self.problem:
+                log.error("the edit was not taken, and the last good release still serves:\n%s", problem)
+            self.problem = problem
+            await self._announce()
+
+    async def close(self) -> None:
+        await self._background.close()
+        await self._shared.close()
+
+    async def _build(self, release: Release) -> Live:
+        """Parts whose configuration is unchanged are shared with the release before, so a policy edit ends no child."""
+        services, settings, place = self.services, release.settings, self._place
+        references, http = services.references, services.http
+        perimeter = Perimeter(settings, place.bind, place.port or DEFAULT_PORT)
+        url = perimeter.public_url
+        async with self._shared.holding() as holding:
+            policy_key = "policy", release.policies.digest, settings.policy
+            policy = await holding.open(policy_key, lambda: open_policy(release, references, http))
+            authenticator = holding.make(("auth", settings.auth), lambda: Authenticator(settings.auth, http))
+            credentials = holding.make(("issuer", url), lambda: Credentials(references, http, services.keyring, url))
+            gates = {}
+            for name, upstream in settings.upstreams.items():
+                back = self._back(holding, release, name)
+                gates[name] = Gate(
+                    Parts(
+                        name,
+                        upstream,
+                        release,
+                        back,
+                        policy,
+                        credentials,
+                        services.ledger,
+                        services.findings,
+                        services.revocations,
+                        services.ownership,
+                    )
+                )
+        for warning in exposure_warnings(services.workspace, settings):
+            log.warning("%s", warning)
+        return Live(Gates(release, gates, services.ledger), perimeter, authenticator, credentials, policy, holding)
+
+    def _back(self, holding: Holding, release: Release, name: str) -> Pool:
+        services, upstream, limits = self.services, release.settings.upstreams[name], release.settings.limits
+        root = services.workspace.root
+        site = Site(name, upstream, limits, services.references, services.http, root, self._place.host_folder)
+
+        async def inspect(survey: Survey) -> None:
+            gate = self.gates().by_name.get(name)
+            if gate and gate.parts.back is pool:
+                await gate.inspect(survey)
+
+        pool = holding.make(("back", name, site.fingerprint), lambda: Pool(site, inspect))
+        return pool
+
+    def _switch(self, live: Live) -> None:
+        old, self.live = self.live, live
+        log.info("now serving release %s", live.gates.release.digest[:19])
+        old.gates.end(_changed(old.gates.release, live.gates.release))
+        self._background.start(self._retire(old))
+
+    async def _retire(self, old: Live) -> None:
+        await old.gates.drained()
+        old.holding.release()
+
+    async def _announce(self) -> None:
+        url = self.live.perimeter.public_url if self._place.port else None
+        status = {"release": self.gates().release.digest, "problem": self.problem, "url": url, "pid": os.getpid()}
+        with suppress(Refusal):
+            await self.services.ledger.announce(status)
+
+    async def _watch(self) -> None:
+        async with aclosing(changes(self.services.workspace)) as edits:
+            async for _ in edits:
+                try:
+                    await self.reload()
+                except Exception:
+                    log.exception("the edit was not taken, because of a fault in pratique")
+
+
+@asynccontextmanager
+async def running(services: Services, place: Place) -> AsyncIterator[Runtime]:
+    runtime = Runtime(services, place)
+    try:
+        await runtime.start()
+        yield runtime
+    finally:
+        await runtime.close()
+
+
+def _changed(old: Release, new: Release) -> set[str]:
+    """The upstreams whose lists may differ between two releases."""
+    return {
+        name
+        for name in old.registry.keys() | new.registry.keys()
+        if old.policies.digest != new.policies.digest
+        or old.settings.upstreams.get(name) != new.settings.upstreams.get(name)
+        or old.registry.get(name) != new.registry.get(name)
+    }

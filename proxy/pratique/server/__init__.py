@@ -1,0 +1,1 @@
+"""Where hosts and people reach a running proxy."""
