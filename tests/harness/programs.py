@@ -42,6 +42,19 @@ def npm(*packages):
     return _once("npm", packages, add) / "node_modules"
 
 
+def source(requirement, sha256):
+    """The folder that a source distribution unpacks to."""
+
+    def add(folder):
+        (folder / "wanted.txt").write_text(f"{requirement} --hash=sha256:{sha256}")
+        name = requirement.partition("==")[0]
+        options = ["--no-deps", "--no-binary", name, "--dest", folder, "--requirement", folder / "wanted.txt"]
+        _run(sys.executable, "-m", "pip", "download", *options)
+        shutil.unpack_archive(next(folder.glob("*.tar.gz")), folder, filter="data")
+
+    return next(path for path in _once("source", [requirement], add).iterdir() if path.is_dir())
+
+
 def node_path():
     return f"{conda(NODE)}{os.pathsep}{os.environ['PATH']}"
 

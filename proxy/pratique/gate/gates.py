@@ -20,7 +20,9 @@ class Gates:
     release: Release
     by_name: Mapping[str, Gate]
     ledger: Ledger
-    succeeded: asyncio.Future[Collection[str]] = field(default_factory=lambda: asyncio.get_running_loop().create_future())
+    succeeded: asyncio.Future[Collection[str]] = field(
+        default_factory=lambda: asyncio.get_running_loop().create_future()
+    )
     """Done once another release serves: the upstreams whose lists may differ there."""
 
     def end(self, changed: Collection[str]) -> None:

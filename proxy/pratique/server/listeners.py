@@ -70,7 +70,9 @@ class _Server(uvicorn.Server):
 
 
 @asynccontextmanager
-async def _listening(app: Callable[[Scope, Receive, Send], Awaitable[None]], bound: socket.socket) -> AsyncIterator[None]:
+async def _listening(
+    app: Callable[[Scope, Receive, Send], Awaitable[None]], bound: socket.socket
+) -> AsyncIterator[None]:
     config = uvicorn.Config(
         app,
         interface="asgi3",

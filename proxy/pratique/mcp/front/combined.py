@@ -123,7 +123,9 @@ class Combined(Endpoint):
     def _route_pinned(self, operation: Operation, key: Key) -> tuple[str, Operation]:
         resolved = self._table().resolve(key)
         if resolved is None:
-            message = f"No single upstream has an approved {key.kind} of this name. A maintainer can run: pratique check"
+            message = (
+                f"No single upstream has an approved {key.kind} of this name. A maintainer can run: pratique check"
+            )
             raise Refusal(RefusalType.UNAPPROVED, message)
         upstream, name = resolved
         params = operation.params

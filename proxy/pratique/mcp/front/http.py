@@ -4,12 +4,8 @@ import asyncio
 from collections.abc import Callable
 from typing import Any
 
-from pratique.core import strictjson
 from pratique.core.caller import Caller
-from pratique.core.exchange import Viewer
 from pratique.core.refusals import Refusal, RefusalType
-from pratique.core.strictjson import Object
-from pratique.core.text import one_line
 from pratique.gate.gates import Gates
 from pratique.mcp import jsonrpc, revisions
 from pratique.mcp.front.combined import Combined
@@ -21,7 +17,7 @@ from pratique.mcp.front.session import INITIALIZE, Session
 from pratique.mcp.front.sessions import Sessions
 from pratique.mcp.front.stateless import StatelessFront, is_stateless_request
 from pratique.mcp.headers import SESSION, VERSION
-from pratique.mcp.jsonrpc import Message, Request, member
+from pratique.mcp.jsonrpc import Message, Request
 from pratique.net.asgi import Exchange
 
 _STATUS = {

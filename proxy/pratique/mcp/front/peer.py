@@ -40,7 +40,7 @@ class Peer:
         waiting = self._waiting[request_id] = asyncio.get_running_loop().create_future()
         try:
             await outlet.send(jsonrpc.request(request_id, question.method.name, question.params))
-            response = await waiting
+            response: Response = await waiting
         except asyncio.CancelledError:
             self._background.start(self._withdraw(request_id, preferred))
             raise

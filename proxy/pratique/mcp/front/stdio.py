@@ -41,7 +41,7 @@ class StdioFront:
     async def serve(self) -> None:
         """Until the input ends."""
         try:
-            while await self._take_line():
+            while await self._take_line():  # noqa: ASYNC110
                 await asyncio.sleep(0)  # Each message has begun before the next, which may cancel it.
             self._closing.set()
             await self._background.wait(LAST_ANSWERS)
