@@ -7,6 +7,7 @@ import pytest
 from fixtures.provider import Provider
 from fixtures.upstream import Upstream
 from tests.harness.host import Host
+from tests.harness.proxy import Proxy
 
 
 @pytest.fixture
@@ -25,9 +26,6 @@ async def start_host(start_upstream):
 
 @pytest.fixture
 async def proxy(tmp_path, start_upstream):
-    # Imported here, so that a fault in one part of the product doesn't stop the tests of another.
-    from tests.harness.proxy import Proxy
-
     async with contextlib.aclosing(Proxy(tmp_path / "workspace")) as proxy:
         yield proxy
 
@@ -41,3 +39,9 @@ async def calendar(proxy, start_upstream):
 def provider():
     with Provider() as provider:
         yield provider
+
+
+@pytest.fixture(params=["2026-07-28", "2025-11-25"], ids=["stateless", "session"])
+def era(request):
+    """The newest revision of each era."""
+    return request.param

@@ -16,7 +16,7 @@ Other upstreams, settings and policy (`proxy.py`). Each verb reloads a running s
     files = await start_upstream("stdio", ["2025-06-18"])       # see fixtures/upstream
     await proxy.add("files", files, recheck="0s", approve=True)
     await proxy.change("files", shared=True)
-    await proxy.configure(limits={"request_size": 1000})
+    await proxy.configure(limits={"request_size": "2KiB"})
     await proxy.policy('deny contains "no" if input.target.name == "echo"')
     await proxy.trust(provider)                                  # tokens are now required
     token = await proxy.token("files", "alice", groups=["engineering"])

@@ -7,6 +7,9 @@ from ruamel.yaml import YAML
 
 from fixtures.upstream import STATELESS
 from pratique.evidence import queries
+from pratique.manage.approval import approve
+from pratique.manage.withdrawal import reject, revoke
+from pratique.server.listeners import serving
 from pratique.workspace.edit import create_workspace
 from pratique.workspace.load import load_release
 from tests.harness.host import Host
@@ -35,8 +38,6 @@ class Proxy:
 
     async def start(self, **options):
         if self.server is None:
-            from pratique.server.listeners import serving
-
             options = {"bind": "127.0.0.1", "port": 0, "admin_port": 0, **options}
             self.server = await self._running.enter_async_context(serving(self.workspace, **options))
         return self.server
@@ -132,18 +133,12 @@ class Proxy:
 
     async def approve(self, name, *descriptors, **terms):
         """Approve these descriptors, or all that wait. It takes `effect` and `labels`."""
-        from pratique.manage.approval import approve
-
         return await self._manage(approve, name, descriptors, **terms)
 
     async def reject(self, name, *descriptors):
-        from pratique.manage.withdrawal import reject
-
         return await self._manage(reject, name, descriptors)
 
     async def revoke(self, name, *descriptors):
-        from pratique.manage.withdrawal import revoke
-
         return await self._manage(revoke, name, descriptors)
 
     async def _manage(self, act, name, descriptors, **options):

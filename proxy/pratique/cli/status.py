@@ -3,7 +3,7 @@
 import math
 import shlex
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -25,7 +25,11 @@ _FAILED: Part = ("failed   ", "bold red")
 _UNDER = " " * 11
 
 
-def status(as_json: JsonOption = False, workspace: WorkspaceOption = None) -> None:
+def status(
+    reasons: Annotated[bool, typer.Option("--reasons", help="Say why each feature is not native.")] = False,
+    as_json: JsonOption = False,
+    workspace: WorkspaceOption = None,
+) -> None:
     """Show the servers, the upstreams and what waits for a person. This contacts no upstream."""
     from pratique.manage.reports import status_json
     from pratique.manage.status import status
@@ -36,7 +40,7 @@ def status(as_json: JsonOption = False, workspace: WorkspaceOption = None) -> No
         print_json(status_json(found))
     else:
         say(str(folder.root), margin=_label("workspace"))
-        _print_status(found)
+        _print_status(found, reasons)
     if found.needs_attention:
         raise typer.Exit(NEEDS_ATTENTION)
 
@@ -59,7 +63,9 @@ def check(no_survey: NoSurveyOption = False, as_json: JsonOption = False, worksp
         raise typer.Exit(NEEDS_ATTENTION)
 
 
-def _print_status(status: "Status") -> None:
+def _print_status(status: "Status", reasons: bool) -> None:
+    from pratique.cli.capabilities import print_statement
+    from pratique.manage.capabilities import pairings
     from pratique.manage.naming import short
 
     release = status.release
@@ -82,6 +88,7 @@ def _print_status(status: "Status") -> None:
     for review in status.reviews if release else ():
         assert release
         _print_upstream(review, release.settings.upstreams[review.upstream])
+        print_statement(pairings(release, review.upstream), reasons=reasons)
     _print_unknown(status)
 
 

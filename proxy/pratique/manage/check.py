@@ -1,10 +1,13 @@
 """Whether a workspace would work: its files, its policy, its secret references and each upstream."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from pratique.core.descriptors import Kind
+from pratique.core.text import one_line
 from pratique.manage.review import Progress, Review, quietly, reviews
+from pratique.mcp.names import PREFIXED, Names
 from pratique.policy.engine import check_policy
 from pratique.runtime.services import Services
 from pratique.workspace.exposure import exposure_warnings
@@ -17,7 +20,7 @@ from pratique.workspace.release import Release
 @dataclass(frozen=True)
 class Check:
     subject: str
-    """`files`, `policy` or `secrets`."""
+    """`files`, `policy`, `secrets` or `names`."""
     problems: Sequence[str] = ()
 
 
@@ -44,9 +47,20 @@ async def check(services: Services, *, survey: bool = True, progress: Progress =
         Check("files"),
         Check("policy", await _policy_problems(release)),
         Check("secrets", list(_missing_secrets(services.references, (), settings.model_dump()))),
+        Check("names", list(_collisions(release, PREFIXED))),
     ]
     found = await reviews(services, release, settings.upstreams, survey=survey, progress=progress)
-    return Checked(checks, found, exposure_warnings(services.workspace, settings))
+    # A URI can't be given a prefix, so two of one server will always share theirs.
+    shared_uris = _collisions(release, (Kind.TEMPLATE, Kind.PAGE))
+    return Checked(checks, found, [*exposure_warnings(services.workspace, settings), *shared_uris])
+
+
+def _collisions(release: Release, kinds: Collection[Kind]) -> Iterator[str]:
+    for key, upstreams in Names.of(release).collisions.items():
+        if key.kind in kinds:
+            advice = "Give one of them another prefix." if key.kind in PREFIXED else "Their own endpoints serve it."
+            name = f"{key.kind} {one_line(key.name)}"
+            yield f"On /mcp, {' and '.join(upstreams)} collide on the {name}, so it is hidden there. {advice}"
 
 
 async def _policy_problems(release: Release) -> list[str]:

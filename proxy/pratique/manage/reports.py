@@ -5,13 +5,14 @@ from dataclasses import asdict
 from pratique.core.descriptors import Kind
 from pratique.core.strictjson import Object
 from pratique.manage.acts import mention, mentions
+from pratique.manage.capabilities import Pairing, pairings
 from pratique.manage.check import Checked
 from pratique.manage.entries import Entry, grouped
 from pratique.manage.proposal import Proposal
 from pratique.manage.review import Review
 from pratique.manage.status import Status
 from pratique.registry.diff import ABSENT, Change
-from pratique.workspace.settings import Upstream
+from pratique.workspace.release import Release
 
 VERSION = 1
 
@@ -45,13 +46,12 @@ def approval_json(proposal: Proposal, *, approved: bool) -> Object:
 
 
 def status_json(status: Status) -> Object:
-    upstreams = status.release.settings.upstreams if status.release else {}
     return report(
         ok=not status.needs_attention,
         release=status.release and status.release.digest,
         problems=status.problems,
         servers=[asdict(server) for server in status.servers],
-        upstreams=[_upstream_json(review, upstreams[review.upstream]) for review in status.reviews],
+        upstreams=[_upstream_json(review, status.release) for review in status.reviews if status.release],
         unknown_outcomes=[record.to_json() for record in status.unknown],
     )
 
@@ -76,7 +76,8 @@ def _survey_json(review: Review) -> Object:
     }
 
 
-def _upstream_json(review: Review, upstream: Upstream) -> Object:
+def _upstream_json(review: Review, release: Release) -> Object:
+    upstream = release.settings.upstreams[review.upstream]
     durations = {name: getattr(upstream, name) for name in ("startup", "deadline", "recheck", "idle")}
     return {
         "name": review.upstream,
@@ -87,7 +88,16 @@ def _upstream_json(review: Review, upstream: Upstream) -> Object:
         },
         # `never` is infinity, which JSON writes as null.
         "seconds": durations,
+        "capabilities": [_pairing_json(pairing) for pairing in pairings(release, review.upstream)],
         "waiting": mentions(entry.descriptor for entry in review.waiting),
+    }
+
+
+def _pairing_json(pairing: Pairing) -> Object:
+    return {
+        "host_revision": pairing.host_revision,
+        "upstream_revision": pairing.upstream_revision,
+        "features": {each.name: {**each.support._asdict(), "works": each.works} for each in pairing.features},
     }
 
 

@@ -65,6 +65,7 @@ def _for_session_hosts(support: Support) -> _Rule:
 _ASKED = _emulated("input_required becomes a request to the host")
 _PARKED = _emulated("the call waits in the proxy while the host answers input_required")
 _WATCHED = _emulated("the proxy holds the upstream's stream")
+_OTHER_ERA = _unsupported("a handler that asks its questions only in the host's era fails in the upstream's")
 _NO_TASKS = _unsupported("the two eras' tasks are different protocols")
 
 FEATURES: dict[str, _Rule] = {
@@ -95,6 +96,7 @@ FEATURES: dict[str, _Rule] = {
     "tasks": _across_eras(_NO_TASKS, _NO_TASKS, since="2025-11-25"),
     "newer-content": _newer_content,
     "non-object-output": _across_eras(_lossy("structured output that is no object arrives only as text"), _NATIVE),
+    "era-bound-handlers": _across_eras(_OTHER_ERA, _OTHER_ERA),
     "skills": _always(_unsupported("its methods are not in the method table")),
 }
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import uvicorn
 
 from pratique.core.tasks import cancel
+from pratique.identity.perimeter import Perimeter
 from pratique.net.asgi import Receive, Scope, Send
 from pratique.runtime.runtime import Place, Runtime, running
 from pratique.runtime.services import open_services
@@ -34,7 +35,7 @@ class Serving:
 @asynccontextmanager
 async def serving(workspace: Workspace, bind: str, port: int, admin_port: int) -> AsyncIterator[Serving]:
     """Port 0 is any free one. Nothing is accepted until the release has loaded."""
-    load_settings(workspace)
+    Perimeter(load_settings(workspace), bind, port)  # An address that local mode refuses is never even bound.
     async with AsyncExitStack() as stack:
         hosts = stack.enter_context(_bound(bind, port, "--port"))
         people = stack.enter_context(_bound(LOOPBACK, admin_port, "--admin-port"))
