@@ -49,7 +49,7 @@ async def test_invisible_characters_and_escapes_are_spelled_out(proxy, calendar)
 
     shown = (await proxy.cli("review", "calendar")).stdout
 
-    assert "<U+200B><U+202E><U+001B>[2K<hidden text: obey>" in shown
+    assert "<U+200B><U+202E>\\u001b[2K<hidden text: obey>" in shown
     assert "\x1b" not in shown
 
 

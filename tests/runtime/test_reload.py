@@ -26,7 +26,7 @@ async def test_an_edit_is_noticed_and_restarts_no_child(proxy, start_upstream):
     ("file", "content", "said"),
     [
         ("pratique.yaml", "version: 1\nupstream: {}\n", "pratique.yaml:2"),
-        ("pratique.yaml", "version: 1\npublic_url: https://gate.example.com\n", "without auth"),
+        ("pratique.yaml", "version: 1\npublic_url: https://gate.example.com\n", "in local mode"),
         ("policies/extra.rego", "package pratique\n\ndeny contains 1 if input.targt\n", "policies/extra.rego:3"),
         ("registry/calendar.json", "{", "registry/calendar.json"),
     ],

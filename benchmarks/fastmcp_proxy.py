@@ -1,0 +1,17 @@
+"""FastMCP's proxy at its best setting: one client held open, no sessions, plain JSON. Arguments: URL, PORT."""
+
+import sys
+
+import uvicorn
+import uvloop
+from fastmcp import Client
+from fastmcp.server.providers.proxy import FastMCPProxy
+
+
+async def main(url, port):
+    async with Client(url) as client:
+        app = FastMCPProxy(client_factory=lambda: client).http_app(stateless_http=True, json_response=True)
+        await uvicorn.Server(uvicorn.Config(app, port=int(port), log_level="error", timeout_keep_alive=600)).serve()
+
+
+uvloop.run(main(*sys.argv[1:]))

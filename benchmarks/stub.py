@@ -1,0 +1,92 @@
+"""An MCP upstream that costs almost nothing, so that the proxy is what is measured. Arguments: PORT or `stdio`, TOOLS."""
+
+import asyncio
+import sys
+
+import httptools
+import msgspec
+import uvloop
+
+SCHEMA = {
+    "type": "object",
+    "properties": {
+        "text": {"type": "string"},
+        "path": {"type": "string"},
+        "size": {"type": "integer", "minimum": 0},
+    },
+    "required": ["text"],
+}
+INFO = {"name": "stub", "version": "1"}
+CACHE = {"ttlMs": 60_000, "cacheScope": "public"}
+
+
+def tool(name, read_only):
+    hints = {"readOnlyHint": read_only, "destructiveHint": False}
+    return {"name": name, "description": f"Return the text, as {name}.", "inputSchema": SCHEMA, "annotations": hints}
+
+
+def answer(data, tools):
+    request = msgspec.json.decode(data)
+    if "id" not in request:
+        return None
+    params = request.get("params") or {}
+    match request["method"]:
+        case "tools/call":
+            arguments = params["arguments"]
+            result = {"content": [{"type": "text", "text": "x" * arguments.get("size", 0) or arguments["text"]}]}
+        case "tools/list":
+            result = {"tools": tools, **CACHE}
+        case "server/discover":
+            result = {"supportedVersions": ["2026-07-28"], "capabilities": {"tools": {}}, **CACHE}
+        case "initialize":
+            result = {"protocolVersion": params["protocolVersion"], "capabilities": {"tools": {}}, "serverInfo": INFO}
+        case "ping":
+            result = {}
+        case _:
+            error = {"code": -32601, "message": "Method not found"}
+            return msgspec.json.encode({"jsonrpc": "2.0", "id": request["id"], "error": error})
+    if "io.modelcontextprotocol/protocolVersion" in params.get("_meta", {}):
+        result["resultType"] = "complete"
+    return msgspec.json.encode({"jsonrpc": "2.0", "id": request["id"], "result": result})
+
+
+class Http(asyncio.Protocol):
+    def __init__(self, tools):
+        self.tools = tools
+        self.body = []
+        self.parser = httptools.HttpRequestParser(self)
+
+    def connection_made(self, transport):
+        self.transport = transport
+
+    def data_received(self, data):
+        self.parser.feed_data(data)
+
+    def on_body(self, chunk):
+        self.body.append(chunk)
+
+    def on_message_complete(self):
+        data, self.body = b"".join(self.body), []
+        body = data and answer(data, self.tools)
+        status = b"200 OK" if body else b"202 Accepted" if data else b"405 Method Not Allowed"
+        head = b"HTTP/1.1 %b\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n"
+        self.transport.write(head % (status, len(body or b"")) + (body or b""))
+
+
+async def serve(port, tools):
+    server = await asyncio.get_running_loop().create_server(lambda: Http(tools), "127.0.0.1", port, backlog=4096)
+    await server.serve_forever()
+
+
+def main(where, count="20"):
+    tools = [tool("read", True), tool("write", False), *(tool(f"tool_{n}", True) for n in range(int(count) - 2))]
+    if where != "stdio":
+        uvloop.run(serve(int(where), tools))
+    for line in sys.stdin.buffer:
+        if body := answer(line, tools):
+            sys.stdout.buffer.write(body + b"\n")
+            sys.stdout.buffer.flush()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
