@@ -63,10 +63,8 @@ def report(results):
     ours = results["pratique"]
     print(f"\nCalls/s of write against read: {results['pratique, write']['rate'] / ours['rate']:.2f}×")
     for name in results.keys() & PEERS.keys():
-        theirs = results[name]
-        print(
-            f"Against {name}: calls/s {ours['rate'] / theirs['rate']:.2f}×, added p50 {ours['added'] / theirs['added']:.2f}×"
-        )
+        rate, added = (ours[key] / results[name][key] for key in ("rate", "added"))
+        print(f"Against {name}: calls/s {rate:.2f}×, added p50 {added:.2f}×")
 
 
 def main():

@@ -1,4 +1,4 @@
-"""An MCP upstream that costs almost nothing, so that the proxy is what is measured. Arguments: PORT or `stdio`, TOOLS."""
+"""An MCP upstream that costs almost nothing, so that the proxy is measured. Arguments: PORT or `stdio`, TOOLS."""
 
 import asyncio
 import sys

@@ -71,12 +71,17 @@ class _Log(logging.Handler):
 
 def _run_until_signalled(work: Coroutine[Any, Any, None]) -> None:
     import asyncio
+    import gc
     import signal
 
     import uvloop
 
     logging.basicConfig(level=logging.WARNING, format="%(message)s", handlers=[_Log()])
     logging.getLogger("pratique").setLevel(logging.INFO)
+
+    # A call makes thousands of short-lived objects and almost no cycles, and what is imported lives for good.
+    gc.freeze()
+    gc.set_threshold(20_000, 20, 20)
 
     async def run() -> None:
         task = asyncio.create_task(work)

@@ -1,6 +1,5 @@
 """`pratique status` and `pratique check`."""
 
-import math
 import shlex
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Annotated
@@ -94,6 +93,7 @@ def _print_status(status: "Status", reasons: bool) -> None:
 
 def _print_upstream(review: "Review", upstream: "Upstream") -> None:
     from pratique.cli.findings import tally
+    from pratique.workspace.quantities import format_duration
 
     say()
     say((review.upstream, "bold"), "  ", (upstream.url or shlex.join(upstream.command or ()), "dim"))
@@ -105,7 +105,9 @@ def _print_upstream(review: "Review", upstream: "Upstream") -> None:
             say(tally(closed), margin=_label(f"  {state}"))
     if not review.is_bound:
         say(("Nothing is served until the origin is approved.", "yellow"), margin=_UNDER)
-    limits = (f"{name} {_duration(getattr(upstream, name))}" for name in ("deadline", "startup", "recheck", "idle"))
+    limits = (
+        f"{name} {format_duration(getattr(upstream, name))}" for name in ("deadline", "startup", "recheck", "idle")
+    )
     say(", ".join(limits), margin=_label("  times"))
 
 
@@ -151,11 +153,3 @@ def _print_lines(texts: Iterable[str]) -> None:
 
 def _label(text: str) -> Part:
     return text.ljust(len(_UNDER)), "dim"
-
-
-def _duration(seconds: float) -> str:
-    if math.isinf(seconds):
-        return "never"
-    units = (("d", 86400), ("h", 3600), ("m", 60))
-    unit, length = next(((unit, length) for unit, length in units if seconds and seconds % length == 0), ("s", 1))
-    return f"{seconds / length:g}{unit}"

@@ -7,44 +7,45 @@ from pratique.core.strictjson import Object
 
 
 class RefusalType(Enum):
-    """Each row is the type's public name, its status in a problem document, and whether retrying can help."""
+    """Each row is the public name, the status in a problem document, whether retrying can help, and the meaning."""
 
-    INVALID_REQUEST = "invalid-request", 400, False
-    HEADER_MISMATCH = "header-mismatch", 400, False
-    TOO_LARGE = "too-large", 413, False
-    UNSUPPORTED_MEDIA = "unsupported-media", 415, False
-    UNAUTHENTICATED = "unauthenticated", 401, False
-    INSUFFICIENT_SCOPE = "insufficient-scope", 403, False
-    FORBIDDEN_ORIGIN = "forbidden-origin", 403, False
-    WRONG_HOST = "wrong-host", 421, False
-    NOT_FOUND = "not-found", 404, False
-    UNSUPPORTED = "unsupported", 501, False
-    UNAPPROVED = "unapproved", 403, False
-    QUARANTINED = "quarantined", 403, False
-    REVOKED = "revoked", 403, False
-    NOT_OFFERED = "not-offered", 404, False
-    INVALID_ARGUMENTS = "invalid-arguments", 400, False
-    DENIED = "denied", 403, False
-    APPROVAL_PENDING = "approval-pending", 403, True
-    RATE_LIMITED = "rate-limited", 429, True
-    UNANSWERED = "unanswered", 400, False
-    POLICY_ERROR = "policy-error", 500, False
-    POLICY_UNAVAILABLE = "policy-unavailable", 503, True
-    ISSUER_UNAVAILABLE = "issuer-unavailable", 503, True
-    CREDENTIAL_REFUSED = "credential-refused", 502, False
-    CREDENTIAL_UNAVAILABLE = "credential-unavailable", 503, True
-    STORE_UNAVAILABLE = "store-unavailable", 503, True
-    UPSTREAM_UNAVAILABLE = "upstream-unavailable", 502, True
-    DEADLINE_EXCEEDED = "deadline-exceeded", 504, True
-    LAPSED = "lapsed", 408, True
-    OUTCOME_UNKNOWN = "outcome-unknown", 502, False
-    INVALID_RESULT = "invalid-result", 502, False
-    INTERNAL_ERROR = "internal-error", 500, False
+    INVALID_REQUEST = "invalid-request", 400, False, "It is malformed or ambiguous."
+    HEADER_MISMATCH = "header-mismatch", 400, False, "A routing header disagrees with the body."
+    TOO_LARGE = "too-large", 413, False, "A request, result or list is past its limit."
+    UNSUPPORTED_MEDIA = "unsupported-media", 415, False, "The body is not plain UTF-8 JSON."
+    UNAUTHENTICATED = "unauthenticated", 401, False, "The token is missing or not accepted."
+    INSUFFICIENT_SCOPE = "insufficient-scope", 403, False, "The token lacks a scope."
+    FORBIDDEN_ORIGIN = "forbidden-origin", 403, False, "The page's origin is not allowed."
+    WRONG_HOST = "wrong-host", 421, False, "The Host header is wrong, or local mode was forwarded to."
+    NOT_FOUND = "not-found", 404, False, "There is no such route, session or task for this caller."
+    UNSUPPORTED = "unsupported", 501, False, "The method, revision or feature is not relayed."
+    UNAPPROVED = "unapproved", 403, False, "Nobody has approved it."
+    QUARANTINED = "quarantined", 403, False, "It changed since it was approved."
+    REVOKED = "revoked", 403, False, "Its approval was withdrawn."
+    NOT_OFFERED = "not-offered", 404, False, "It is approved, but not offered to this caller now."
+    INVALID_ARGUMENTS = "invalid-arguments", 400, False, "They do not fit the method or the pinned schema."
+    DENIED = "denied", 403, False, "Policy does not allow it."
+    APPROVAL_PENDING = "approval-pending", 403, True, "A person must approve it first."
+    RATE_LIMITED = "rate-limited", 429, True, "A limit on calls or connections is reached."
+    UNANSWERED = "unanswered", 400, False, "The host did not answer the upstream's question."
+    POLICY_ERROR = "policy-error", 500, False, "The policy failed, or took too long."
+    POLICY_UNAVAILABLE = "policy-unavailable", 503, True, "OPA is down."
+    ISSUER_UNAVAILABLE = "issuer-unavailable", 503, True, "The issuer's keys can't be fetched."
+    CREDENTIAL_REFUSED = "credential-refused", 502, False, "The provider or the upstream refused it."
+    CREDENTIAL_UNAVAILABLE = "credential-unavailable", 503, True, "The provider is down, or a secret is missing."
+    STORE_UNAVAILABLE = "store-unavailable", 503, True, "Evidence can't be read or written."
+    UPSTREAM_UNAVAILABLE = "upstream-unavailable", 502, True, "It is down, or broke off a read."
+    DEADLINE_EXCEEDED = "deadline-exceeded", 504, True, "A read took longer than the deadline."
+    LAPSED = "lapsed", 408, True, "A stream's token or release ended, or a body came too slowly."
+    OUTCOME_UNKNOWN = "outcome-unknown", 502, False, "A call with an effect was sent and got no answer."
+    INVALID_RESULT = "invalid-result", 502, False, "The upstream's answer is malformed, and withheld."
+    INTERNAL_ERROR = "internal-error", 500, False, "A fault in pratique. The log has the cause."
 
-    def __init__(self, slug: str, status: int, retry: bool) -> None:
+    def __init__(self, slug: str, status: int, retry: bool, meaning: str) -> None:
         self.slug = slug
         self.status = status
         self.retry = retry
+        self.meaning = meaning
 
 
 @dataclass(eq=False)

@@ -18,6 +18,13 @@ def parse_duration(value: object) -> float:
     return _quantity(value, _SECONDS, "a duration such as 500ms, 30s, 5m, 2h or 7d, or never")
 
 
+def format_duration(seconds: float) -> str:
+    if math.isinf(seconds):
+        return "never"
+    unit = next((unit for unit in "dhm" if seconds and seconds % _SECONDS[unit] == 0), "s")
+    return f"{seconds / _SECONDS[unit]:g}{unit}"
+
+
 def parse_size(value: object) -> int:
     return int(_quantity(value, _BYTES, "a size such as 512KiB or 16MiB"))
 

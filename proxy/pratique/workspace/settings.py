@@ -32,17 +32,22 @@ class Section(BaseModel):
 
 class Issuer(Section):
     issuer: str
+    """The `iss` of its tokens."""
     jwks_url: str | None = None
     """Where its keys are. By default they are found through its metadata."""
     audiences: tuple[str, ...] = ()
     """Audiences accepted besides the route's own public URL."""
     algorithms: tuple[Algorithm, ...] = ("RS256", "PS256", "ES256", "EdDSA")
+    """The signatures accepted."""
     tenant_claim: str | None = None
+    """The claim that names the tenant."""
     groups_claim: str = "groups"
+    """The claim that lists groups."""
 
 
 class Auth(Section):
     issuers: tuple[Issuer, ...] = Field(min_length=1)
+    """Whose tokens are accepted."""
 
 
 class ExchangeCredential(Section):
@@ -50,11 +55,17 @@ class ExchangeCredential(Section):
 
     type: Literal["exchange"]
     token_url: str
+    """The provider's token endpoint."""
     client_id: str
+    """The proxy's client at the provider."""
     client_secret: str
+    """Its secret, as a reference."""
     audience: str
+    """Whom the token is for."""
     resource: str | None = None
+    """An RFC 8707 resource, for a provider that wants one."""
     scopes: tuple[str, ...] = ()
+    """The scopes to ask for."""
 
 
 class MintCredential(Section):
@@ -64,7 +75,9 @@ class MintCredential(Section):
     audience: str | None = None
     """By default the upstream's URL."""
     scopes: tuple[str, ...] = ()
+    """The token's scopes."""
     lifetime: Duration = 300
+    """At most 1d, and never past the caller's token."""
 
 
 class StaticCredential(Section):
@@ -72,7 +85,9 @@ class StaticCredential(Section):
 
     type: Literal["static"]
     headers: dict[str, str] = {}
+    """For an upstream with a `url`."""
     env: dict[str, str] = {}
+    """For an upstream with a `command`."""
 
 
 CredentialSettings = Annotated[ExchangeCredential | MintCredential | StaticCredential, Field(discriminator="type")]
@@ -80,18 +95,25 @@ CredentialSettings = Annotated[ExchangeCredential | MintCredential | StaticCrede
 
 class Upstream(Section):
     command: tuple[str, ...] | None = Field(default=None, min_length=1)
+    """The program and its arguments. No shell reads them."""
     url: str | None = None
+    """In place of a command: Streamable HTTP, or the old HTTP+SSE."""
     cwd: str | None = None
+    """Where the command starts. By default an empty private folder, or the host's under `pratique stdio`."""
     env: dict[str, str] = {}
+    """Variables for the command. It inherits only `PATH`, `HOME`, locale, certificate and proxy settings."""
     credential: CredentialSettings | None = None
+    """What the upstream is given to prove the proxy or the caller."""
     survey_credential: StaticCredential | None = None
     """For surveys outside any caller's request, where `credential` needs a caller."""
     labels: tuple[str, ...] = ()
+    """Shown to policy as `input.upstream.labels`."""
     revisions: tuple[Revision, ...] | None = Field(default=None, min_length=1)
     """The revisions to survey and speak. By default, the newest that it takes in each era."""
     recheck: Duration = 60
     """A call first lists again when the last check is older than this."""
     on_change: Literal["quarantine", "hold"] = "quarantine"
+    """With `hold`, the approved copy of a changed descriptor is served while its input schema is unchanged."""
     shared: bool = False
     """One connection serves every caller. Only for an upstream with no per-caller state or credential."""
     idle: Duration = 600
@@ -125,15 +147,20 @@ class Policy(Section):
     token: str | None = None
     """The bearer token for that server."""
     timeout: Duration = 5
+    """A slower decision is a refusal."""
 
 
 class Limits(Section):
     request_size: Size = 16 << 20
+    """Of one message from a host."""
     result_size: Size = 16 << 20
+    """Of one message, or one whole list, from an upstream."""
     descriptors: PositiveInt = 5000
     """The most entries in one of an upstream's lists."""
     sessions: PositiveInt = 10000
+    """Host sessions over HTTP. When full, the caller with the most gives one up."""
     session_idle: Duration = 86400
+    """A session unused for this long ends."""
     rounds: PositiveInt = 32
     """The most times that one operation may go back to its host with questions."""
     list_wait: Duration = 8
@@ -151,5 +178,8 @@ class Settings(Section):
     host_revisions: tuple[Revision, ...] | None = Field(default=None, min_length=1)
     """The revisions that hosts may speak. By default, all."""
     upstreams: dict[Name, Upstream] = {}
+    """By name: up to 64 letters, digits and `_.-`."""
     policy: Policy = Policy()
+    """Where and how policy is evaluated."""
     limits: Limits = Limits()
+    """Bounds on sizes and counts."""
