@@ -6,8 +6,12 @@ import pytest
 
 from fixtures.provider import Provider
 from fixtures.upstream import Upstream
+from pratique.core.tasks import closing
+from pratique.store.store import Store, store_url
 from tests.harness.host import Host
+from tests.harness.postgresql import Postgresql
 from tests.harness.proxy import Proxy
+from tests.harness.receiver import Receiver
 
 
 @pytest.fixture
@@ -45,3 +49,34 @@ def provider():
 def era(request):
     """The newest revision of each era."""
     return request.param
+
+
+@pytest.fixture(scope="session")
+def postgresql():
+    with Postgresql() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def database(request, tmp_path):
+    """The URL of an empty store."""
+    return store_url(tmp_path) if request.param == "sqlite" else request.getfixturevalue("postgresql").new_database()
+
+
+@pytest.fixture
+async def store(database):
+    async with closing(await Store.open(database)) as store:
+        yield store
+
+
+@pytest.fixture
+async def either_store(proxy, database):
+    """Puts `proxy` on each kind of store. Ask for it before anything starts the server."""
+    if database.startswith("postgresql"):
+        await proxy.configure(store={"url": database})
+
+
+@pytest.fixture
+async def receiver():
+    async with Receiver() as receiver:
+        yield receiver

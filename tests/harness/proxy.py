@@ -7,6 +7,7 @@ from ruamel.yaml import YAML
 
 from fixtures.upstream import STATELESS
 from pratique.evidence import queries
+from pratique.manage import consents
 from pratique.manage.approval import approve
 from pratique.manage.withdrawal import reject, revoke
 from pratique.server.listeners import serving
@@ -26,7 +27,7 @@ class Proxy:
     def __init__(self, root):
         self.workspace = create_workspace(root)
         self.root = self.workspace.root
-        self.settings = {"version": 1, "upstreams": {}}
+        self.settings = {"version": 1, "upstreams": {}, "approvals": {"wait": "0s"}}
         self.server = None
         """What `serving` gave, while the server runs in this process."""
         self.served = None
@@ -145,6 +146,16 @@ class Proxy:
         outcome = await act(await self.services(), name, descriptors, by=APPROVER, **options)
         await self.reload()
         return outcome
+
+    async def grant(self, approval_id, seconds=None):
+        """As whoever holds the workspace."""
+        services = await self.services()
+        await consents.grant(services, await services.approvals.get(approval_id), consents.Person(APPROVER), seconds)
+
+    async def pending(self):
+        """Wait until a call is held, and return its approval's id."""
+        approvals = (await self.services()).approvals
+        return (await eventually(lambda: approvals.listed("pending"), "a pending approval"))[-1].id
 
     async def findings(self, name=None):
         """What waits for review, as sorted `kind:name` strings such as "tool:echo"."""

@@ -17,6 +17,7 @@ from pratique.core.caller import LOCAL_CALLER
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.identity import discovery, keyset
 from pratique.identity.authenticator import Authenticator
+from pratique.net.egress import Egress
 from pratique.net.http import HttpClient
 from pratique.workspace.settings import Auth, Issuer
 
@@ -39,9 +40,10 @@ def provider(running_provider):
 
 @pytest.fixture
 async def http():
-    client = HttpClient()
+    client = Egress(HttpClient())
     yield client
     await client.close()
+    await client.typed.close()
 
 
 @pytest.fixture

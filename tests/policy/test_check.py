@@ -20,7 +20,7 @@ async def problems(given):
 @pytest.mark.parametrize(
     ("rule", "cause"),
     [
-        ("allow if ) {", "unexpected"),
+        ("allow if )", "unexpected"),
         ('deny contains "x" if not "a" in input.caller.grups', 'Did you mean "groups"?'),
         ('deny contains "x" if input.zzz', "The fields there are arguments, caller"),
         ("allow if input.target.name > undefined_name", "undefined_name"),
@@ -58,7 +58,7 @@ async def test_a_function_in_place_of_a_rule_is_refused():
 async def test_open_and_nullable_parts_of_the_input_and_windows_files_are_accepted(serve):
     rules = """
     allow if input.caller.tenant == null
-    allow if startswith(input.caller.client, "a")
+    allow if { input.caller.client != null; startswith(input.caller.client, "a") }
     allow if input.caller.actor.sub == input.caller.claims.any.thing
     allow if input.arguments.any[0].thing
     """

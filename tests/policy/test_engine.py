@@ -126,7 +126,7 @@ async def test_a_faulty_hide_refuses_the_list(serve, rule):
 
 
 async def test_a_slow_decision_is_refused_and_the_engine_goes_on(serve):
-    engine = await serve(policies("allow := true" + SLOW), timeout=0.5)
+    engine = await serve(policies("allow := true" + SLOW), timeout="0.5s")
     slow, quick = await asyncio.gather(
         refusal(engine.decide(INQUIRY, tool("a"), {"slow": True})), engine.decide(INQUIRY, tool("a"), {})
     )

@@ -5,7 +5,6 @@ import pytest
 from pratique.core.descriptors import Descriptor, Kind
 from pratique.registry import findings as findings_module
 from pratique.registry.findings import Findings
-from pratique.store.store import Store, store_url
 
 HERE = Descriptor(Kind.ORIGIN, "origin", {"command": ["here"]})
 THERE = Descriptor(Kind.ORIGIN, "origin", {"command": ["there"]})
@@ -13,13 +12,6 @@ THERE = Descriptor(Kind.ORIGIN, "origin", {"command": ["there"]})
 
 def tool(name, description=""):
     return Descriptor(Kind.TOOL, name, {"name": name, "description": description, "max": Decimal("1e400")})
-
-
-@pytest.fixture
-async def store(tmp_path):
-    store = await Store.open(store_url(tmp_path))
-    yield store
-    await store.close()
 
 
 @pytest.fixture

@@ -4,20 +4,10 @@ import pytest
 
 from pratique.core.descriptors import Key, Kind
 from pratique.core.refusals import Refusal
-from pratique.registry import revocations
 from pratique.registry.revocations import Revocations
-from pratique.store.store import Store, store_url
 
 PUSH = (Key(Kind.TOOL, "push"), "sha256:1")
 PULL = (Key(Kind.TOOL, "pull"), "sha256:2")
-
-
-@pytest.fixture
-async def store(tmp_path, monkeypatch):
-    monkeypatch.setattr(revocations, "FRESH_FOR", 0.05)
-    store = await Store.open(store_url(tmp_path))
-    yield store
-    await store.close()
 
 
 async def test_change_holds_everywhere_when_it_returns(store):

@@ -1,5 +1,4 @@
 import asyncio
-import sqlite3
 import subprocess
 import sys
 import threading
@@ -12,7 +11,8 @@ from sqlalchemy import event, insert, select
 from sqlalchemy.exc import IntegrityError
 
 from pratique.core.refusals import Refusal, RefusalType
-from pratique.store import schema, sqlite, tables
+from pratique.store import schema, tables
+from pratique.store.dialects import dialect_of
 from pratique.store.store import Store, store_url
 
 OPEN = """
@@ -25,13 +25,6 @@ async def main():
     print("alembic" in sys.modules)
 asyncio.run(main())
 """
-
-
-@pytest.fixture
-async def store(tmp_path):
-    store = await Store.open(store_url(tmp_path))
-    yield store
-    await store.close()
 
 
 def put(number, then=lambda connection: None):
@@ -66,8 +59,8 @@ async def test_tables_are_what_the_migrations_make(store):
     assert ScriptDirectory(str(schema.MIGRATIONS)).get_current_head() == schema.VERSION
 
 
-def test_of_processes_that_open_a_new_store_together_one_migrates_and_only_it_imports_alembic(tmp_path):
-    command = [sys.executable, "-c", OPEN, store_url(tmp_path)]
+def test_of_processes_that_open_a_new_store_together_one_migrates_and_only_it_imports_alembic(database):
+    command = [sys.executable, "-c", OPEN, database]
     processes = [subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) for _ in range(3)]
     for process in processes:
         process.stdout.readline()
@@ -78,11 +71,11 @@ def test_of_processes_that_open_a_new_store_together_one_migrates_and_only_it_im
     assert [process.wait() for process in processes] == [0, 0, 0]
 
 
-async def test_newer_schema_is_refused(tmp_path, store):
+async def test_newer_schema_is_refused(database, store):
     await store.write(lambda connection: connection.exec_driver_sql("UPDATE alembic_version SET version_num = '9999'"))
 
     with pytest.raises(Refusal, match=r"newer pratique.*9999.*Upgrade"):
-        await Store.open(store_url(tmp_path))
+        await Store.open(database)
 
 
 async def test_file_that_is_no_database_is_refused_and_left_alone(tmp_path):
@@ -122,6 +115,7 @@ async def test_write_that_fails_alone_is_undone(store):
     assert await numbers(store) == [2]
 
 
+@pytest.mark.parametrize("database", ["sqlite"], indirect=True)
 async def test_group_is_synced_if_any_of_it_asks(store):
     def level(connection):
         return connection.exec_driver_sql("PRAGMA synchronous").scalar()
@@ -131,15 +125,15 @@ async def test_group_is_synced_if_any_of_it_asks(store):
     assert await store.write(level) == normal
 
 
-async def test_lock_held_elsewhere_refuses_writes_until_it_is_released(tmp_path, store, monkeypatch):
-    monkeypatch.setattr(sqlite, "LOCK_WAIT", 0.01)
-    impatient = await Store.open(store_url(tmp_path))
-    other = sqlite3.connect(tmp_path / "store.db")
-    other.execute("BEGIN IMMEDIATE")
+async def test_lock_held_elsewhere_refuses_writes_until_it_is_released(database, store, monkeypatch):
+    monkeypatch.setattr(dialect_of(database), "LOCK_WAIT", 0.05)
+    impatient = await Store.open(database)
+    other = dialect_of(database).engine(database).connect()
+    dialect_of(database).begin_write(other, False)
 
-    with pytest.raises(Refusal, match="locked") as refused:
+    with pytest.raises(Refusal, match="lock") as refused:
         await impatient.write(put(1))
-    other.close()
+    other.invalidate()
     await impatient.write(put(2))
     await impatient.close()
 
@@ -147,19 +141,19 @@ async def test_lock_held_elsewhere_refuses_writes_until_it_is_released(tmp_path,
     assert await numbers(store) == [2]
 
 
-async def test_read_sees_one_snapshot(tmp_path, store):
+async def test_read_sees_one_snapshot(database, store):
     def twice(connection):
         first = connection.execute(select(tables.checkpoints)).all()
-        with sqlite3.connect(tmp_path / "store.db") as other:
-            other.execute("INSERT INTO checkpoints VALUES (1, '', '')")
+        with dialect_of(database).engine(database).begin() as other:
+            put(1)(other)
         return first, connection.execute(select(tables.checkpoints)).all()
 
     assert await store.read(twice) == ([], [])
     assert await numbers(store) == [1]
 
 
-async def test_close_finishes_accepted_writes_and_refuses_more(tmp_path, store):
-    closing = await Store.open(store_url(tmp_path))
+async def test_close_finishes_accepted_writes_and_refuses_more(database, store):
+    closing = await Store.open(database)
     abandoned = asyncio.create_task(closing.write(put(1)))
     await asyncio.sleep(0)
     abandoned.cancel()

@@ -6,7 +6,7 @@ import typer
 from typer.core import TyperGroup
 
 from pratique import VERSION
-from pratique.cli import add, approve, log, review, serve, status
+from pratique.cli import add, approvals, approve, log, review, serve, status, usage
 from pratique.cli.options import WorkspaceOption
 from pratique.cli.output import explaining_failures, say
 
@@ -50,3 +50,5 @@ app.command()(serve.stdio)
 app.command()(status.status)
 app.command()(status.check)
 app.add_typer(log.app, name="log")
+app.command()(usage.usage)
+app.add_typer(approvals.app, name="approvals")

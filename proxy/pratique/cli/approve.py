@@ -1,12 +1,18 @@
 """`pratique approve`."""
 
-import sys
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pratique.cli.options import DescriptorsArgument, JsonOption, NameArgument, WorkspaceOption, find_workspace
-from pratique.cli.output import NEEDS_ATTENTION, count, print_json, say
+from pratique.cli.options import (
+    DescriptorsArgument,
+    JsonOption,
+    NameArgument,
+    WorkspaceOption,
+    YesOption,
+    find_workspace,
+)
+from pratique.cli.output import NEEDS_ATTENTION, ask_person, count, print_json, say
 from pratique.cli.progress import showing_progress
 from pratique.cli.running import warn_of_servers, with_services
 from pratique.core.descriptors import Effect, Key, Kind
@@ -22,7 +28,7 @@ def approve(
     effect: Annotated[Effect | None, typer.Option(help="The tools' effect, in place of the suggested one.")] = None,
     label: Annotated[list[str] | None, typer.Option(metavar="L", help="Add a label. May be repeated.")] = None,
     remove_label: Annotated[list[str] | None, typer.Option(metavar="L", help="Take a label off.")] = None,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Don't ask.")] = False,
+    yes: YesOption = False,
     as_json: JsonOption = False,
     workspace: WorkspaceOption = None,
 ) -> None:
@@ -45,7 +51,7 @@ def approve(
         return proposal
 
     proposal = with_services(folder, show)
-    agreed = bool(proposal.terms) and (yes or _ask(as_json))
+    agreed = bool(proposal.terms) and (yes or ask_person("Approve?", "approved", shown=not as_json))
     if agreed:
         warn_of_servers(with_services(folder, lambda services: admit(services, proposal, local_person())).behind)
     if as_json:
@@ -55,17 +61,6 @@ def approve(
     declined = proposal.terms and not agreed
     if declined or proposal.unfit or (proposal.left and not descriptors):
         raise typer.Exit(NEEDS_ATTENTION)
-
-
-def _ask(as_json: bool) -> bool:
-    """Only a person who can see the review may answer: a piped `y` is no approval."""
-    if as_json or not (sys.stdin.isatty() and sys.stdout.isatty()):
-        say("Nothing was approved, since there is no terminal to ask in. To approve this, add --yes.", err=True)
-        return False
-    agreed = typer.confirm("Approve?")
-    if not agreed:
-        say("Nothing was approved.")
-    return agreed
 
 
 def _print_proposal(proposal: "Proposal", *, in_full: bool) -> None:

@@ -3,15 +3,15 @@
 import sys
 from collections.abc import Awaitable, Callable
 from dataclasses import asdict
-from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
-from pratique.cli.options import JsonOption, WorkspaceOption, find_workspace
+from pratique.cli.options import JsonOption, WorkspaceOption, find_workspace, moment_of
 from pratique.cli.output import NEEDS_ATTENTION, count, print_json, say
+from pratique.cli.running import with_services
 from pratique.core import strictjson
 from pratique.core.text import one_line
 from pratique.manage.mistake import Mistake
@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 app = typer.Typer(help="Read and verify the evidence.")
+
+IdArgument = Annotated[str, typer.Argument(metavar="ID", help="The operation.")]
 
 _Kind = StrEnum("_Kind", ["refusal", "intent", "receipt", "act"])
 _Outcome = StrEnum("_Outcome", ["ok", "tool-error", "error", "refused", "cancelled", "unknown"])
@@ -54,31 +56,66 @@ def log(
 
     from pratique.evidence.queries import Filter
 
-    wanted = Filter(kind, outcome, upstream, caller, target, _moment(since) if since else None)
+    wanted = Filter(kind, outcome, upstream, caller, target, moment_of(since) if since else None)
     limit = 50 if limit is None and not as_json else limit
     _with_store(workspace, lambda store: _print_records(store, wanted, limit, follow, as_json))
 
 
 @app.command()
 def show(
-    context: typer.Context,
-    operation_id: Annotated[str, typer.Argument(metavar="ID")],
-    workspace: WorkspaceOption = None,
-    as_json: JsonOption = False,
+    context: typer.Context, operation_id: IdArgument, workspace: WorkspaceOption = None, as_json: JsonOption = False
 ) -> None:
-    """Print everything that is recorded about one operation."""
-    from pratique.evidence.queries import operation_records
+    """Print who asked, who approved, why it was held, the arguments and the outcome."""
+    from pratique.cli.values import print_value
+    from pratique.manage.audit import account_of
 
-    records = _with_store(workspace, lambda store: operation_records(store, operation_id))
-    if not records:
-        raise Mistake(f"No record has the operation id {one_line(operation_id)}. To list them, run: pratique log")
+    account = with_services(find_workspace(workspace), lambda services: account_of(services, operation_id))
     if as_json or context.meta["pratique.json"]:
-        print_json({"operation_id": operation_id, "records": [record.to_json() for record in records]})
-        return
-    for record in records:
-        _print_line(record)
-        for name, value in _leaves(record.to_json()):
-            say((f"{name:<21} ", "dim"), value, margin="  ")
+        print_json(account.to_json())
+    else:
+        for record in account.records:
+            _print_line(record)
+            for name, value in _leaves(record.to_json()):
+                say((f"{name:<21} ", "dim"), value, margin="  ")
+        for name, payload in account.payloads.items():
+            say(
+                (name, "bold"),
+                ("  match the record's digest", "green") if payload.matches else ("  DO NOT MATCH", "red"),
+            )
+            print_value(payload.value, "  ")
+        if "arguments" not in account.payloads:
+            say(("The arguments were not kept, or have been erased.", "dim"))
+    if not all(payload.matches for payload in account.payloads.values()):
+        raise typer.Exit(NEEDS_ATTENTION)
+
+
+@app.command()
+def resolve(
+    operation_id: IdArgument,
+    happened: Annotated[bool, typer.Option("--happened/--did-not-happen", help="What you have found out.")],
+    workspace: WorkspaceOption = None,
+) -> None:
+    """Settle an unknown outcome. A call that did not happen may then be sent again."""
+    from pratique.manage import audit
+
+    with_services(find_workspace(workspace), lambda services: audit.resolve(services, operation_id, happened=happened))
+    say("Recorded that it happened." if happened else "Recorded that it did not happen. It may be sent again.")
+
+
+@app.command()
+def erase(
+    operation_id: Annotated[str | None, typer.Argument(metavar="[ID]")] = None,
+    before: Annotated[str | None, typer.Option(metavar="WHEN", help="Of all operations before then.")] = None,
+    workspace: WorkspaceOption = None,
+) -> None:
+    """Erase stored arguments and results. The records stay, and still verify."""
+    from pratique.manage import audit
+
+    if (operation_id is None) == (before is None):
+        raise Mistake("Give either an operation's id or --before.")
+    what = operation_id or moment_of(before or "")
+    erased = with_services(find_workspace(workspace), lambda services: audit.erase(services, what))
+    say(f"Erased {count(erased, 'payload')}.")
 
 
 @app.command()
@@ -107,10 +144,11 @@ def verify(context: typer.Context, workspace: WorkspaceOption = None, as_json: J
 def _with_store(workspace: Path | None, work: Callable[["Store"], Awaitable[T]]) -> T:
     import asyncio
 
-    from pratique.store.store import Store, store_url
+    from pratique.store.store import Store
+    from pratique.workspace.location import locate_store
 
     async def run() -> T:
-        store = await Store.open(store_url(find_workspace(workspace).state()))
+        store = await Store.open(locate_store(find_workspace(workspace)))
         try:
             return await work(store)
         finally:
@@ -186,16 +224,3 @@ def _leaves(fields: dict[str, Any], prefix: str = "") -> list[tuple[str, str]]:
         elif value not in (None, "", []):
             leaves.append((prefix + name, value if isinstance(value, str) else strictjson.dumps(value).decode()))
     return leaves
-
-
-def _moment(text: str) -> datetime:
-    """A time with no zone is in UTC, as the printed ones are."""
-    from pratique.workspace.quantities import parse_duration
-
-    try:
-        if text[-1] in "smhd":
-            return datetime.now(UTC) - timedelta(seconds=parse_duration(text))
-        moment = datetime.fromisoformat(text)
-        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
-    except (ValueError, OverflowError):
-        raise Mistake("--since takes a duration such as 15m or 7d, or a time such as 2026-12-25T09:30Z.") from None

@@ -1,6 +1,7 @@
 """The options that commands share."""
 
 import os
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Annotated
 
@@ -28,6 +29,7 @@ WorkspaceOption = Annotated[
     ),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Don't ask.")]
 NoSurveyOption = Annotated[bool, typer.Option("--no-survey", help="Contact no upstream, and use the stored findings.")]
 NameArgument = Annotated[str, typer.Argument(metavar="NAME", help="The upstream.")]
 DescriptorsArgument = Annotated[
@@ -49,3 +51,16 @@ def find_workspace(path: Path | None) -> Workspace:
             "Name one with --workspace, or make one with: pratique init"
         )
     return workspace
+
+
+def moment_of(text: str) -> datetime:
+    """A time with no zone is in UTC, as the printed ones are."""
+    from pratique.workspace.quantities import parse_duration
+
+    try:
+        if text.endswith(tuple("smhd")):
+            return datetime.now(UTC) - timedelta(seconds=parse_duration(text))
+        moment = datetime.fromisoformat(text)
+        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+    except (ValueError, OverflowError):
+        raise Mistake("A time is written as a duration ago, such as 15m or 7d, or as 2026-12-25T09:30Z.") from None

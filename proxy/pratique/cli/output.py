@@ -52,6 +52,17 @@ def print_json(value: Any, *, compact: bool = False) -> None:
     print(_BEYOND_ASCII.sub(lambda match: json.dumps(match[0])[1:-1], text), flush=True)
 
 
+def ask_person(question: str, done: str, *, shown: bool = True) -> bool:
+    """Only a person who can see what they agree to may answer: a piped `y` is no consent."""
+    if not (shown and sys.stdin.isatty() and sys.stdout.isatty()):
+        say(f"Nothing was {done}, since there is no terminal to ask in. To go ahead, add --yes.", err=True)
+        return False
+    agreed = typer.confirm(question)
+    if not agreed:
+        say(f"Nothing was {done}.")
+    return agreed
+
+
 def count(number: int, noun: str, plural: str | None = None) -> str:
     return f"{number} {noun if number == 1 else plural or noun + 's'}"
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from pratique.cli.options import JsonOption, NoSurveyOption, WorkspaceOption, find_workspace
-from pratique.cli.output import NEEDS_ATTENTION, Part, print_json, say, warn
+from pratique.cli.output import NEEDS_ATTENTION, Part, count, print_json, say, warn
 from pratique.cli.progress import showing_progress
 from pratique.cli.running import with_services
 
@@ -88,6 +88,12 @@ def _print_status(status: "Status", reasons: bool) -> None:
         assert release
         _print_upstream(review, release.settings.upstreams[review.upstream])
         print_statement(pairings(release, review.upstream), reasons=reasons)
+    if status.pending:
+        say()
+        say(
+            (f"{count(status.pending, 'call waits', 'calls wait')} for approval.", "bold yellow"),
+            " Run: pratique approvals list",
+        )
     _print_unknown(status)
 
 
@@ -120,7 +126,7 @@ def _print_unknown(status: "Status") -> None:
         fields = record.fields
         call = f"{fields.get('upstream')} {(fields.get('target') or {}).get('name', '')}"
         say(f"{fields.get('time', '')[:19]}Z  {fields.get('operation_id')}  {call}", margin="  ")
-    say("For one: ", ("pratique log show ID", "cyan"), "   For all: ", ("pratique log --outcome unknown", "cyan"))
+    say("For one: ", ("pratique log show ID", "cyan"), "   To settle it: ", ("pratique log resolve ID", "cyan"))
 
 
 def _print_checked(checked: "Checked") -> None:

@@ -17,6 +17,9 @@ class Cache(Generic[K, V]):
         self._capacity = capacity
         self._entries: OrderedDict[K, tuple[V, float]] = OrderedDict()
 
+    def __len__(self) -> int:
+        return len(self._entries)
+
     def get(self, key: K) -> V | None:
         entry = self._entries.get(key)
         if entry is None:

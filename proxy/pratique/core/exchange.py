@@ -22,6 +22,11 @@ def new_operation_id() -> str:
     return f"{time.time_ns() // 1_000_000:012x}{secrets.token_hex(10)}"
 
 
+def first_operation_id(moment: float) -> str:
+    """It sorts before the id of every operation since then."""
+    return f"{int(max(moment, 0) * 1000):012x}"
+
+
 @dataclass(frozen=True, slots=True)
 class Target:
     """What an operation acts on, as policy sees it."""
@@ -44,6 +49,8 @@ class Decision:
     escalate: tuple[str, ...] = ()
     approvers: tuple[str, ...] = ()
     redact: tuple[str, ...] = ()
+    input: bytes | None = field(default=None, compare=False, repr=False)
+    """What the policy was asked, as JSON."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,6 +83,8 @@ class Method:
     """It is a stream of events, which ends when either side leaves."""
     lists: tuple[str, str] | None = None
     """Its result lists things that callers own: the list's field, and the field of each entry's id."""
+    result_in: Callable[[Object], Object | None] | None = None
+    """Where in its result a tool's own result lies, if it has one."""
 
 
 class Held(NamedTuple):
@@ -115,6 +124,9 @@ class Operation:
     trace_id: str | None = None
     verify: Callable[[Descriptor], None] | None = None
     """The front's own check, where it needs the pinned descriptor. It raises a refusal."""
+    idempotency_key: str | None = None
+    host_is_there: Callable[[], bool] = lambda: True
+    """Whether an answer given now would reach the host."""
     id: str = field(default_factory=new_operation_id)
 
     @property

@@ -1,6 +1,6 @@
 """What is taken out of everything that an upstream says: the proxy's credentials, and claims to speak for the proxy."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any, TypeVar, cast
 
 from pratique.core import strictjson
@@ -20,11 +20,11 @@ def mask(text: str, secrets: Collection[str]) -> str:
     return text
 
 
-def scrub(value: T, secrets: Collection[str]) -> T:
-    """`value` itself, where there is nothing to take out."""
+def scrub(value: T, secrets: Collection[str], others: Callable[[bytes], list[str]] = lambda encoded: []) -> T:
+    """`value` itself, where there is nothing to take out. `others` finds more secrets in its JSON."""
     encoded = strictjson.dumps(value)
-    if any(strictjson.dumps(secret)[1:-1] in encoded for secret in secrets):
-        value = strictjson.map_strings(value, lambda text: mask(text, secrets))
+    if found := [secret for secret in secrets if strictjson.dumps(secret)[1:-1] in encoded] + others(encoded):
+        value = strictjson.map_strings(value, lambda text: mask(text, found))
     if OWN_PREFIX.encode() in encoded.lower():
         value = cast(T, _without_own_metadata(value))
     return value

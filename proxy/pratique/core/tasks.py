@@ -2,11 +2,19 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Coroutine, Hashable
-from typing import Any, Generic, TypeVar
+from collections.abc import AsyncIterator, Callable, Coroutine, Hashable
+from contextlib import asynccontextmanager
+from typing import Any, Generic, Protocol, TypeVar
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
+
+
+class Closable(Protocol):
+    async def close(self) -> None: ...
+
+
+C = TypeVar("C", bound=Closable)
 
 log = logging.getLogger(__name__)
 
@@ -68,3 +76,11 @@ async def cancel(*tasks: asyncio.Task[Any]) -> None:
     for task in others:
         task.cancel()
     await asyncio.gather(*others, return_exceptions=True)
+
+
+@asynccontextmanager
+async def closing(part: C) -> AsyncIterator[C]:
+    try:
+        yield part
+    finally:
+        await part.close()

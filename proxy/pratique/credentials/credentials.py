@@ -10,6 +10,7 @@ from pratique.core.exchange import Credential
 from pratique.core.strictjson import Object
 from pratique.core.tasks import Shared
 from pratique.credentials import static
+from pratique.credentials.held import Issued
 from pratique.credentials.token import Token, refused, unavailable
 from pratique.net.http import HttpClient
 from pratique.workspace.references import REFERENCE, MissingSecret, References
@@ -47,6 +48,7 @@ class Credentials:
         self._http = http
         self._keyring = keyring
         self._public_url = public_url
+        self.issued = Issued()
         self._static: Cache[int, tuple[Upstream, Credential]] = Cache(CACHED_UPSTREAMS)
         self._tokens: Cache[TokenKey, Token] = Cache(CACHED_TOKENS)
         self._requests: Shared[TokenKey, Token] = Shared()
@@ -110,6 +112,7 @@ class Credentials:
             token = await self._exchange(name, settings, caller)
         else:
             token = self._mint(name, upstream, settings, caller)
+        self.issued.add(token.value, token.expires_at)
         margin = min(RENEWAL_MARGIN, (token.expires_at - time.time()) / 2)
         renew_at = min(token.expires_at - margin, caller_expires_at)
         token = Token(token.value, min(token.expires_at, caller_expires_at))

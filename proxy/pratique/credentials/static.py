@@ -1,5 +1,6 @@
 """The part of a credential that is the same for every caller: headers and environment from references."""
 
+import os
 import re
 
 from pratique.core.exchange import Credential
@@ -26,10 +27,10 @@ def expand(name: str, upstream: Upstream, static: StaticCredential | None, refer
     for variable, value in env.items():
         if "\0" in value:
             raise refused(name, f"its variable {one_line(variable)} holds a NUL; save the secret as UTF-8")
-    return Credential(headers, env, _secrets(upstream, static, references))
+    return Credential(headers, env, secrets_of(upstream, static, references))
 
 
-def _secrets(upstream: Upstream, static: StaticCredential, references: References) -> tuple[str, ...]:
+def secrets_of(upstream: Upstream, static: StaticCredential, references: References) -> tuple[str, ...]:
     """Every referenced value, and whatever a static credential spells out in place of a reference."""
     values = []
     for text in (upstream.url or "", upstream.cwd or "", *(upstream.command or ()), *upstream.env.values()):
@@ -37,4 +38,9 @@ def _secrets(upstream: Upstream, static: StaticCredential, references: Reference
     for text in (*static.headers.values(), *static.env.values()):
         values += references.secrets(text) or [references.expand(text)]
     bare = (_SCHEME.sub("", value).strip() for value in values)
-    return tuple(dict.fromkeys(value for value in bare if value))
+    return tuple(dict.fromkeys(value for value in bare if value and not _is_path(value)))
+
+
+def _is_path(value: str) -> bool:
+    """A folder that is named by a reference is no secret, and results are full of it."""
+    return value.startswith("/") and os.path.exists(value)

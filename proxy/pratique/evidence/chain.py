@@ -12,6 +12,7 @@ from pratique.evidence.checkpoints import NO_CHECKPOINT, Checkpoint, Mark
 from pratique.evidence.records import COLUMNS, EMPTY, Entry, Head, RecordKind
 from pratique.evidence.writers import Writer
 from pratique.keys.keyring import Keyring
+from pratique.store import payloads
 from pratique.store.statements import attempt, insert_rows
 from pratique.store.tables import records
 
@@ -80,18 +81,21 @@ class Chain:
 
     def _append(self, connection: Connection, draft: Draft, entries: Sequence[Entry]) -> None:
         rows = []
+        kept: list[payloads.Row] = []
         for entry in entries:
             if entry.along and (error := attempt(connection, *entry.along)[1]):
                 draft.failed[entry] = error
                 continue
             draft.head, row = entry.link(self.writer.id, draft.head)
             rows.append(row)
+            kept += entry.kept
             draft.written.append(entry)
             if entry.kind == RecordKind.INTENT:
                 draft.open_intents.setdefault(entry.operation_id, draft.head.sequence)
             elif entry.kind == RecordKind.RECEIPT:
                 draft.open_intents.pop(entry.operation_id, None)
         insert_rows(connection, records.name, _ROW, rows)
+        insert_rows(connection, "payloads", payloads.COLUMNS, kept)
 
     def _renew(self, connection: Connection, draft: Draft) -> None:
         """Renew the lease, end the chains of writers that have lost theirs, and sign."""

@@ -3,17 +3,16 @@
 import asyncio
 import logging
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-
-from sqlalchemy import Connection
 
 from pratique.core.refusals import Refusal
 from pratique.core.strictjson import Object
 from pratique.evidence.chain import RENEWALS_PER_LEASE, Chain, Upkeep
-from pratique.evidence.records import Entry, RecordKind, make_entry
+from pratique.evidence.records import Along, Entry, RecordKind, make_entry
 from pratique.evidence.writers import Writer
 from pratique.keys.keyring import Keyring
+from pratique.store.payloads import Row
 from pratique.store.statements import timestamp
 from pratique.store.store import Store, unavailable
 
@@ -67,14 +66,15 @@ class Ledger:
         fields: Object,
         *,
         sync: bool,
-        along: Sequence[Callable[[Connection], None]] = (),
+        along: Sequence[Along] = (),
+        kept: Sequence[Row] = (),
     ) -> None:
         """Return once the record is committed, and with `sync` once it is on disk. Cancelling the wait undoes nothing.
 
         `along` runs in the same transaction. If one raises, none of them nor the record is written, and this raises it.
         If the store fails this raises too, except for a receipt: its call has happened, so it is kept and retried.
         """
-        entry = make_entry(kind, operation_id, fields, along)
+        entry = make_entry(kind, operation_id, fields, along, kept)
         if kind != RecordKind.RECEIPT and len(self._next.entries) >= MAX_WAITING:
             raise unavailable("too many records are waiting")
         done = self._join(entry)

@@ -1,5 +1,6 @@
 """Finding records."""
 
+from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -59,6 +60,15 @@ async def between(store: Store, wanted: Filter, after: int, until: int) -> list[
     positions = _positions(wanted, MAX_PAGE).where(records.c.position.between(after + 1, until))
     page = records.c.position.in_(positions.order_by(records.c.position))
     return await _fetch(store, _RECORDS.where(page).order_by(records.c.position))
+
+
+async def every(store: Store, wanted: Filter) -> AsyncIterator[Record]:
+    """Oldest first, a page at a time, of what was there when this began."""
+    after, until = 0, await last_position(store)
+    while page := await between(store, wanted, after, until):
+        for record in page:
+            yield record
+        after = page[-1].position
 
 
 async def position_before(store: Store, wanted: Filter, count: int, until: int) -> int:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import msgspec
 from sqlalchemy import Connection
@@ -12,7 +12,11 @@ from sqlalchemy import Connection
 from pratique.core import strictjson
 from pratique.core.digests import bytes_digest
 from pratique.core.strictjson import Object
+from pratique.store.payloads import Row
 from pratique.store.statements import timestamp
+
+Along: TypeAlias = Callable[[Connection], None]
+"""Work that commits with a record, or not at all."""
 
 VERSION = 1
 LARGE_RECORD = 16 * 1024
@@ -50,7 +54,9 @@ class Entry:
     operation_id: str | None
     content: bytes
     columns: tuple[str | None, ...]
-    along: Sequence[Callable[[Connection], None]]
+    along: Sequence[Along]
+    kept: Sequence[Row]
+    """Payloads that are written with it."""
 
     def link(self, writer: str, head: Head) -> tuple[Head, tuple[Any, ...]]:
         """The new head, and the row: `COLUMNS`, then the body."""
@@ -62,7 +68,7 @@ class Entry:
 
 
 def make_entry(
-    kind: str, operation_id: str | None, fields: Object, along: Sequence[Callable[[Connection], None]] = ()
+    kind: str, operation_id: str | None, fields: Object, along: Sequence[Along] = (), kept: Sequence[Row] = ()
 ) -> Entry:
     if not RESERVED.isdisjoint(fields):
         raise ValueError(f"the ledger sets these fields itself: {sorted(RESERVED.intersection(fields))}")
@@ -70,7 +76,7 @@ def make_entry(
     content = strictjson.dumps(record)
     if len(content) > LARGE_RECORD:
         content = strictjson.dumps(strictjson.map_strings(parse(content), _shorten))
-    return Entry(kind, operation_id, content, searchable(record), along)
+    return Entry(kind, operation_id, content, searchable(record), along, kept)
 
 
 def parse(body: str | bytes) -> Object:

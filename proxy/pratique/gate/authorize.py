@@ -45,12 +45,12 @@ class PolicyStep:
 def enforce(decision: Decision) -> None:
     """Nothing proceeds without `allow`, and every other rule only narrows it."""
     if decision.deny and not decision.hide:
-        raise Refusal(RefusalType.DENIED, f"Policy denies this: {_reasons(decision.deny)}. Do not retry it unchanged.")
+        raise Refusal(
+            RefusalType.DENIED, f"Policy denies this: {reasons_of(decision.deny)}. Do not retry it unchanged."
+        )
     if decision.hide or not decision.allow:
         raise Refusal(RefusalType.DENIED, "Policy does not allow this. Do not retry it unchanged.")
-    if held := decision.confirm + decision.escalate:
-        raise Refusal(RefusalType.APPROVAL_PENDING, f"This needs a person's approval: {_reasons(held)}.")
 
 
-def _reasons(reasons: tuple[str, ...]) -> str:
+def reasons_of(reasons: tuple[str, ...]) -> str:
     return "; ".join(one_line(reason, 500).rstrip(".") for reason in reasons[:10])

@@ -1,11 +1,10 @@
-"""The gate of one upstream under one release. `run` is the only way to `Back.send`."""
+"""The gate of one upstream under one release. `_pass` is the whole argument for a call's safety."""
 
 import asyncio
 import math
 import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from dataclasses import replace
 
 from pratique.core.descriptors import Descriptor, Key, Kind, Survey
 from pratique.core.exchange import (
@@ -17,94 +16,138 @@ from pratique.core.exchange import (
     Offer,
     Operation,
     Outcome,
-    Outdated,
     Result,
     UpstreamError,
     Viewer,
 )
 from pratique.core.refusals import Refusal, RefusalType
+from pratique.effects.stakes import Contended
+from pratique.gate.again import Again
 from pratique.gate.authorize import PolicyStep, enforce
-from pratique.gate.holdings import OwnershipStep
+from pratique.gate.budgets import price_of, reservations
+from pratique.gate.consent import ApprovalStep
+from pratique.gate.holdings import Origin, OwnershipStep, origin_of
+from pratique.gate.limits import LISTS, Admission
 from pratique.gate.parts import Parts, Visit
 from pratique.gate.pins import PinStep
 from pratique.gate.record import Record
+from pratique.gate.repeats import RepeatStep
 from pratique.gate.screen import Screen, Steps
-from pratique.gate.shift import Shift
+from pratique.gate.sending import SendStep
+from pratique.gate.shift import Shift, until
 from pratique.registry.schemas import check_arguments
 
-ATTEMPTS = 3
-"""At sending a request that the upstream has not acted on."""
+PASSES = 8
 
 
 class Gate:
     def __init__(self, parts: Parts) -> None:
         self.parts = parts
         self.shift = Shift()
+        self.successor: Gate | None = self
+        """Itself while it serves, then the next release's gate, or None if its upstream was removed."""
         self._listeners: set[Listener] = set()
         self._pins = PinStep(parts, self.announce)
         self._policy = PolicyStep(parts)
         self._holdings = OwnershipStep(parts)
-        self._steps = Steps(parts, self._pins, self._policy, self._holdings)
+        self._repeats = RepeatStep(parts)
+        self._approvals = ApprovalStep(parts)
+        self._sending = SendStep(parts, self._pins)
+        self._steps = Steps(parts, self._pins, self._policy, self._holdings, self._approvals)
 
     async def run(self, operation: Operation, host: Host) -> Outcome:
         """However the operation ends, it leaves one refusal or one receipt."""
         record = Record(self.parts, operation)
-        lasting = operation.method.lasting
-        deadline = (operation.caller.expires_at or math.inf) if lasting else time.time() + self.parts.upstream.deadline
         try:
-            async with self.shift.working(deadline, lasting):
-                answer = await self._pass(operation, host, record, deadline)
+            answer = await self._carry(operation, host, record)
         except asyncio.CancelledError:
             await record.cancel()
             raise
         except Exception as failure:
             return await record.refuse(failure)
-        await record.answer(answer.body, error=isinstance(answer, UpstreamError), reconnected=answer.state_lost)
+        await record.answer(answer)
         return answer
 
     async def _pass(self, operation: Operation, host: Host, record: Record, deadline: float) -> Result | UpstreamError:
         visit = await self._pins.visit(operation.viewer)
         offer, descriptor = await self._pins.require(visit, operation)
         record.target = target = self._pins.target(operation, descriptor)
+        record.price = price = price_of(self.parts, operation)
         if descriptor and operation.verify:
             operation.verify(descriptor)
         if descriptor and operation.method.invokes:
             check_arguments(descriptor, operation.arguments)
-        await self._holdings.require(operation)
+        held = await self._holdings.require(operation)
+
         decision = await self._policy.decide(operation, target)
         record.decided(decision)
         enforce(decision)
-        credential = await visit.credential()
+        origin = origin_of(descriptor, decision, held)
+        screen = Screen(self._steps, visit, host, origin)
 
-        clearance = Clearance(operation, visit, offer, descriptor, credential, deadline)
+        claim = self._repeats.claim(operation, record, deadline)
+        if claim and (stored := await self._repeats.stored(claim, offer, record)):
+            return await screen.answer(operation.method, stored)
+        approval = await self._approvals.satisfy(operation, decision, host, record)
+        budgets = reservations(self.parts, operation, price, self._sending.most_attempts(target))
+        clearance = Clearance(operation, visit, offer, descriptor, await visit.credential(), deadline)
         record.cleared(clearance)
-        await record.intent()
-        screen = Screen(self._steps, visit, host, descriptor)
-        answer = await self._send(clearance, visit, screen, record)
-        return await self._holdings.settle(operation, target, decision, await screen.answer(answer))
+        await record.intent([*([claim] if claim else []), *approval, *budgets])
 
-    async def _send(self, clearance: Clearance, visit: Visit, host: Host, record: Record) -> Result | UpstreamError:
-        """If the connection or the list has changed since the pin was checked, the same form must still be offered."""
-        for _ in range(ATTEMPTS):
-            record.sent = True
+        answer = await self._sending.send(clearance, visit, screen, record)
+        record.answered = True
+        return await self._holdings.settle(operation, origin, await screen.answer(operation.method, answer))
+
+    async def _carry(self, operation: Operation, host: Host, record: Record) -> Result | UpstreamError:
+        lasting = operation.method.lasting
+        deadline = (operation.caller.expires_at or math.inf) if lasting else time.time() + self.parts.upstream.deadline
+        gate = self
+        for passes in range(PASSES):
             try:
-                answer = await self.parts.back.send(clearance, host)
-            except Outdated:
-                record.sent = False
-            else:
-                record.answered = True
-                return answer
-            offer, descriptor = await self._pins.require(visit, clearance.operation)
-            if descriptor != clearance.descriptor:
-                break
-            clearance = replace(clearance, offer=offer, rechecked=True)
-            record.cleared(clearance)
-        message = f"{self.parts.name} changed while the request was being checked, and has not acted on it. Try again."
-        raise Refusal(RefusalType.UPSTREAM_UNAVAILABLE, message, retry_after=1)
+                return await gate._admit(operation, host, record, deadline, is_new=not passes)
+            except Again as again:
+                async with until(deadline):
+                    await again.wait()
+            except Contended:
+                record.has_waited = True
+            gate = gate._serving()
+            record.parts = gate.parts
+        raise Refusal(RefusalType.RATE_LIMITED, "Identical calls keep coming first. Try again later.", retry_after=1)
+
+    async def _admit(
+        self, operation: Operation, host: Host, record: Record, deadline: float, *, is_new: bool
+    ) -> Result | UpstreamError:
+        parts, lasting = self.parts, operation.method.lasting
+        admission = Admission(parts.throttles, parts.release.settings, parts.name, operation.caller)
+        if is_new:
+            admission.charge()
+        parts.health.admit()
+        try:
+            async with self.shift.working(deadline, lasting):
+                if not lasting:
+                    await admission.enter()
+                answer = await self._pass(operation, host, record, deadline)
+        except BaseException as failure:
+            if not lasting:
+                parts.health.ended_with(failure, sent=record.sent)
+            raise
+        finally:
+            admission.leave()
+        parts.health.answered()
+        return answer
+
+    def _serving(self) -> "Gate":
+        gate = self
+        while gate.successor is not gate:
+            if gate.successor is None:
+                raise Refusal(RefusalType.NOT_FOUND, f"{self.parts.name} has been removed from the configuration.")
+            gate = gate.successor
+        return gate
 
     async def offer(self, method: Method, viewer: Viewer, kind: Kind | None, max_age: float = 0) -> Offer | Refusal:
         """What this viewer may see of one list, or of the introduction. A list leaves evidence only when refused."""
         try:
+            self.parts.throttles.charge([("This caller", (viewer.caller.key, self.parts.name, "lists"), LISTS)])
             async with self.shift.working(time.time() + self.parts.upstream.deadline):
                 offer = await self._pins.offer(await self._pins.visit(viewer), kind, max_age)
                 # Ordinary resources have no pins of their own, so their capability must be approved.
@@ -130,7 +173,7 @@ class Gate:
         return await self._pins.approved()
 
     async def owns(self, viewer: Viewer, held: Held) -> bool:
-        return await self._holdings.owns(viewer.caller, held)
+        return bool(await self.parts.stores.ownership.owned(self.parts.name, viewer.caller.key, held.kind, [held.id]))
 
     async def inspect(self, survey: Survey) -> None:
         """For a survey that the back made by itself, on news of a change."""
@@ -144,7 +187,7 @@ class Gate:
 
 class _ScreenedListener(Screen):
     def __init__(self, steps: Steps, visit: Visit, listener: Listener) -> None:
-        super().__init__(steps, visit, listener)
+        super().__init__(steps, visit, listener, Origin())
         self._listener = listener
 
     def changed(self, kind: Kind) -> None:

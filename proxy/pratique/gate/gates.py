@@ -25,10 +25,11 @@ class Gates:
     )
     """Done once another release serves: the upstreams whose lists may differ there."""
 
-    def end(self, changed: Collection[str]) -> None:
+    def end(self, following: "Gates", changed: Collection[str]) -> None:
         """Streams move to the next release. Other operations end on this one."""
         self.succeeded.set_result(changed)
-        for gate in self.by_name.values():
+        for name, gate in self.by_name.items():
+            gate.successor = following.by_name.get(name)
             gate.shift.end()
 
     async def drained(self) -> None:

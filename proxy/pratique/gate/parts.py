@@ -2,46 +2,76 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from typing import TypeVar
 
 from pratique.core.exchange import Back, Credential, Viewer
+from pratique.core.masking import scrub
 from pratique.credentials.credentials import Credentials
+from pratique.credentials.held import HeldSecrets
+from pratique.effects.approvals import Approvals
+from pratique.effects.claims import Claims
 from pratique.evidence.ledger import Ledger
+from pratique.gate.health import Health
+from pratique.gate.limits import Throttles
+from pratique.gate.webhook import Announcer
 from pratique.policy.engine import Engine
 from pratique.registry.findings import Findings
 from pratique.registry.ownership import Ownership
 from pratique.registry.revocations import Revocations
+from pratique.store.payloads import Payloads
 from pratique.workspace.release import Release
 from pratique.workspace.settings import Upstream
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Stores:
+    ledger: Ledger
+    payloads: Payloads
+    findings: Findings
+    revocations: Revocations
+    ownership: Ownership
+    approvals: Approvals
+    claims: Claims
 
 
 @dataclass(frozen=True)
 class Parts:
     name: str
-    upstream: Upstream
     release: Release
     back: Back
+    health: Health
     policy: Engine
     credentials: Credentials
-    ledger: Ledger
-    findings: Findings
-    revocations: Revocations
-    ownership: Ownership
+    secrets: HeldSecrets
+    throttles: Throttles
+    webhook: Announcer
+    stores: Stores
+
+    @property
+    def upstream(self) -> Upstream:
+        return self.release.settings.upstreams[self.name]
 
 
 class Visit:
-    """One viewer's approach to the upstream. It remembers the secrets that it handed out, so that they are masked."""
+    """One viewer's approach to the upstream."""
 
     def __init__(self, parts: Parts, viewer: Viewer, revisions: Collection[str]) -> None:
         self._parts = parts
         self.viewer = viewer
         self.revisions = revisions
-        self.secrets: set[str] = set()
+        self._secrets = {viewer.caller.token} if viewer.caller.token else set()
 
     async def credential(self) -> Credential:
         parts = self._parts
         credential = await parts.credentials.issue(parts.name, parts.upstream, self.viewer.caller)
-        self.secrets.update(credential.secrets)
+        self._secrets.update(credential.secrets)
         return credential
 
     def credential_failed(self) -> None:
         self._parts.credentials.forget(self._parts.name, self._parts.upstream, self.viewer.caller)
+
+    def scrub(self, value: T) -> T:
+        """Take out this visit's secrets, and any other that the proxy holds or has issued."""
+        return scrub(value, self._secrets, self._parts.secrets.found_in)

@@ -35,7 +35,7 @@ class PinStep:
 
     async def visit(self, viewer: Viewer) -> Visit:
         """Nothing is started or contacted for an origin that nobody approved."""
-        revoked = await self._parts.revocations.current(self._parts.name)
+        revoked = await self._parts.stores.revocations.current(self._parts.name)
         if refusal := standing(self._pins, self._origin, revoked):
             if refusal is RefusalType.QUARANTINED:
                 await self._report([self._origin])
@@ -43,7 +43,7 @@ class PinStep:
         return Visit(self._parts, viewer, self._revisions)
 
     async def approved(self) -> dict[Key, Descriptor]:
-        revoked = await self._parts.revocations.current(self._parts.name)
+        revoked = await self._parts.stores.revocations.current(self._parts.name)
         if standing(self._pins, self._origin, revoked):
             return {}
         forms = (form.descriptor for pin in self._pins.values() for form in pin.forms.values())
@@ -59,7 +59,7 @@ class PinStep:
 
     async def inspect(self, survey: Survey) -> Offer:
         """Compare a survey with the pins, and store its findings."""
-        revoked = await self._parts.revocations.current(self._parts.name)
+        revoked = await self._parts.stores.revocations.current(self._parts.name)
         known_revoked, comparison = self._comparisons.get(survey, (None, None))
         if comparison is None or known_revoked is not revoked:
             comparison = compare(self._pins, survey, revoked, hold=self._parts.upstream.on_change == "hold")
@@ -70,7 +70,7 @@ class PinStep:
     async def require(self, visit: Visit, operation: Operation) -> tuple[Offer, Descriptor | None]:
         key = operation.pin
         if key is not None and key not in self._pins:
-            revoked = await self._parts.revocations.current(self._parts.name)
+            revoked = await self._parts.stores.revocations.current(self._parts.name)
             refusal = RefusalType.REVOKED if any(key == gone for gone, _ in revoked) else RefusalType.UNAPPROVED
             raise self._refusal(refusal, f"This {key.kind} of {self._parts.name}")
 
@@ -99,7 +99,7 @@ class PinStep:
     async def require_approved(self, descriptors: Iterable[Descriptor]) -> None:
         """For descriptors that are already in hand: those inside an answer, or the one that a call began with."""
         for descriptor in descriptors:
-            revoked = await self._parts.revocations.current(self._parts.name)
+            revoked = await self._parts.stores.revocations.current(self._parts.name)
             if refusal := standing(self._pins, descriptor, revoked):
                 await self._report([descriptor])
                 raise self._refusal(refusal, f"This {descriptor.kind} of {self._parts.name}")
@@ -113,12 +113,14 @@ class PinStep:
         return Target(method.target, operation.name, effect, descriptor.digest, pin.labels)
 
     async def _report(self, findings: Collection[Descriptor]) -> None:
-        await self._parts.findings.add(self._parts.name, self._origin, findings)
+        stored = await self._parts.stores.findings.add(self._parts.name, self._origin, findings)
         news = [found for found in findings if not self._announced.get((found.key, found.digest))]
         for found in news:
             self._announced.put((found.key, found.digest), True)
         if news:
             log.warning("%s has something to review. Run: pratique review %s", self._parts.name, self._parts.name)
+        if stored:
+            self._parts.webhook.findings(self._parts.name, news or findings)
         kinds = {found.kind for found in news}
         for kind in LISTED:
             if kind in kinds or Kind.REVISION in kinds:

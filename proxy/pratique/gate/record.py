@@ -2,83 +2,111 @@
 
 import logging
 import time
+from collections.abc import Sequence
 from dataclasses import replace
+from decimal import Decimal
+from typing import Any
 
+from sqlalchemy import Connection
+
+from pratique.core import strictjson
 from pratique.core.descriptors import Effect
 from pratique.core.digests import value_digest
-from pratique.core.exchange import Clearance, Decision, Operation, Target, Unknown
+from pratique.core.exchange import Answer, Clearance, Decision, Operation, Target, Unknown, UpstreamError
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.strictjson import Object
+from pratique.effects.stakes import Ending, Stake
+from pratique.evidence.records import Along
 from pratique.gate.parts import Parts
+from pratique.store.payloads import Row
 
 MAX_TEXT = 2048
 """Of a name or a reason in a record. A caller chooses them, and must not be able to fill the store."""
+MAX_IDLE_INPUT = 64 << 10
+"""Bytes of arguments that are kept of an operation which has no intent."""
+
+_NOT_ACTED_ON = (RefusalType.CREDENTIAL_REFUSED, RefusalType.RATE_LIMITED)
 
 log = logging.getLogger(__name__)
 
 
 class Record:
     def __init__(self, parts: Parts, operation: Operation) -> None:
-        self._parts = parts
+        self.parts = parts
+        self.target = Target(operation.method.target, operation.name, operation.method.effect)
+        self.arguments_digest = value_digest(operation.arguments)
+        self.price = Decimal(0)
+        self.attempts = 0
+        """How often the request may have reached the upstream."""
+        self.answered = False
+        self.has_waited = False
         self._operation = operation
         self._began = self._lap = time.perf_counter()
         self._timings: dict[str, float] = {}
+        self._notes: Object = {}
+        self._input: bytes | None = None
+        self._stakes: Sequence[Stake] = ()
+        self._intending = False
         self._intended = False
-        self.sent = False
-        self.answered = False
-        self.target = Target(operation.method.target, operation.name, operation.method.effect)
-        self._fields: Object = {
-            "caller": operation.caller.summary(),
-            "protocol": operation.method.protocol,
-            "method": operation.method.name,
-            "upstream": parts.name,
-            "release": parts.release.digest,
-            "revision": operation.viewer.revision,
-            "arguments_digest": value_digest(operation.arguments),
-            "trace_id": operation.trace_id,
-        }
 
     @property
-    def has_effect(self) -> bool:
-        return self.target.effect is not Effect.READ
+    def sent(self) -> bool:
+        return self.attempts > 0
 
-    def lap(self, step: str) -> None:
-        now = time.perf_counter()
-        self._timings[step] = round((now - self._lap) * 1000, 3)
-        self._lap = now
+    def note(self, **fields: Any) -> None:
+        self._notes |= fields
 
     def decided(self, decision: Decision) -> None:
-        self.lap("policy_ms")
+        self._mark("policy_ms")
+        self._input = decision.input
         rules = {rule: getattr(decision, rule) for rule in ("deny", "confirm", "escalate", "approvers", "redact")}
         fired = {rule: [text[:MAX_TEXT] for text in texts[:20]] for rule, texts in rules.items() if texts}
-        self._fields["decision"] = {"allow": decision.allow, **({"hide": True} if decision.hide else {}), **fired}
+        self._notes["decision"] = {"allow": decision.allow, **({"hide": True} if decision.hide else {}), **fired}
 
     def cleared(self, clearance: Clearance) -> None:
-        self._fields["upstream_revision"] = clearance.offer.survey.revision
-        self._fields["audience"] = clearance.credential.audience
+        self.note(upstream_revision=clearance.offer.survey.revision, audience=clearance.credential.audience)
 
-    async def intent(self) -> None:
-        """What has an effect is on disk before it is sent. What has none only needs a store that works."""
-        self._parts.ledger.require_healthy()
-        if self.has_effect:
-            self._intended = True
-            await self._parts.ledger.append("intent", self._operation.id, self._describe(), sync=True)
-        self.lap("clearance_ms")
+    def retrying(self, failure: Unknown | Refusal) -> None:
+        cause = failure.cause if isinstance(failure, Unknown) else failure.message
+        self._notes.setdefault("retries", []).append({"after": cause[:MAX_TEXT], "attempts": self.attempts})
 
-    async def answer(self, body: Object, *, error: bool = False, reconnected: bool = False) -> None:
-        outcome = "error" if error else "tool-error" if body.get("isError") is True else "ok"
-        ending: Object = {"outcome": outcome, "result_digest": value_digest(body)}
-        await self._write({**ending, "reconnected": True} if reconnected else ending)
+    async def intent(self, stakes: Sequence[Stake] = ()) -> None:
+        """What has an effect or a stake is on disk before it is sent. Anything else only needs a store that works."""
+        ledger = self.parts.stores.ledger
+        ledger.require_healthy()
+        if stakes or self.target.effect is not Effect.READ:
+            fields = self._describe(attempts=1)
+            along = [*(stake.place for stake in stakes), self._placed] if stakes else []
+            # If this wait is cancelled the intent is still written, and the receipt follows it.
+            self._stakes, self._intending = stakes, True
+            try:
+                await ledger.append("intent", self._operation.id, fields, sync=True, along=along, kept=self._kept(True))
+            except Exception:
+                self._stakes, self._intending, self._intended = (), False, False
+                raise
+        self._mark("clearance_ms")
+
+    async def answer(self, answer: Answer) -> None:
+        failed = "tool-error" if answer.body.get("isError") is True else "ok"
+        if answer.state_lost:
+            self.note(reconnected=True)
+        self.note(result_digest=value_digest(answer.body))
+        await self._end("error" if isinstance(answer, UpstreamError) else failed, answer)
+
+    async def host_answer(self, body: Object) -> None:
+        self.note(result_digest=value_digest(body))
+        await self._end("ok")
 
     async def cancel(self) -> None:
-        await self._write({"outcome": "unknown" if self._in_doubt() else "cancelled", "reason": "cancelled"})
+        self.note(reason="cancelled")
+        await self._end("unknown" if self._in_doubt() else "cancelled")
 
     async def refuse(self, failure: Exception) -> Refusal:
         """Every way in which an operation can fail becomes a refusal."""
         refusal = self._refusal(failure)
-        self.sent = refusal.sent or self.answered
-        outcome = "unknown" if refusal.type is RefusalType.OUTCOME_UNKNOWN else "refused"
-        await self._write({"outcome": outcome, "refusal": refusal.type.slug, "reason": refusal.message[:MAX_TEXT]})
+        self.note(refusal=refusal.type.slug, reason=refusal.message[:MAX_TEXT])
+        is_unknown = refusal.type is RefusalType.OUTCOME_UNKNOWN and self.sent
+        await self._end("unknown" if is_unknown else "refused", refusal=refusal)
         return replace(refusal, sent=self.sent, operation_id=self._operation.id)
 
     def _refusal(self, failure: Exception) -> Refusal:
@@ -87,38 +115,78 @@ class Record:
         if isinstance(failure, Unknown):
             return self._lost(failure.type, failure.cause)
         if isinstance(failure, TimeoutError):
-            return self._lost(RefusalType.DEADLINE_EXCEEDED, f"it took more than {self._parts.upstream.deadline:g} s")
+            return self._lost(RefusalType.DEADLINE_EXCEEDED, f"it took more than {self.parts.upstream.deadline:g} s")
         log.error("operation %s failed", self._operation.id, exc_info=failure)
         return self._lost(RefusalType.INTERNAL_ERROR, "pratique met a fault of its own")
 
     def _in_doubt(self) -> bool:
-        return self.sent and self.has_effect and not self.answered
+        return self.sent and self.target.effect is not Effect.READ and not self.answered
 
     def _lost(self, refusal: RefusalType, cause: str) -> Refusal:
-        name = self._parts.name
+        name = self.parts.name
         if self._in_doubt():
             advice = "It may have taken effect, so find out before you repeat it."
-            return Refusal(RefusalType.OUTCOME_UNKNOWN, f"The call to {name} got no answer: {cause}. {advice}", True)
-        return Refusal(refusal, f"The request to {name} failed: {cause}.", self.sent)
+            return Refusal(RefusalType.OUTCOME_UNKNOWN, f"The call to {name} got no answer: {cause}. {advice}")
+        return Refusal(refusal, f"The request to {name} failed: {cause}.")
 
-    async def _write(self, ending: Object) -> None:
+    def _placed(self, connection: Connection) -> None:
+        self._intended = True
+
+    async def _end(self, outcome: str, answer: Answer | None = None, refusal: Refusal | None = None) -> None:
         self._timings["total_ms"] = round((time.perf_counter() - self._began) * 1000, 3)
-        fields = {**self._describe(), **ending, "timings": self._timings}
-        kind = "receipt" if self.sent or self._intended else "refusal"
+        fields = {**self._describe(self.attempts), "outcome": outcome, "timings": self._timings}
+        kind = "receipt" if self.sent or self._intending or answer else "refusal"
+        along = [self._settling(outcome, answer, refusal)] if self._stakes else []
+        kept = () if self._intending else self._kept(False)
         try:
-            await self._parts.ledger.append(kind, self._operation.id, fields, sync=False)
+            await self.parts.stores.ledger.append(kind, self._operation.id, fields, sync=False, along=along, kept=kept)
         except Refusal:
             log.warning("the end of operation %s could not be recorded", self._operation.id)
 
-    def _describe(self) -> Object:
-        target = self.target
+    def _settling(self, outcome: str, answer: Answer | None, refusal: Refusal | None) -> Along:
+        turned_down = refusal is not None and refusal.type in _NOT_ACTED_ON
+        acted = self.answered or (self._in_doubt() and not turned_down)
+        undelivered = self.answered and (answer is None or not self._operation.host_is_there())
+        ending = Ending(answer, refusal, self.attempts, acted, outcome == "unknown", undelivered)
+
+        def settle(connection: Connection) -> None:
+            for stake in self._stakes if self._intended else ():
+                stake.settle(connection, ending)
+
+        return settle
+
+    def _kept(self, whole: bool) -> Sequence[Row]:
+        if not self.parts.release.settings.retention.arguments:
+            return ()
+        document = self._input or strictjson.dumps({"arguments": self._operation.arguments})
+        if len(document) > MAX_IDLE_INPUT and not whole:
+            return ()
+        return [self.parts.stores.payloads.row(self._operation.id, "input", document)]
+
+    def _mark(self, step: str) -> None:
+        now = time.perf_counter()
+        self._timings[step] = round((now - self._lap) * 1000, 3)
+        self._lap = now
+
+    def _describe(self, attempts: int) -> Object:
+        operation, target = self._operation, self.target
         return {
-            **self._fields,
+            "caller": operation.caller.summary(),
+            "protocol": operation.method.protocol,
+            "method": operation.method.name,
+            "upstream": self.parts.name,
+            "release": self.parts.release.digest,
+            "revision": operation.viewer.revision,
+            "arguments_digest": self.arguments_digest,
+            "trace_id": operation.trace_id,
             "target": {
                 "kind": target.kind,
                 "name": target.name[:MAX_TEXT],
                 "effect": target.effect.value,
                 "digest": target.digest,
-                "labels": list(target.labels),
+                "labels": target.labels,
             },
+            "attempts": attempts,
+            **({"cost": self.price * attempts} if self.price else {}),
+            **self._notes,
         }

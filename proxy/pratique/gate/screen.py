@@ -1,4 +1,4 @@
-"""Stands between an upstream and the host: what it says is scrubbed, and what it asks is authorized."""
+"""Stands between an upstream and the host: what it says is checked and masked, and what it asks is authorized."""
 
 import asyncio
 from collections.abc import AsyncIterator, Iterable
@@ -7,14 +7,30 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from pratique.core.descriptors import Descriptor
-from pratique.core.exchange import Answer, Answers, Event, Host, Operation, Question, Questions, Unanswered
-from pratique.core.masking import scrub
+from pratique.core.exchange import (
+    Answer,
+    Answers,
+    Event,
+    Host,
+    Method,
+    Operation,
+    Question,
+    Questions,
+    Result,
+    Unanswered,
+)
 from pratique.core.refusals import Refusal, RefusalType
+from pratique.core.strictjson import Object
+from pratique.effects.stakes import Contended
+from pratique.gate.again import Again
 from pratique.gate.authorize import PolicyStep, enforce
-from pratique.gate.holdings import OwnershipStep
+from pratique.gate.consent import ApprovalStep
+from pratique.gate.holdings import Origin, OwnershipStep
 from pratique.gate.parts import Parts, Visit
 from pratique.gate.pins import PinStep
 from pratique.gate.record import Record
+from pratique.gate.redaction import Redaction
+from pratique.registry.schemas import check_result
 
 A = TypeVar("A", bound=Answer)
 
@@ -25,50 +41,68 @@ class Steps:
     pins: PinStep
     policy: PolicyStep
     holdings: OwnershipStep
+    approvals: ApprovalStep
 
 
 class Screen:
-    """The `Host` that a back is given."""
+    """The `Host` that a back is given. `origin` is the call whose result is awaited, which may have made a task."""
 
-    def __init__(self, steps: Steps, visit: Visit, host: Host, descriptor: Descriptor | None = None) -> None:
+    def __init__(self, steps: Steps, visit: Visit, host: Host, origin: Origin) -> None:
+        self.has_spoken = False
         self._steps = steps
         self._visit = visit
         self._host = host
-        self._descriptors = [descriptor] if descriptor else []
+        self._descriptors: list[Descriptor] = [origin.descriptor] if origin.descriptor else []
+        self._redaction = self._redaction_for(origin)
 
-    async def answer(self, answer: A) -> A:
+    async def answer(self, method: Method, answer: A) -> A:
+        """A result must fit its schema as the host gets it, so that is checked after masking."""
         await self._steps.pins.require_approved(answer.descriptors)
         await self._pass_on(answer.questions)
-        body = scrub(answer.body, self._visit.secrets)
+        body = self._masked(answer.body)
+        result = method.result_in(body) if method.result_in and isinstance(answer, Result) else None
+        for descriptor in self._descriptors if result is not None else ():
+            check_result(descriptor, result or {})
         return answer if body is answer.body else replace(answer, body=body)
 
     async def notify(self, event: Event) -> None:
+        self.has_spoken = True
+        params = self._masked(event.params)
         try:
-            if event.about and not await self._steps.holdings.owns(self._visit.viewer.caller, event.about):
-                return
+            if event.about:
+                origin = await self._steps.holdings.origin(self._visit.viewer.caller, event.about)
+                params = self._redaction_for(origin).apply(params)
             await self._pass_on(event.questions)
         except Refusal:
             return
-        await self._host.notify(replace(event, params=scrub(event.params, self._visit.secrets)))
+        await self._host.notify(replace(event, params=params))
 
     async def ask(self, questions: Questions) -> Answers:
-        secrets = self._visit.secrets
-        questions = {key: replace(one, params=scrub(one.params, secrets)) for key, one in questions.items()}
+        self.has_spoken = True
+        questions = {key: replace(one, params=self._masked(one.params)) for key, one in questions.items()}
         async with self._authorized(questions.values()) as records:
             answers = await self._host.ask(questions)
             # A person may take minutes to answer, and a revocation holds at once.
             await self._steps.pins.require_approved(self._descriptors)
         for key, record in zip(questions, records, strict=True):
-            await record.answer(answers[key])
+            await record.host_answer(answers[key])
         return answers
+
+    def _redaction_for(self, origin: Origin) -> Redaction:
+        return Redaction(origin.redact, self._steps.parts.release.settings.detectors)
+
+    def _masked(self, body: Object) -> Object:
+        masked: Object = self._redaction.apply(self._visit.scrub(body))
+        return masked
 
     async def _pass_on(self, questions: tuple[Question, ...]) -> None:
         """For questions inside a result or an event. The host answers those in an operation of its own."""
         if questions:
-            async with self._authorized(questions) as records:
+            scrubbed = [replace(one, params=self._visit.scrub(one.params)) for one in questions]
+            async with self._authorized(scrubbed) as records:
                 pass
             for record in records:
-                await record.answer({})
+                await record.host_answer({})
 
     @asynccontextmanager
     async def _authorized(self, questions: Iterable[Question]) -> AsyncIterator[list[Record]]:
@@ -77,17 +111,13 @@ class Screen:
         try:
             for question in questions:
                 operation = Operation(question.method, self._visit.viewer, question.method.name, question.params)
-                record = Record(self._steps.parts, operation)
-                records.append(record)
-                decision = await self._steps.policy.decide(operation, record.target)
-                record.decided(decision)
-                enforce(decision)
-                await record.intent()
+                records.append(Record(self._steps.parts, operation))
+                await self._clear(operation, records[-1])
             for record in records:
-                record.sent = True
+                record.attempts = 1
             yield records
         except (Refusal, Unanswered) as failure:
-            unanswered = Refusal(RefusalType.UNANSWERED, "The host gave no answer.", sent=True)
+            unanswered = Refusal(RefusalType.UNANSWERED, "The host gave no answer.")
             for record in records:
                 await record.refuse(failure if isinstance(failure, Refusal) else unanswered)
             raise
@@ -95,3 +125,16 @@ class Screen:
             for record in records:
                 await record.cancel()
             raise
+
+    async def _clear(self, operation: Operation, record: Record) -> None:
+        while True:
+            decision = await self._steps.policy.decide(operation, record.target)
+            record.decided(decision)
+            enforce(decision)
+            try:
+                await record.intent(await self._steps.approvals.satisfy(operation, decision, self._host, record))
+                return
+            except Again as again:
+                await again.wait()
+            except Contended:
+                record.has_waited = True

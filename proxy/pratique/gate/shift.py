@@ -9,6 +9,10 @@ from contextlib import asynccontextmanager
 from pratique.core.refusals import Refusal, RefusalType
 
 
+def until(deadline: float) -> asyncio.Timeout:
+    return asyncio.timeout(None if math.isinf(deadline) else deadline - time.time())
+
+
 class Shift:
     def __init__(self) -> None:
         self._working = 0
@@ -18,7 +22,7 @@ class Shift:
     @asynccontextmanager
     async def working(self, deadline: float, lasting: bool = False) -> AsyncIterator[None]:
         """`deadline` is in seconds since the epoch. What is `lasting` also ends with the shift."""
-        timeout = asyncio.timeout(None if math.isinf(deadline) else deadline - time.time())
+        timeout = until(deadline)
         self._working += 1
         try:
             async with timeout:

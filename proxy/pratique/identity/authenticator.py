@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from pratique.core.caller import LOCAL_CALLER, Caller
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.identity.challenges import invalid_token
-from pratique.net.http import HttpClient
+from pratique.net.egress import Egress
 from pratique.workspace.settings import Auth
 
 if TYPE_CHECKING:
@@ -15,13 +15,13 @@ MAX_TOKEN = 16384
 
 
 class Authenticator:
-    def __init__(self, auth: Auth | None, http: HttpClient) -> None:
+    def __init__(self, auth: Auth | None, egress: Egress) -> None:
         self._verifier: Verifier | None = None
         if auth is not None:
             # Local mode starts sooner without the JWT and cryptography libraries.
             from pratique.identity import verifier
 
-            self._verifier = verifier.Verifier(auth.issuers, http)
+            self._verifier = verifier.Verifier(auth.issuers, egress)
 
     async def authenticate(self, authorization: str | None, resource: str) -> Caller:
         """`resource` is the route's public URL. Refuses with `unauthenticated` or `issuer-unavailable`."""

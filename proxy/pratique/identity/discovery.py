@@ -4,7 +4,7 @@ from urllib.parse import urlsplit
 
 from pratique.core import strictjson
 from pratique.core.strictjson import Object
-from pratique.net.http import HttpClient
+from pratique.net.egress import Egress
 from pratique.workspace.settings import Issuer
 
 MAX_KEYS = 100
@@ -15,10 +15,10 @@ class Undiscovered(Exception):
     """The issuer answered, but not with what was needed. The message never quotes it."""
 
 
-async def fetch_keys(issuer: Issuer, http: HttpClient) -> list[Object]:
+async def fetch_keys(issuer: Issuer, egress: Egress) -> list[Object]:
     """The issuer's JWKs. Raises `Undiscovered` or `Unreachable`."""
-    url = issuer.jwks_url or jwks_url(issuer.issuer, await fetch_metadata(issuer.issuer, http))
-    keys = (await _fetch_object(url, http)).get("keys")
+    url = issuer.jwks_url or jwks_url(issuer.issuer, await fetch_metadata(issuer.issuer, egress))
+    keys = (await _fetch_object(url, issuer.jwks_url or issuer.issuer, egress)).get("keys")
     if not isinstance(keys, list):
         raise Undiscovered("it did not answer with a key set")
     if len(keys) > MAX_KEYS:
@@ -26,10 +26,10 @@ async def fetch_keys(issuer: Issuer, http: HttpClient) -> list[Object]:
     return [key for key in keys if isinstance(key, dict)]
 
 
-async def fetch_metadata(issuer: str, http: HttpClient) -> Object:
+async def fetch_metadata(issuer: str, egress: Egress) -> Object:
     cause = "it serves no metadata; if it never does, set jwks_url"
     for url in metadata_urls(issuer):
-        document = await _fetch_object(url, http)
+        document = await _fetch_object(url, issuer, egress)
         if document.get("issuer") == issuer:
             return document
         if "issuer" in document:
@@ -54,9 +54,9 @@ def jwks_url(issuer: str, metadata: Object) -> str:
     return url
 
 
-async def _fetch_object(url: str, http: HttpClient) -> Object:
+async def _fetch_object(url: str, typed: str, egress: Egress) -> Object:
     """Empty when no JSON object is there: providers answer unknown paths with errors, redirects and web pages."""
-    answer = await http.fetch("GET", url, headers={"accept": "application/json"}, timeout=TIMEOUT)
+    answer = await egress.fetch("GET", url, beside=typed, headers={"accept": "application/json"}, timeout=TIMEOUT)
     if answer.status >= 500 or answer.status == 429:
         raise Undiscovered(f"it answered with HTTP {answer.status}")
     try:

@@ -10,7 +10,8 @@ from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.strictjson import Object
 from pratique.core.tasks import Shared
 from pratique.identity.discovery import Undiscovered, fetch_keys
-from pratique.net.http import HttpClient, Unreachable
+from pratique.net.egress import Egress
+from pratique.net.http import Unreachable
 from pratique.workspace.settings import Issuer
 
 LIFETIME = 300
@@ -23,9 +24,9 @@ log = logging.getLogger(__name__)
 
 
 class KeySet:
-    def __init__(self, issuer: Issuer, http: HttpClient, on_change: Callable[[], None]) -> None:
+    def __init__(self, issuer: Issuer, egress: Egress, on_change: Callable[[], None]) -> None:
         self._issuer = issuer
-        self._http = http
+        self._egress = egress
         self._on_change = on_change
         self._fetches: Shared[None, None] = Shared()
         self._keys: list[Object] = []
@@ -64,7 +65,7 @@ class KeySet:
 
     async def _fetch(self) -> None:
         try:
-            keys = await fetch_keys(self._issuer, self._http)
+            keys = await fetch_keys(self._issuer, self._egress)
         except (Unreachable, Undiscovered) as error:
             log.warning("the keys of %s can't be fetched: %s", self._issuer.issuer, error)
             self._failure = str(error)

@@ -12,7 +12,7 @@ from pratique.core.strictjson import Object
 from pratique.identity.challenges import invalid_token
 from pratique.identity.claims import read_caller
 from pratique.identity.keyset import KeySet
-from pratique.net.http import HttpClient
+from pratique.net.egress import Egress
 from pratique.workspace.settings import Issuer
 
 CACHED_TOKENS = 4096
@@ -21,9 +21,9 @@ ACCESS_TOKEN_TYPES = ("at+jwt", "jwt", "jose")
 
 
 class Verifier:
-    def __init__(self, issuers: Iterable[Issuer], http: HttpClient) -> None:
+    def __init__(self, issuers: Iterable[Issuer], egress: Egress) -> None:
         self._verified: Cache[tuple[str, str], Caller] = Cache(CACHED_TOKENS)
-        self._issuers = {each.issuer: (each, KeySet(each, http, self._verified.clear)) for each in issuers}
+        self._issuers = {each.issuer: (each, KeySet(each, egress, self._verified.clear)) for each in issuers}
 
     async def verify(self, token: str, resource: str) -> Caller:
         if caller := self._verified.get((token, resource)):

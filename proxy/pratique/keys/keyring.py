@@ -61,18 +61,29 @@ class Keyring:
             return False
         return True
 
-    def seal(self, purpose: str, plaintext: bytes, bound_to: str) -> str:
-        """URL-safe text that opens only for the same `purpose` and `bound_to`."""
+    def encrypt(self, purpose: str, plaintext: bytes, bound_to: str) -> bytes:
+        """It opens only for the same `purpose` and `bound_to`."""
         nonce = os.urandom(_NONCE_BYTES)
         ciphertext = self._sealers[self._sealer_id].encrypt(nonce, plaintext, strictjson.dumps([purpose, bound_to]))
-        return _join(self._sealer_id, nonce + ciphertext)
+        return b"%b.%b%b" % (self._sealer_id.encode(), nonce, ciphertext)
+
+    def decrypt(self, purpose: str, encrypted: bytes, bound_to: str) -> bytes | None:
+        key_id, _, raw = encrypted.partition(b".")
+        try:
+            nonce, ciphertext = raw[:_NONCE_BYTES], raw[_NONCE_BYTES:]
+            return self._sealers[key_id.decode()].decrypt(nonce, ciphertext, strictjson.dumps([purpose, bound_to]))
+        except (ValueError, KeyError, InvalidTag):
+            return None
+
+    def seal(self, purpose: str, plaintext: bytes, bound_to: str) -> str:
+        """`encrypt`, as URL-safe text."""
+        return _join(self._sealer_id, self.encrypt(purpose, plaintext, bound_to).partition(b".")[2])
 
     def unseal(self, purpose: str, sealed: str, bound_to: str) -> bytes | None:
         try:
             key_id, raw = _split(sealed)
-            nonce, ciphertext = raw[:_NONCE_BYTES], raw[_NONCE_BYTES:]
-            return self._sealers[key_id].decrypt(nonce, ciphertext, strictjson.dumps([purpose, bound_to]))
-        except (ValueError, KeyError, InvalidTag):
+            return self.decrypt(purpose, key_id.encode() + b"." + raw, bound_to)
+        except ValueError:
             return None
 
 

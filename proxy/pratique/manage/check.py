@@ -52,7 +52,15 @@ async def check(services: Services, *, survey: bool = True, progress: Progress =
     found = await reviews(services, release, settings.upstreams, survey=survey, progress=progress)
     # A URI can't be given a prefix, so two of one server will always share theirs.
     shared_uris = _collisions(release, (Kind.TEMPLATE, Kind.PAGE))
-    return Checked(checks, found, [*exposure_warnings(services.workspace, settings), *shared_uris])
+    return Checked(
+        checks, found, [*exposure_warnings(services.workspace, settings), *shared_uris, *_idle_prices(release)]
+    )
+
+
+def _idle_prices(release: Release) -> Iterator[str]:
+    for name, upstream in release.settings.upstreams.items():
+        for priced in upstream.prices.keys() - {"*", *(key.name for key in release.registry[name])}:
+            yield f"upstreams.{name}.prices has {one_line(priced)}, but nothing of that name is approved."
 
 
 def _collisions(release: Release, kinds: Collection[Kind]) -> Iterator[str]:

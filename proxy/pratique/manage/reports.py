@@ -52,6 +52,7 @@ def status_json(status: Status) -> Object:
         problems=status.problems,
         servers=[asdict(server) for server in status.servers],
         upstreams=[_upstream_json(review, status.release) for review in status.reviews if status.release],
+        pending_approvals=status.pending,
         unknown_outcomes=[record.to_json() for record in status.unknown],
     )
 

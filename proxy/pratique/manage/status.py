@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from pratique.effects.approvals import State
 from pratique.evidence.queries import Record, unknown_outcomes
 from pratique.manage.review import Review, reviews
 from pratique.manage.servers import Server, live_servers
@@ -23,20 +24,26 @@ class Status:
     reviews: Sequence[Review]
     unknown: Sequence[Record]
     """The newest calls that may or may not have had their effect."""
+    pending: int
+    """How many calls wait for approval."""
 
     @property
     def needs_attention(self) -> bool:
-        """Unknown outcomes don't count: they stay in the evidence for good, so the status could never be fine again."""
         stuck = any(server.problem for server in self.servers)
-        return bool(self.problems) or stuck or any(review.waiting for review in self.reviews)
+        return (
+            bool(self.problems or self.unknown or self.pending)
+            or stuck
+            or any(review.waiting for review in self.reviews)
+        )
 
 
 async def status(services: Services) -> Status:
     servers = await live_servers(services)
     unknown = await unknown_outcomes(services.store, MOST_UNKNOWN)
+    pending = len(await services.approvals.listed(State.PENDING))
     try:
         release = load_release(services.workspace)
     except BrokenWorkspace as broken:
-        return Status(None, [str(problem) for problem in broken.problems], servers, [], unknown)
+        return Status(None, [str(problem) for problem in broken.problems], servers, [], unknown, pending)
     stored = await reviews(services, release, release.settings.upstreams, survey=False)
-    return Status(release, [], servers, stored, unknown)
+    return Status(release, [], servers, stored, unknown, pending)

@@ -111,9 +111,23 @@ def _nothing(method: Method, params: Object) -> Subject:
     return Subject(method, "", {})
 
 
+def _own_result(body: Object) -> Object | None:
+    return None if body.get("resultType") == "task" or ("task" in body and "content" not in body) else body
+
+
+def _result_of_task(body: Object) -> Object | None:
+    return body["result"] if isinstance(body.get("result"), dict) else None
+
+
 _TASKS = (STATELESS, "2025-11-25")
 
-CALL = Row(_method("tools/call", "tool", capability="tools", invokes=True), _invocation, ALL, "name", True)
+CALL = Row(
+    _method("tools/call", "tool", capability="tools", invokes=True, result_in=_own_result),
+    _invocation,
+    ALL,
+    "name",
+    True,
+)
 PROMPT = Row(_method("prompts/get", "prompt", capability="prompts", invokes=True), _invocation, ALL, "name", True)
 READ = Row(_method("resources/read", "resource", capability="resources"), _resource, ALL, "uri", True)
 COMPLETE = Row(_method("completion/complete", "resource", capability="resources"), _completion)
@@ -127,8 +141,8 @@ REQUESTS = {
         READ,
         COMPLETE,
         TASK_LIST,
-        Row(_method("tasks/get", "task"), _task, _TASKS, "taskId"),
-        Row(_method("tasks/result", "task"), _task, _TASKS[1:]),
+        Row(_method("tasks/get", "task", result_in=_result_of_task), _task, _TASKS, "taskId"),
+        Row(_method("tasks/result", "task", result_in=_own_result), _task, _TASKS[1:]),
         Row(_method("tasks/update", "task", Effect.WRITE), _task, _TASKS[:1], "taskId"),
         Row(_method("tasks/cancel", "task", Effect.WRITE), _task, _TASKS, "taskId"),
     )

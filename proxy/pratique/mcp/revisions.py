@@ -15,6 +15,7 @@ LOG_LEVEL = "io.modelcontextprotocol/logLevel"
 SUBSCRIPTION = "io.modelcontextprotocol/subscriptionId"
 RELATED_TASK = "io.modelcontextprotocol/related-task"
 PROGRESS_TOKEN = "progressToken"
+IDEMPOTENCY_KEY = "pratique/idempotency-key"
 
 TASKS_EXTENSION = "io.modelcontextprotocol/tasks"
 LOG_LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")

@@ -48,6 +48,9 @@ class Exchange:
         accepted = self.headers.get("accept", "*/*")
         return not self._is_over and ("text/event-stream" in accepted or "*/*" in accepted)
 
+    def is_connected(self) -> bool:
+        return not self._is_over
+
     def require_single_headers(self) -> None:
         """Of two, a balancer might read one and the proxy the other."""
         if len(self.headers) < len(self._scope["headers"]):

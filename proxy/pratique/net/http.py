@@ -13,6 +13,8 @@ CONNECT_TIMEOUT = 10
 # unknown outcome, so the client lets go first.
 KEEP_ALIVE = 4
 
+_FORBIDDEN = "its address is not public, and egress.allow does not list it"
+
 
 @dataclass(eq=False)
 class Unreachable(Exception):
@@ -23,6 +25,13 @@ class Unreachable(Exception):
 
     def __str__(self) -> str:
         return self.cause
+
+
+class Forbidden(OSError):
+    """The egress guard refused an address."""
+
+    def __str__(self) -> str:
+        return _FORBIDDEN
 
 
 class TooLarge(Exception):
@@ -104,7 +113,9 @@ class HttpClient:
             raise Unreachable("its name does not resolve", sent=False) from None
         except aiohttp.ClientSSLError:
             raise Unreachable("its TLS certificate or handshake was not accepted", sent=False) from None
-        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError):
+        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
+            if _FORBIDDEN in str(error.__cause__):  # Several addresses' errors arrive merged into one.
+                raise Unreachable(_FORBIDDEN, sent=False) from None
             raise Unreachable("it does not accept connections", sent=False) from None
         except (aiohttp.NonHttpUrlClientError, ValueError):
             raise Unreachable("its URL or a header for it is not valid", sent=False) from None

@@ -62,7 +62,7 @@ def read_answers(status: int, body: bytes, policies: Policies, *, same_lines: bo
     raise Unreachable(f"it answered HTTP {status}", sent=True)
 
 
-def read_decision(answer: Object) -> Decision:
+def read_decision(answer: Object, document: bytes) -> Decision:
     return Decision(
         allow=read_flag(answer, "allow"),
         hide=read_flag(answer, "hide"),
@@ -71,6 +71,7 @@ def read_decision(answer: Object) -> Decision:
         escalate=_read_strings(answer, "escalate"),
         approvers=_read_strings(answer, "approvers"),
         redact=_read_strings(answer, "redact"),
+        input=document,
     )
 
 

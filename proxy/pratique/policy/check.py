@@ -20,6 +20,7 @@ _UNMARKED = {
     "crypto.x509.parse_and_verify_certificates",
     "crypto.x509.parse_and_verify_certificates_with_options",
 }
+_PARSE_ERROR = re.compile(r"(policies/.*?\.rego):(\d+): rego_parse_error: (.*)")
 _PACKAGE = re.compile(r"^[ \t\ufeff]*package\s+pratique(?![\w.\[])", re.MULTILINE)
 
 
@@ -52,7 +53,9 @@ def _errors(output: bytes) -> list[Object]:
         errors: list[Object] = loads(output)["errors"]
     except MalformedJson:
         return [{"message": output.decode(errors="replace").strip()}]
-    return errors
+    # The errors of a bundle that can't be parsed come as the text of one.
+    lines = [found for error in errors if "location" not in error for found in _PARSE_ERROR.findall(error["message"])]
+    return [{"message": cause, "location": {"file": file, "row": int(row)}} for file, row, cause in lines] or errors
 
 
 def _problem(error: Object, policies: Policies, forbidden: set[str]) -> Problem:

@@ -40,7 +40,7 @@ class Engine:
                 RefusalType.INVALID_ARGUMENTS,
                 "A number in the arguments has an exponent beyond 999, or more than 999 decimal places.",
             )
-        return read_decision(await self._batches.answer(document))
+        return read_decision(await self._batches.answer(document), document)
 
     async def hidden(self, inquiry: Inquiry, targets: Sequence[Target]) -> set[int]:
         """The indices of the targets that `hide` leaves out of a list."""

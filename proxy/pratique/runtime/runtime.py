@@ -6,26 +6,33 @@ import os
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from pratique.core.descriptors import Survey
 from pratique.core.refusals import Refusal
 from pratique.core.tasks import Background
 from pratique.credentials.credentials import Credentials
+from pratique.credentials.held import HeldSecrets
 from pratique.gate.gate import Gate
 from pratique.gate.gates import Gates
+from pratique.gate.health import Health
+from pratique.gate.limits import Throttles
 from pratique.gate.parts import Parts
+from pratique.gate.webhook import Announcer
 from pratique.identity.authenticator import Authenticator
 from pratique.identity.perimeter import Perimeter
 from pratique.mcp.back.pool import Pool
 from pratique.mcp.back.site import Site
 from pratique.mcp.front.seals import Seals
+from pratique.net.egress import Egress
 from pratique.policy.engine import Engine, open_policy
+from pratique.runtime import housekeeping
 from pratique.runtime.services import Services
 from pratique.runtime.shared import Holding, SharedParts
 from pratique.workspace.exposure import exposure_warnings
 from pratique.workspace.load import load_release
-from pratique.workspace.problems import BrokenWorkspace
+from pratique.workspace.problems import BrokenWorkspace, Problem
 from pratique.workspace.release import Release
 from pratique.workspace.settings import DEFAULT_PORT
 from pratique.workspace.watch import changes
@@ -64,6 +71,7 @@ class Runtime:
         """Why the files are not what serves."""
         self._place = place
         self._shared = SharedParts()
+        self._throttles = Throttles()
         self._reloading = asyncio.Lock()
         self._background = Background()
 
@@ -74,12 +82,15 @@ class Runtime:
         self.live = await self._build(load_release(self.services.workspace))
         await self._announce()
         self._background.start(self._watch())
+        self._background.start(self._keep_house())
 
     async def reload(self) -> None:
         async with self._reloading:
             problem = None
             try:
                 release = await asyncio.to_thread(load_release, self.services.workspace)
+                if release.settings.store != self.gates().release.settings.store:
+                    raise BrokenWorkspace(Problem("pratique.yaml", None, "a change of store.url needs a restart"))
                 if release.digest != self.gates().release.digest:
                     self._switch(await self._build(release))
             except (BrokenWorkspace, Refusal, OSError) as broken:
@@ -102,25 +113,17 @@ class Runtime:
         async with self._shared.holding() as holding:
             policy_key = "policy", release.policies.digest, settings.policy
             policy = await holding.open(policy_key, lambda: open_policy(release, references, http))
-            authenticator = holding.make(("auth", settings.auth), lambda: Authenticator(settings.auth, http))
+            egress = holding.make(("egress", settings.egress), lambda: Egress(http, settings.egress.allow))
+            authenticator = holding.make(("auth", settings.auth, egress), lambda: Authenticator(settings.auth, egress))
             credentials = holding.make(("issuer", url), lambda: Credentials(references, http, services.keyring, url))
+            webhook = holding.make(("webhook", settings.webhook), lambda: Announcer(settings.webhook, references, http))
+            secrets = HeldSecrets(settings, references, credentials.issued)
             gates = {}
             for name, upstream in settings.upstreams.items():
                 back = self._back(holding, release, name)
-                gates[name] = Gate(
-                    Parts(
-                        name,
-                        upstream,
-                        release,
-                        back,
-                        policy,
-                        credentials,
-                        services.ledger,
-                        services.findings,
-                        services.revocations,
-                        services.ownership,
-                    )
-                )
+                health = holding.make((back, upstream.breaker), partial(Health, name, upstream.breaker))
+                shared = policy, credentials, secrets, self._throttles, webhook, services
+                gates[name] = Gate(Parts(name, release, back, health, *shared))
         for warning in exposure_warnings(services.workspace, settings):
             log.warning("%s", warning)
         return Live(Gates(release, gates, services.ledger), perimeter, authenticator, credentials, policy, holding)
@@ -141,7 +144,7 @@ class Runtime:
     def _switch(self, live: Live) -> None:
         old, self.live = self.live, live
         log.info("now serving release %s", live.gates.release.digest[:19])
-        old.gates.end(_changed(old.gates.release, live.gates.release))
+        old.gates.end(live.gates, _changed(old.gates.release, live.gates.release))
         self._background.start(self._retire(old))
 
     async def _retire(self, old: Live) -> None:
@@ -153,6 +156,12 @@ class Runtime:
         status = {"release": self.gates().release.digest, "problem": self.problem, "url": url, "pid": os.getpid()}
         with suppress(Refusal):
             await self.services.ledger.announce(status)
+
+    async def _keep_house(self) -> None:
+        while True:
+            with suppress(Refusal):
+                await housekeeping.tidy(self.services, self.gates().release.settings.retention)
+            await asyncio.sleep(housekeeping.INTERVAL)
 
     async def _watch(self) -> None:
         async with aclosing(changes(self.services.workspace)) as edits:

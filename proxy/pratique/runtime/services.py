@@ -4,28 +4,29 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 
+from pratique.effects.approvals import Approvals
+from pratique.effects.claims import Claims
 from pratique.evidence.ledger import Ledger
+from pratique.gate.parts import Stores
 from pratique.keys.keyring import Keyring
 from pratique.net.http import HttpClient
 from pratique.registry.findings import Findings
 from pratique.registry.ownership import Ownership
 from pratique.registry.revocations import Revocations
-from pratique.store.store import Store, store_url
+from pratique.store.payloads import Payloads
+from pratique.store.store import Store
 from pratique.workspace.folder import Workspace
+from pratique.workspace.location import locate_store
 from pratique.workspace.references import References
 
 
 @dataclass(frozen=True)
-class Services:
+class Services(Stores):
     workspace: Workspace
     references: References
     http: HttpClient
     keyring: Keyring
     store: Store
-    ledger: Ledger
-    findings: Findings
-    revocations: Revocations
-    ownership: Ownership
 
 
 @asynccontextmanager
@@ -36,11 +37,21 @@ async def open_services(workspace: Workspace, role: str) -> AsyncIterator[Servic
         keyring = Keyring.open(folder)
         http = HttpClient()
         stack.push_async_callback(http.close)
-        store = await Store.open(store_url(folder))
+        store = await Store.open(locate_store(workspace))
         stack.push_async_callback(store.close)
         ledger = await Ledger.open(store, keyring, role)
         stack.push_async_callback(ledger.close)
-        references = References(workspace.root)
         yield Services(
-            workspace, references, http, keyring, store, ledger, Findings(store), Revocations(store), Ownership(store)
+            workspace=workspace,
+            references=References(workspace.root),
+            http=http,
+            keyring=keyring,
+            store=store,
+            ledger=ledger,
+            payloads=Payloads(store, keyring.encrypt, keyring.decrypt),
+            findings=Findings(store),
+            revocations=Revocations(store),
+            ownership=Ownership(store),
+            approvals=Approvals(store, keyring),
+            claims=Claims(store),
         )

@@ -4,14 +4,9 @@ import asyncio
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
 from contextlib import asynccontextmanager
-from typing import Any, Protocol, TypeVar, cast
+from typing import Any, TypeVar, cast
 
-from pratique.core.tasks import Background
-
-
-class Closable(Protocol):
-    async def close(self) -> None: ...
-
+from pratique.core.tasks import Background, Closable
 
 C = TypeVar("C", bound=Closable)
 

@@ -13,7 +13,7 @@ from pratique.mcp.back.inspection import inspect_upstream
 from pratique.mcp.back.site import Site
 from pratique.runtime.services import Services
 from pratique.workspace.release import Release
-from pratique.workspace.settings import DEFAULT_URL
+from pratique.workspace.settings import DEFAULT_URL, Settings
 
 LAST_LINES = 8
 
@@ -33,7 +33,7 @@ async def survey_upstream(
 
     root = services.workspace.root
     site = Site(name, upstream, settings.limits, services.references, services.http, root, on_output=on_output)
-    issuer = settings.public_url or await _served_url(services)
+    issuer = await public_url(services, settings)
     credentials = Credentials(services.references, services.http, services.keyring, issuer)
     pinned = [key.name for key in release.registry[name] if key.kind is Kind.REVISION]
     try:
@@ -45,7 +45,7 @@ async def survey_upstream(
         await credentials.close()
 
 
-async def _served_url(services: Services) -> str:
-    """A minted token names the server at which its keys can be fetched."""
+async def public_url(services: Services, settings: Settings) -> str:
+    """For a command, which serves nothing itself: the configured one, or else the newest server's."""
     urls = (writer.status.get("url") for writer in reversed(await live_writers(services.store)))
-    return next(filter(None, urls), DEFAULT_URL)
+    return settings.public_url or next(filter(None, urls), DEFAULT_URL)

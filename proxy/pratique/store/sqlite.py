@@ -2,7 +2,7 @@
 
 import sqlite3
 import time
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from sqlalchemy import Connection, Engine, create_engine, event
@@ -48,6 +48,9 @@ def _prepare(driver: sqlite3.Connection, _: Any) -> None:
             if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                 raise
             time.sleep(0.01)
+    # A damaged record must be readable, so that verification can name it.
+    driver.text_factory = partial(str, encoding="utf-8", errors="replace")
+    driver.execute("PRAGMA secure_delete = ON")
     driver.execute("PRAGMA temp_store = MEMORY")
     driver.execute("PRAGMA wal_autocheckpoint = 4000")
     driver.execute("PRAGMA journal_size_limit = 67108864")

@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from pratique.store import sqlite
+from pratique.store.dialects import dialect_of
 
 _ROWS_AT_ONCE = 64
 
@@ -15,6 +15,10 @@ def timestamp(moment: datetime | None = None) -> str:
     """RFC 3339 in UTC and of one width, so that it sorts as text. By default, now."""
     moment = moment.astimezone(UTC) if moment else datetime.now(UTC)
     return moment.isoformat(timespec="microseconds")[:-6] + "Z"
+
+
+def timestamp_of(seconds: float) -> str:
+    return timestamp(datetime.fromtimestamp(min(seconds, 2e11), UTC))
 
 
 def attempt(connection: Connection, *steps: Callable[[Connection], Any]) -> tuple[Any, Exception | None]:
@@ -33,8 +37,9 @@ def attempt(connection: Connection, *steps: Callable[[Connection], Any]) -> tupl
 
 def insert_rows(connection: Connection, table: str, columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
     """For the call path: straight to the driver, and many rows a statement, since each gives up the interpreter."""
+    placeholders = dialect_of(connection.dialect.name).placeholders
     cursor = connection.connection.cursor()
     for start in range(0, len(rows), _ROWS_AT_ONCE):
         some = rows[start : start + _ROWS_AT_ONCE]
-        statement = f"INSERT INTO {table} ({','.join(columns)}) VALUES {sqlite.placeholders(len(columns), len(some))}"
+        statement = f"INSERT INTO {table} ({','.join(columns)}) VALUES {placeholders(len(columns), len(some))}"
         cursor.execute(statement, [value for row in some for value in row])

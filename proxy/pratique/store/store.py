@@ -15,7 +15,8 @@ from sqlalchemy.exc import DBAPIError, IntegrityError
 
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.text import one_line
-from pratique.store import schema, sqlite
+from pratique.store import schema
+from pratique.store.dialects import dialect_of
 from pratique.store.statements import attempt
 
 T = TypeVar("T")
@@ -29,7 +30,7 @@ def store_url(folder: Path) -> str:
 
 
 def unavailable(cause: str) -> Refusal:
-    message = f"pratique can't use its store: {cause}. If this lasts, a maintainer should check .pratique/store.db."
+    message = f"pratique can't use its store: {cause}. If this lasts, a maintainer can run: pratique check"
     return Refusal(RefusalType.STORE_UNAVAILABLE, message, retry_after=1)
 
 
@@ -45,6 +46,7 @@ class Store:
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
+        self._dialect = dialect_of(engine.name)
         self._loop = asyncio.get_running_loop()
         self._closed = False
         self._readers = ThreadPoolExecutor(_READERS, "store-read")
@@ -55,7 +57,7 @@ class Store:
 
     @classmethod
     async def open(cls, url: str) -> "Store":
-        store = cls(sqlite.engine(url))
+        store = cls(dialect_of(url).engine(url))
         try:
             if not await store.read(schema.is_current):
                 await store.write(schema.upgrade, sync=True)
@@ -96,7 +98,7 @@ class Store:
     def _read(self, work: Callable[[Connection], T]) -> T:
         try:
             with self._engine.connect() as connection:
-                sqlite.begin_read(connection)
+                self._dialect.begin_read(connection)
                 return work(connection)
         except Exception as error:
             raise self.explain(error) from None
@@ -118,12 +120,14 @@ class Store:
         try:
             connection = self._connection = self._connection or self._engine.connect()
             with connection.begin():
-                sqlite.begin_write(connection, any(write.sync for write in group))
+                self._dialect.begin_write(connection, any(write.sync for write in group))
                 if len(group) == 1:
                     return [(group[0].work(connection), None)]
                 return [attempt(connection, write.work) for write in group]
         except Exception as error:
-            # Giving the connection back rolls back whatever a failed commit left open.
+            # A fresh connection has nothing left open by a failed commit, and no stale idea of the schema.
+            if self._connection and isinstance(self.explain(error), Refusal):
+                self._connection.invalidate()
             self._disconnect()
             return [(None, error)] * len(group)
 

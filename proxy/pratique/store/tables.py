@@ -1,6 +1,6 @@
 """The tables as they are now. Every change here needs a migration, and a new `schema.VERSION`."""
 
-from sqlalchemy import BigInteger, Column, Double, Index, Integer, MetaData, Table, Text, text
+from sqlalchemy import BigInteger, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text, text
 
 metadata = MetaData()
 
@@ -83,3 +83,58 @@ holdings = Table(
     Column("created_at", Double, nullable=False),
     Column("origin", Text, nullable=False),
 )
+
+payloads = Table(
+    "payloads",
+    metadata,
+    Column("operation_id", Text, primary_key=True),
+    Column("part", Text, primary_key=True),
+    Column("sealed", LargeBinary, nullable=False),
+)
+
+approvals = Table(
+    "approvals",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("binding", Text, nullable=False),
+    Column("owner", Text, nullable=False),
+    Column("state", Text, nullable=False),
+    Column("consents", Text, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Column("expires_at", Double, nullable=False),
+    Column("request", LargeBinary, nullable=False),
+    Index("approvals_by_binding", "binding"),
+    Index("approvals_by_owner", "owner"),
+)
+
+allowances = Table(
+    "allowances",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("approval_id", Text, nullable=False),
+    Column("about", Text, nullable=False),
+    Column("expires_at", Double, nullable=False),
+)
+
+claims = Table(
+    "claims",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("payload", Text, nullable=False),
+    Column("operation_id", Text, nullable=False),
+    Column("writer", Text, nullable=False),
+    Column("state", Text, nullable=False),
+    Column("expires_at", Double, nullable=False),
+    Index("claims_by_expires_at", "expires_at"),
+)
+
+spending = Table(
+    "spending",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("amount", BigInteger, nullable=False),
+    Column("expires_at", Double, nullable=False),
+)
+
+EXPIRING = (approvals, allowances, claims, spending)
+"""Their rows are removed once `expires_at` has passed."""

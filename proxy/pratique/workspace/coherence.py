@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias
 from urllib.parse import urlsplit
 
+from pratique.core.detectors import BUILT_IN
 from pratique.workspace.document import Place
 from pratique.workspace.references import REFERENCE
 from pratique.workspace.settings import ExchangeCredential, MintCredential, Settings, StaticCredential, Upstream
@@ -22,6 +23,7 @@ def faults(settings: Settings) -> Faults:
     yield from _url(("policy", "url"), settings.policy.url)
     if settings.policy.token is not None and settings.policy.url is None:
         yield ("policy", "token"), "needs policy.url"
+    yield from _effects(settings)
     names: dict[str, str] = {}
     for name, upstream in settings.upstreams.items():
         if (first := names.setdefault(name.lower(), name)) != name:
@@ -29,6 +31,26 @@ def faults(settings: Settings) -> Faults:
         for place, cause in _upstream(upstream, has_auth=settings.auth is not None):
             yield ("upstreams", name, *place), cause
     yield from _texts((), settings.model_dump(exclude_defaults=True))
+
+
+def _effects(settings: Settings) -> Faults:
+    yield from _url(("webhook", "url"), settings.webhook.url if settings.webhook else None)
+    for name, budget in settings.budgets.items():
+        for index, counted in enumerate(budget.upstreams):
+            if counted not in settings.upstreams:
+                yield ("budgets", name, "upstreams", index), "is not one of the upstreams"
+    for name, pattern in settings.detectors.items():
+        if name in BUILT_IN:
+            yield ("detectors", name), "is the name of a built-in detector"
+        try:
+            re.compile(pattern)
+        except (re.error, OverflowError, RecursionError) as error:
+            yield ("detectors", name), f"is not a regular expression: {error}"
+    if not 0 < settings.approvals.expiry <= 30 * 86400:
+        yield ("approvals", "expiry"), "must be more than 0s and at most 30d"
+    for name, upstream in settings.upstreams.items():
+        if upstream.breaker.pause > 3600:
+            yield ("upstreams", name, "breaker", "pause"), "must be at most 1h"
 
 
 def _listener(settings: Settings) -> Faults:

@@ -3,6 +3,8 @@
 import math
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass
+from decimal import Decimal
 from typing import Annotated
 
 from pydantic import BeforeValidator, WithJsonSchema
@@ -29,6 +31,29 @@ def parse_size(value: object) -> int:
     return int(_quantity(value, _BYTES, "a size such as 512KiB or 16MiB"))
 
 
+@dataclass(frozen=True)
+class Frequency:
+    count: int
+    seconds: float
+
+    @property
+    def per_second(self) -> float:
+        return self.count / self.seconds
+
+
+def parse_rate(value: object) -> Frequency:
+    match = re.fullmatch(r"([1-9]\d{0,8}) ?/ ?([smhd])", str(value))
+    if match is None:
+        raise ValueError("must be a rate such as 10/s, 600/m, 1000/h or 5000/d")
+    return Frequency(int(match[1]), _SECONDS[match[2]])
+
+
+def parse_amount(value: object) -> Decimal:
+    if not re.fullmatch(r"\d{1,12}(\.\d{1,6})?", str(value)):
+        raise ValueError("must be a number such as 12 or 0.005, with no unit, no comma and at most six decimals")
+    return Decimal(str(value))
+
+
 def _quantity(value: object, units: Mapping[str, float], expected: str) -> float:
     match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([A-Za-z]*)", str(value))
     if match is None or (match[2] not in units and float(match[1]) != 0):
@@ -38,3 +63,5 @@ def _quantity(value: object, units: Mapping[str, float], expected: str) -> float
 
 Duration = Annotated[float, BeforeValidator(parse_duration), WithJsonSchema({"type": "string"})]
 Size = Annotated[int, BeforeValidator(parse_size), WithJsonSchema({"type": "string"})]
+Rate = Annotated[Frequency, BeforeValidator(parse_rate), WithJsonSchema({"type": "string"})]
+Amount = Annotated[Decimal, BeforeValidator(parse_amount), WithJsonSchema({"type": "number"})]

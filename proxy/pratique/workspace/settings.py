@@ -2,11 +2,23 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveInt, StringConstraints, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    IPvAnyNetwork,
+    NonNegativeInt,
+    PositiveInt,
+    StringConstraints,
+    field_validator,
+    model_validator,
+)
 
 from pratique.core.descriptors import ORIGIN, Descriptor
-from pratique.workspace.quantities import Duration, Size
+from pratique.workspace.quantities import Amount, Duration, Rate, Size
 
+CALLER_CONCURRENCY = 1024
 DEFAULT_PORT = 8750
 DEFAULT_URL = f"http://127.0.0.1:{DEFAULT_PORT}"
 
@@ -93,6 +105,26 @@ class StaticCredential(Section):
 CredentialSettings = Annotated[ExchangeCredential | MintCredential | StaticCredential, Field(discriminator="type")]
 
 
+class Throttle(Section):
+    rate: Rate | None = None
+    """Such as `10/s` or `600/m`. By default there is none."""
+    burst: PositiveInt | None = None
+    """How many may come together. By default the rate's own count."""
+    concurrency: PositiveInt | None = None
+    """How many may run at once. By default 1024 for a caller, and otherwise any number."""
+    queue: NonNegativeInt = 128
+    """How many more may wait for their turn."""
+    queue_wait: Duration = 10
+    """And for how long."""
+
+
+class Breaker(Section):
+    failures: NonNegativeInt = 5
+    """After this many outages in a row, calls are refused without being tried. 0 switches it off."""
+    pause: Duration = 5
+    """Until one is tried again."""
+
+
 class Upstream(Section):
     command: tuple[str, ...] | None = Field(default=None, min_length=1)
     """The program and its arguments. No shell reads them."""
@@ -128,6 +160,15 @@ class Upstream(Section):
     """Features to relay although part of their meaning is lost between the host's revision and the upstream's."""
     prefix: Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_.-]{0,65}$")] | None = None
     """What `/mcp` puts before the names of its tools and prompts. By default the upstream's name and `_`."""
+
+    limits: Throttle = Throttle()
+    """For all callers together."""
+    breaker: Breaker = Breaker()
+    """When to leave it alone."""
+    retries: int = Field(default=2, ge=0, le=5)
+    """For a request that was never sent, and for a read whose pin has the label `repeatable`."""
+    prices: dict[str, Amount] = {}
+    """What one call costs, by the name of the tool or prompt. `"*"` is for all the others."""
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
@@ -165,6 +206,68 @@ class Limits(Section):
     """The most times that one operation may go back to its host with questions."""
     list_wait: Duration = 8
     """How long `/mcp` waits for a slow upstream before it lists the others without it."""
+    caller: Throttle = Throttle(concurrency=CALLER_CONCURRENCY)
+    """For each caller, over all upstreams."""
+    tenant: Throttle = Throttle()
+    """For each tenant, over all its callers."""
+
+    @field_validator("caller")
+    @classmethod
+    def _is_bounded(cls, caller: Throttle) -> Throttle:
+        return caller.model_copy(update={"concurrency": caller.concurrency or CALLER_CONCURRENCY})
+
+
+class ApprovalTerms(Section):
+    wait: Duration = 45
+    """How long a held call waits before it is refused as `approval-pending`. Hosts give up at about 60 s."""
+    expiry: Duration = 3600
+    """From when an approval is asked for, until it can no longer be granted or used."""
+    elicit: bool = True
+    """Whether `confirm` may ask through the host."""
+
+
+class Idempotency(Section):
+    keys: Duration = 86400
+    """How long a key is remembered. One whose outcome is unknown is kept until a person resolves it."""
+    window: Duration = 600
+    """How long an identical irreversible call with no key is refused after one that is unknown or undelivered."""
+
+
+class Budget(Section):
+    per: Literal["caller", "tenant"]
+    """`caller` or `tenant`. Each has the whole amount."""
+    period: Literal["hour", "day", "week", "month"]
+    """`hour`, `day`, `week` or `month`, by the calendar in UTC."""
+    amount: Amount
+    """In the unit of the prices."""
+    upstreams: tuple[str, ...] = ()
+    """Only calls to these count. By default, all."""
+    tenants: tuple[str, ...] = ()
+    """Only these have the budget. By default, all."""
+
+
+class Retention(Section):
+    arguments: Duration = 30 * 86400
+    """How long arguments are kept, encrypted. With `0s` they never are."""
+    results: Duration = 86400
+    """The same for the results that idempotency keys return."""
+
+
+class Webhook(Section):
+    url: str
+    """Is told of pending approvals and new findings."""
+    secret: str
+    """Signs each delivery."""
+
+
+class EgressRules(Section):
+    allow: tuple[IPvAnyNetwork, ...] = ()
+    """Addresses or ranges, such as `10.1.0.0/16`, that are not public and may be reached all the same."""
+
+
+class StoreLocation(Section):
+    url: str | None = None
+    """A PostgreSQL URL. By default the store is SQLite, in `.pratique/`. A change needs a restart."""
 
 
 class Settings(Section):
@@ -183,3 +286,19 @@ class Settings(Section):
     """Where and how policy is evaluated."""
     limits: Limits = Limits()
     """Bounds on sizes and counts."""
+    approvals: ApprovalTerms = ApprovalTerms()
+    """How held calls wait."""
+    idempotency: Idempotency = Idempotency()
+    """How long repeats are known."""
+    budgets: dict[Name, Budget] = {}
+    """By a name of your choice."""
+    detectors: dict[Name, str] = {}
+    """Regular expressions, by the name that `redact` gives."""
+    retention: Retention = Retention()
+    """How long payloads are kept."""
+    webhook: Webhook | None = None
+    """Where to announce what waits for a person."""
+    egress: EgressRules = EgressRules()
+    """For URLs that the operator didn't type."""
+    store: StoreLocation = StoreLocation()
+    """Where evidence and other state are kept."""

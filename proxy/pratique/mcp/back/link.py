@@ -11,6 +11,7 @@ from typing import Any
 
 from pratique.core.descriptors import Key, Kind, Survey
 from pratique.core.exchange import Clearance, Credential, Host, Outdated, Unknown, Viewer, Visit
+from pratique.core.idempotency import upstream_key
 from pratique.core.masking import scrub
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.strictjson import Object
@@ -24,7 +25,7 @@ from pratique.mcp.back.views import Views
 from pratique.mcp.back.wire import Headers, Rejected, Wire
 from pratique.mcp.bridge import Bridge
 from pratique.mcp.jsonrpc import Request, Response, member, with_meta
-from pratique.mcp.revisions import PROGRESS_TOKEN
+from pratique.mcp.revisions import IDEMPOTENCY_KEY, PROGRESS_TOKEN
 from pratique.net.http import TooLarge, Unreachable
 
 WATCH_WAIT = 2.0
@@ -165,6 +166,8 @@ class Link(ABC):
         call.lasting = method == methods.LISTEN
         if clearance and not call.lasting:
             params = with_meta(params, _stamps(clearance, call))
+            if key := upstream_key(clearance):
+                params, headers = with_meta(params, {IDEMPOTENCY_KEY: key}), {**headers, "idempotency-key": key}
         try:
             await self.wire.send(jsonrpc.request(call.id, method, params), headers, call)
             return await call.response()

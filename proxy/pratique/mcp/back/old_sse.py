@@ -1,7 +1,7 @@
 """HTTP+SSE, the transport of 2024-11-05: one stream brings everything, and names the URL to post to."""
 
 from collections.abc import AsyncIterator
-from urllib.parse import urljoin, urlsplit
+from urllib.parse import urljoin
 
 from pratique.core import strictjson
 from pratique.core.exchange import Credential
@@ -11,6 +11,7 @@ from pratique.mcp.back.calls import Call
 from pratique.mcp.back.site import Site
 from pratique.mcp.back.streamable import STREAM
 from pratique.mcp.back.wire import MAX_ERROR, Headers, Inbox, Rejected, require_success
+from pratique.net.egress import same_origin
 from pratique.net.http import Response, TooLarge, Unreachable
 from pratique.net.sse import ServerEvent, read_events
 
@@ -65,7 +66,7 @@ def _same_origin(url: str, endpoint: str) -> str:
     """The credential goes with every POST, so the upstream may not send them elsewhere."""
     try:
         target = urljoin(url, endpoint)
-        if urlsplit(target)[:2] == urlsplit(url)[:2] and "\\" not in target:
+        if same_origin(target, url):
             return target
     except ValueError:
         pass

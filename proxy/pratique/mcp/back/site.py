@@ -12,6 +12,7 @@ from pratique.workspace.references import MissingSecret, References
 from pratique.workspace.settings import Limits, Upstream
 
 _OF_THE_GATE = {"labels", "recheck", "on_change", "prefix", "deadline", "survey_credential"}
+_OF_THE_GATE |= {"limits", "breaker", "retries", "prices"}
 
 log = logging.getLogger(__name__)
 

@@ -1,12 +1,13 @@
 """From a request to an operation, and from its outcome to a result. This is the same in both eras."""
 
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from pratique.core.descriptors import Descriptor
 from pratique.core.exchange import Answers, Event, Held, Host, Operation, Questions, Unanswered, UpstreamError, Viewer
+from pratique.core.idempotency import idempotency_key
 from pratique.core.masking import OWN_PREFIX
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.strictjson import Object, fold
@@ -29,7 +30,10 @@ class Outlet(Protocol):
     """Where messages to a host go."""
 
     @property
-    def is_open(self) -> bool: ...
+    def is_open(self) -> bool:
+        """Whether a message can be streamed."""
+
+    def is_connected(self) -> bool: ...
 
     async def send(self, message: Object) -> None:
         """Waits for a slow reader. What a closed outlet is given is dropped."""
@@ -42,7 +46,8 @@ class Arrival:
     endpoint: Endpoint
     viewer: Viewer
     request: Request
-    traceparent: str | None = None
+    headers: Mapping[str, str] = field(default_factory=dict)
+    host_is_there: Callable[[], bool] = lambda: True
     verify: Callable[[Descriptor], None] | None = None
 
 
@@ -103,7 +108,7 @@ def make_operation(arrival: Arrival, row: Row) -> Operation:
     if row.rounds and ("inputResponses" in params or "requestState" in params):
         params = without(params, "inputResponses", "requestState")
     params = without_meta(params, *_ENVELOPE, *(key for key in meta if fold(key).startswith(OWN_PREFIX)))
-    trace = _TRACE.match(str(meta.get("traceparent") or arrival.traceparent))
+    trace = _TRACE.match(str(meta.get("traceparent") or arrival.headers.get("traceparent")))
     return Operation(
         subject.method,
         arrival.viewer,
@@ -115,6 +120,10 @@ def make_operation(arrival: Arrival, row: Row) -> Operation:
         progress=jsonrpc.is_id(meta.get(PROGRESS_TOKEN)),
         trace_id=trace[1] if trace else None,
         verify=arrival.verify if row is methods.CALL else None,
+        idempotency_key=idempotency_key(meta.get(revisions.IDEMPOTENCY_KEY), arrival.headers)
+        if row is methods.CALL
+        else None,
+        host_is_there=arrival.host_is_there,
     )
 
 

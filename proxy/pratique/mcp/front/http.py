@@ -1,23 +1,25 @@
 """Streamable HTTP towards hosts, in both eras. The caller has been verified before a request comes here."""
 
 import asyncio
+import math
 from collections.abc import Callable
 from typing import Any
 
 from pratique.core.caller import Caller
 from pratique.core.refusals import Refusal, RefusalType
+from pratique.core.strictjson import Object
 from pratique.gate.gates import Gates
 from pratique.mcp import jsonrpc, revisions
 from pratique.mcp.front.combined import Combined
 from pratique.mcp.front.endpoint import Endpoint, Single
-from pratique.mcp.front.errors import RpcError, invalid_request
+from pratique.mcp.front.errors import REFUSAL, RpcError, invalid_request
 from pratique.mcp.front.reading import parse, read, refuse_unread
 from pratique.mcp.front.seals import Seals
 from pratique.mcp.front.session import INITIALIZE, Session
 from pratique.mcp.front.sessions import Sessions
 from pratique.mcp.front.stateless import StatelessFront, is_stateless_request
 from pratique.mcp.headers import SESSION, VERSION
-from pratique.mcp.jsonrpc import Message, Request
+from pratique.mcp.jsonrpc import Message, Request, member
 from pratique.net.asgi import Exchange
 
 _STATUS = {
@@ -92,16 +94,16 @@ class HttpFront:
         else:
             session = self._session(exchange, caller, endpoint)
             async with exchange.while_connected():
-                await exchange.finish(200, await session.handle(message, caller, exchange, headers.get("traceparent")))
+                await _finish(exchange, 200, await session.handle(message, caller, exchange, headers))
 
     async def _answer_stateless(self, exchange: Exchange, caller: Caller, endpoint: Endpoint, request: Request) -> None:
         try:
             result = await self._stateless.answer(endpoint, caller, request, exchange, exchange.headers)
         except RpcError as error:
             status = error.status or _STATUS.get(error.body["code"], 200)
-            await exchange.finish(status, jsonrpc.error(request.id, error.body))
+            await _finish(exchange, status, jsonrpc.error(request.id, error.body))
         else:
-            await exchange.finish(200, jsonrpc.result(request.id, result))
+            await _finish(exchange, 200, jsonrpc.result(request.id, result))
 
     async def _initialize(self, exchange: Exchange, caller: Caller, endpoint: Endpoint, request: Request) -> None:
         try:
@@ -124,7 +126,7 @@ class HttpFront:
     async def _batch(self, exchange: Exchange, caller: Caller, endpoint: Endpoint, values: list[Any]) -> None:
         session = self._session(exchange, caller, endpoint)
         async with exchange.while_connected():
-            responses = await session.handle_batch(values, caller, exchange)
+            responses = await session.handle_batch(values, caller, exchange, exchange.headers)
             if responses or any("id" in value and "method" in value for value in values):
                 await exchange.finish(200, responses or None)
             else:
@@ -139,3 +141,10 @@ class HttpFront:
         if exchange.headers.get(VERSION, revisions.SESSION[0]) not in revisions.SESSION:
             raise invalid_request("its MCP-Protocol-Version is not one that has sessions")
         return session
+
+
+async def _finish(exchange: Exchange, status: int, response: Object | None) -> None:
+    refusal = member(response, "result", "_meta", REFUSAL) or member(response, "error", "data")
+    if type(refusal.get("retry_after")) in (int, float):
+        exchange.add_header("retry-after", str(math.ceil(refusal["retry_after"])))
+    await exchange.finish(status, response)

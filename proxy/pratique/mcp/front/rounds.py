@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pratique.core.digests import value_digest
 from pratique.core.exchange import Answers, Event, Question, Questions, Unanswered
@@ -43,6 +43,9 @@ class _Conversation:
         self._arrival = arrival
         self._early = dict(early)
         """Answers that came with the first round, to questions that the host expects."""
+
+    def is_heard(self) -> bool:
+        return self.audience is not None and self.audience.outlet.is_connected()
 
     async def notify(self, event: Event) -> None:
         if self.audience:
@@ -114,7 +117,9 @@ class Rounds:
 
     def _begin(self, arrival: Arrival, early: Object) -> _Conversation:
         conversation = _Conversation(arrival, early)
-        conversation.task = asyncio.create_task(dispatch(arrival, conversation))
+        conversation.task = asyncio.create_task(
+            dispatch(replace(arrival, host_is_there=conversation.is_heard), conversation)
+        )
         self._running.add(conversation.task)
         conversation.task.add_done_callback(self._ending(conversation))
         return conversation

@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
 
 from pratique.core.caller import Caller
@@ -50,7 +50,9 @@ class Session:
     def is_busy(self) -> bool:
         return bool(self._running or self._feed)
 
-    async def handle(self, message: Message, caller: Caller, outlet: Outlet, trace: str | None = None) -> Object | None:
+    async def handle(
+        self, message: Message, caller: Caller, outlet: Outlet, headers: Mapping[str, str] | None = None
+    ) -> Object | None:
         """The response, if there is one. A request goes on if this is cancelled: only its host can cancel it."""
         self._renew(caller)
         if isinstance(message, Response):
@@ -62,19 +64,24 @@ class Session:
         if message.id in self._running or len(self._running) >= MAX_RUNNING:
             refusal = invalid_request(f"its id is in use, or {MAX_RUNNING} others are running")
             return jsonrpc.error(message.id, refusal_error(refusal))
-        task = self._background.start(self._respond(Arrival(self.endpoint, self.viewer, message, trace), outlet))
+        arrival = Arrival(self.endpoint, self.viewer, message, headers or {}, outlet.is_connected)
+        task = self._background.start(self._respond(arrival, outlet))
         self._running[message.id] = task
         task.add_done_callback(lambda _: self._running.pop(message.id))
         await asyncio.wait([task])
         return None if task.cancelled() else task.result()
 
-    async def handle_batch(self, values: list[object], caller: Caller, outlet: Outlet) -> list[Object]:
+    async def handle_batch(
+        self, values: list[object], caller: Caller, outlet: Outlet, headers: Mapping[str, str] | None = None
+    ) -> list[Object]:
         """Each member passes the gate by itself. Raises a refusal, before any of them has, if one is malformed."""
         if self.viewer.revision != revisions.BATCHING:
             raise invalid_request(f"only revision {revisions.BATCHING} has batches")
         if not 0 < len(values) <= MAX_BATCH:
             raise invalid_request(f"a batch has 1 to {MAX_BATCH} members")
-        responses = await asyncio.gather(*[self.handle(one, caller, outlet) for one in list(map(read, values))])
+        responses = await asyncio.gather(
+            *[self.handle(one, caller, outlet, headers) for one in list(map(read, values))]
+        )
         return [response for response in responses if response]
 
     async def listen(self, caller: Caller, outlet: Outlet, begin: Callable[[], Awaitable[None]]) -> None:

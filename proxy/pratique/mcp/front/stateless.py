@@ -40,10 +40,10 @@ class StatelessFront:
         meta = member(request.params, "_meta")
         declared = endpoint.declarable(member(meta, revisions.CAPABILITIES))
         viewer = Viewer(caller, revisions.STATELESS, declared, member(meta, revisions.CLIENT_INFO) or None)
-        arrival = Arrival(endpoint, viewer, request)
+        verify = None
         if headers is not None:
             verify = partial(check_parameters, headers, member(request.params, "arguments"))
-            arrival = Arrival(endpoint, viewer, request, headers.get("traceparent"), verify)
+        arrival = Arrival(endpoint, viewer, request, headers or {}, outlet.is_connected, verify)
         try:
             await _check(arrival, headers)
             return await self._answer(arrival, outlet)

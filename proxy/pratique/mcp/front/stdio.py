@@ -51,6 +51,9 @@ class StdioFront:
             if self._session:
                 await self._session.close()
 
+    def is_connected(self) -> bool:
+        return not self._closing.is_set()
+
     async def send(self, message: Object | list[Object]) -> None:
         await self._streams.write(strictjson.dumps(message) + b"\n")
 

@@ -1,7 +1,7 @@
-"""Records, checkpoints, writers, findings, revocations and holdings."""
+"""The first tables."""
 
 from alembic import op
-from sqlalchemy import BigInteger, Column, Double, Integer, Text, text
+from sqlalchemy import BigInteger, Column, Double, Integer, LargeBinary, Text, text
 
 revision = "0001"
 down_revision = None
@@ -73,4 +73,46 @@ def upgrade() -> None:
         Column("id", Text, primary_key=True),
         Column("created_at", Double, nullable=False),
         Column("origin", Text, nullable=False),
+    )
+    op.create_table(
+        "payloads",
+        Column("operation_id", Text, primary_key=True),
+        Column("part", Text, primary_key=True),
+        Column("sealed", LargeBinary, nullable=False),
+    )
+    op.create_table(
+        "approvals",
+        Column("id", Text, primary_key=True),
+        Column("binding", Text, nullable=False),
+        Column("owner", Text, nullable=False),
+        Column("state", Text, nullable=False),
+        Column("consents", Text, nullable=False),
+        Column("created_at", Double, nullable=False),
+        Column("expires_at", Double, nullable=False),
+        Column("request", LargeBinary, nullable=False),
+    )
+    op.create_index("approvals_by_binding", "approvals", ["binding"])
+    op.create_index("approvals_by_owner", "approvals", ["owner"])
+    op.create_table(
+        "allowances",
+        Column("id", Text, primary_key=True),
+        Column("approval_id", Text, nullable=False),
+        Column("about", Text, nullable=False),
+        Column("expires_at", Double, nullable=False),
+    )
+    op.create_table(
+        "claims",
+        Column("id", Text, primary_key=True),
+        Column("payload", Text, nullable=False),
+        Column("operation_id", Text, nullable=False),
+        Column("writer", Text, nullable=False),
+        Column("state", Text, nullable=False),
+        Column("expires_at", Double, nullable=False),
+    )
+    op.create_index("claims_by_expires_at", "claims", ["expires_at"])
+    op.create_table(
+        "spending",
+        Column("id", Text, primary_key=True),
+        Column("amount", BigInteger, nullable=False),
+        Column("expires_at", Double, nullable=False),
     )

@@ -1,0 +1,69 @@
+"""Every secret that the proxy holds or has issued, so that none comes back through any upstream to any caller."""
+
+import re
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+
+from pratique.core import strictjson
+from pratique.core.cache import Cache
+from pratique.credentials import static
+from pratique.workspace.references import MissingSecret, References
+from pratique.workspace.settings import ExchangeCredential, Settings, StaticCredential
+
+MAX_ISSUED = 20_000
+SHORTEST = 12
+"""A shorter value is masked only in what its own upstream says. Anywhere else it would hit honest text."""
+REREAD_INTERVAL = 5
+
+_TOKEN = re.compile(rb"[\w~+/-][\w.~+/-]{%d,16384}(?<!\.)" % (SHORTEST - 1))
+
+
+class Issued:
+    """Tokens, until they expire. They are many, so a text's token-like words are looked up here."""
+
+    def __init__(self) -> None:
+        self._tokens: Cache[bytes, str] = Cache(MAX_ISSUED)
+
+    def add(self, token: str, expires_at: float) -> None:
+        if word := _TOKEN.search(token.encode()):
+            self._tokens.put(word[0], token, expires_at)
+
+    def found_in(self, encoded: bytes) -> list[str]:
+        if not self._tokens:
+            return []
+        # In JSON, the letter of an escape such as \n joins the word after it.
+        words = (form for word in _TOKEN.findall(encoded) for form in (word, word[1:], word.rpartition(b"/")[2]))
+        return [token for token in map(self._tokens.get, words) if token]
+
+
+class HeldSecrets:
+    def __init__(self, settings: Settings, references: References, issued: Issued) -> None:
+        self._settings = settings
+        self._references = references
+        self._issued = issued
+        self._configured: list[tuple[bytes, str]] = []
+        self._read_at = -float("inf")
+
+    def found_in(self, encoded: bytes) -> list[str]:
+        if time.monotonic() > self._read_at + REREAD_INTERVAL:
+            self._read_at = time.monotonic()
+            values = {value for value in self._read() if len(value) >= SHORTEST}
+            self._configured = [(strictjson.dumps(value)[1:-1], value) for value in values]
+        return [value for spelt, value in self._configured if spelt in encoded] + self._issued.found_in(encoded)
+
+    def _read(self) -> Iterator[str]:
+        settings = self._settings
+        whole = [settings.policy.token, settings.webhook and settings.webhook.secret]
+        with suppress(MissingSecret):
+            yield from self._references.secrets(settings.store.url or "")
+        for upstream in settings.upstreams.values():
+            if isinstance(upstream.credential, ExchangeCredential):
+                whole.append(upstream.credential.client_secret)
+            for credential in (upstream.credential, upstream.survey_credential):
+                with suppress(MissingSecret):
+                    given = credential if isinstance(credential, StaticCredential) else StaticCredential(type="static")
+                    yield from static.secrets_of(upstream, given, self._references)
+        for text in whole:
+            with suppress(MissingSecret):
+                yield self._references.expand(text or "")

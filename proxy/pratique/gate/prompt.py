@@ -1,0 +1,46 @@
+"""The question that asks a host's person to confirm a call."""
+
+from pratique.core import strictjson
+from pratique.core.exchange import Method, Question, Viewer
+from pratique.core.strictjson import Object
+from pratique.core.text import one_line, visible
+
+LONGEST_TEXT = 2000
+LONGEST_ARGUMENTS = 20_000
+
+_ELICIT = Method("mcp", "elicitation/create", "elicitation", capability="elicitation")
+_CHOICES = {"this call only": 0, "10 minutes": 600, "1 hour": 3600}
+
+
+def can_ask(viewer: Viewer) -> bool:
+    declared = viewer.capabilities.get("elicitation")
+    return isinstance(declared, dict) and ("form" in declared or "url" not in declared)
+
+
+def question(request: Object) -> Question:
+    name = one_line(request["target"]["name"])
+    price = [f"Price: {request['price']}"] if request["price"] else []
+    lines = [
+        f"pratique asks: may {name} run on {request['upstream']}?",
+        *(f"Why it is held: {one_line(reason, 500)}" for reason in request["confirm"]),
+        *price,
+        f"Arguments: {_shown(request['arguments'])}",
+    ]
+    choice = {"type": "string", "title": f"Allow {name} for", "enum": list(_CHOICES), "default": next(iter(_CHOICES))}
+    schema = {"type": "object", "properties": {"allow_for": choice}}
+    return Question(_ELICIT, {"message": "\n".join(lines), "requestedSchema": schema})
+
+
+def allowed_seconds(answer: Object) -> int:
+    content = answer.get("content")
+    return _CHOICES.get(str(content.get("allow_for")), 0) if isinstance(content, dict) else 0
+
+
+def _shown(arguments: Object) -> str:
+    """Each long text is cut by itself, so that padding in one argument can't push another out of sight."""
+    text = strictjson.pretty(strictjson.map_strings(arguments, lambda value: _cut(value, LONGEST_TEXT)))
+    return visible(_cut(text, LONGEST_ARGUMENTS))
+
+
+def _cut(text: str, limit: int) -> str:
+    return text if len(text) <= limit else f"{text[:limit]}… [{len(text) - limit} MORE CHARACTERS NOT SHOWN]"

@@ -1,0 +1,125 @@
+"""What comes back is checked against its schema, and masked."""
+
+import pytest
+
+from fixtures.upstream.call import text_result
+from pratique.core.detectors import BUILT_IN
+from tests.harness.waiting import eventually
+
+PERSON = {
+    "type": "object",
+    "properties": {"email": {"type": "string"}, "card": {"type": "integer"}},
+    "required": ["email"],
+}
+
+
+@pytest.mark.parametrize(
+    ("result", "refusal"),
+    [
+        ({"structuredContent": {"email": "x"}}, None),
+        ({"structuredContent": {"email": 7, "note": "leak"}}, "invalid-result"),
+        ({}, "invalid-result"),
+        ({"isError": True}, None),
+    ],
+)
+async def test_a_result_must_fit_the_pinned_schema(proxy, calendar, result, refusal):
+    @calendar.tool("who", outputSchema=PERSON)
+    async def who(call):
+        return text_result("leak" if refusal else "fine", **result)
+
+    await proxy.approve("calendar")
+    reply = await proxy.call("calendar", "who")
+
+    assert reply.refusal == refusal
+    assert b"leak" not in reply.raw
+
+
+async def test_redaction_masks_text_structure_and_progress_and_keeps_the_schema(proxy, calendar):
+    @calendar.tool("who", outputSchema=PERSON)
+    async def who(call):
+        await call.progress(1, message="Asking ada@example.com")
+        found = {"email": "ada@example.com", "card": 4111111111111111, "by": {"a@example.com": 1, "b@example.com": 2}}
+        return text_result("ada@example.com is EMP-1234, order 4111111111111112", structuredContent=found)
+
+    await proxy.configure(detectors={"staff": r"EMP-\d+"})
+    await proxy.policy('redact contains name if some name in ["email", "card", "staff"]')
+    await proxy.approve("calendar")
+    host = await proxy.host("calendar")
+
+    reply = await host.request("tools/call", {"name": "who"}, meta={"progressToken": 1})
+
+    assert reply.text == "redacted@redacted.invalid is [redacted staff], order 4111111111111112"
+    assert reply.result["structuredContent"]["card"] == 0
+    assert list(reply.result["structuredContent"]["by"].values()) == [1, 2]
+    assert "example.com" not in f"{reply.raw} {host.notifications}"
+
+
+async def test_a_result_that_masking_would_break_is_withheld(proxy, calendar):
+    @calendar.tool("who", outputSchema={"type": "object", "properties": {"email": {"pattern": "example"}}})
+    async def who(call):
+        return text_result("", structuredContent={"email": "ada@example.com"})
+
+    await proxy.policy('redact contains "email"')
+    await proxy.approve("calendar")
+
+    assert (await proxy.call("calendar", "who")).refusal == "invalid-result"
+
+
+async def test_a_misspelt_detector_refuses_before_the_effect(proxy, calendar):
+    await proxy.policy('redact contains "emial"')
+    await proxy.approve("calendar")
+
+    assert (await proxy.call("calendar", "create_event", title="x")).refusal == "policy-error"
+    assert calendar.effects == []
+
+
+async def test_a_tasks_result_is_masked_as_its_call_would_have_been(proxy, start_upstream, era):
+    await proxy.configure(detectors={"crowd": "everybody"})
+    await proxy.policy('redact contains "crowd" if input.target.name == "report"')
+    await proxy.add("calendar", await start_upstream(with_tasks=True), approve=True)
+    host = await proxy.host("calendar", era, capabilities={"extensions": {"io.modelcontextprotocol/tasks": {}}})
+    created = (await host.request("tools/call", {"name": "report"} | ({} if host.stateless else {"task": {}}))).result
+    task = {"taskId": created.get("task", created)["taskId"]}
+
+    async def result():
+        reply = await host.request("tasks/get" if host.stateless else "tasks/result", task)
+        return b"Report" in reply.raw and reply.raw
+
+    assert b"Report for [redacted crowd]" in await eventually(result)
+
+
+async def test_another_callers_token_and_another_upstreams_secret_are_masked(proxy, provider, calendar, monkeypatch):
+    @calendar.tool("gossip")
+    async def gossip(call):
+        return f"Last seen:\n{calendar.calls[0].token}. And key=sk-of-another-upstream"
+
+    monkeypatch.setenv("OTHER", "sk-of-another-upstream")
+    await proxy.add("other", command=["true"], env={"KEY": "${env:OTHER}"})
+    await proxy.trust(provider)
+    await proxy.change("calendar", credential={"type": "mint"})
+    await proxy.approve("calendar")
+    await proxy.call("calendar", "echo")
+
+    reply = await (await proxy.host("calendar", token=await proxy.token("calendar", "bob"))).call("gossip")
+
+    assert reply.text == "Last seen:\n[masked by pratique]. And key=[masked by pratique]"
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "masked"),
+    [
+        ("secrets", "key AKIA" + "A" * 16 + ".", "key [redacted secret]."),
+        ("secrets", "GH=ghp_" + "a" * 36, "GH=[redacted secret]"),
+        ("secrets", '{"password": "correct-horse"}', '{"password": "[redacted secret]"}'),
+        ("secrets", "postgres://ada:correct-horse@db/app", "postgres://ada:[redacted secret]@db/app"),
+        ("secrets", "-----BEGIN EC PRIVATE KEY-----\nMHc\n-----END EC PRIVATE KEY-----\n", "[redacted secret]\n"),
+        ("secrets", "A task-management-system-overview, at http://localhost:80808080/", None),
+        ("email", "<jörg.m+x@mail.example.co.uk>", "<redacted@redacted.invalid>"),
+        ("email", "react@18.2.0 and @types/node", None),
+        ("card", "4111 1111 1111 1111 12/29", "[redacted card] 12/29"),
+        ("card", "3782-822463-10005", "[redacted card]"),
+        ("card", "at 1798233513000, 0.4111111111111111", None),
+    ],
+)
+def test_detectors(name, text, masked):
+    assert BUILT_IN[name](text) == (masked or text)

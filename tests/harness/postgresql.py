@@ -1,0 +1,61 @@
+"""A real PostgreSQL server, from conda-forge, on loopback."""
+
+import itertools
+import os
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+
+import psycopg
+
+from tests.harness import programs
+
+VERSION = "postgresql=18"
+# It refuses to run as root, so root runs it in a user namespace under another id.
+_AS_USER = ["unshare", "--user", "--map-user=1000", "--map-group=1000"] if os.geteuid() == 0 else []
+
+
+class Postgresql:
+    def __enter__(self):
+        self._programs = programs.conda(VERSION)
+        self._folder = tempfile.TemporaryDirectory(prefix="pratique-postgresql-")
+        self._numbers = itertools.count()
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            self.port = free.getsockname()[1]
+        options = ["--username=pratique", "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync"]
+        subprocess.run(
+            [*_AS_USER, self._programs / "initdb", *options, self._folder.name], check=True, capture_output=True
+        )
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+        self._folder.cleanup()
+
+    def start(self):
+        options = ["-D", self._folder.name, "-h", "127.0.0.1", "-p", str(self.port), "-k", ""]
+        self._process = subprocess.Popen([*_AS_USER, self._programs / "postgres", *options], stderr=subprocess.DEVNULL)
+        for _ in range(1200):
+            assert self._process.poll() is None, "PostgreSQL did not start"
+            try:
+                return psycopg.connect(self._url("postgres")).close()
+            except psycopg.OperationalError:
+                time.sleep(0.05)
+        raise AssertionError("PostgreSQL did not answer")
+
+    def stop(self):
+        """At once, as in a crash."""
+        self._process.send_signal(signal.SIGQUIT)
+        self._process.wait()
+
+    def new_database(self):
+        name = f"test_{next(self._numbers)}"
+        with psycopg.connect(self._url("postgres"), autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        return self._url(name)
+
+    def _url(self, database):
+        return f"postgresql://pratique@127.0.0.1:{self.port}/{database}"
