@@ -20,7 +20,7 @@ async def problems(given):
 @pytest.mark.parametrize(
     ("rule", "cause"),
     [
-        ("allow if )", "unexpected"),
+        ("allow := 1 +* 2", "unexpected"),
         ('deny contains "x" if not "a" in input.caller.grups', 'Did you mean "groups"?'),
         ('deny contains "x" if input.zzz', "The fields there are arguments, caller"),
         ("allow if input.target.name > undefined_name", "undefined_name"),
