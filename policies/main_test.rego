@@ -19,6 +19,7 @@ call(groups, upstream, effect) := {
 		"tenant": null,
 		"client": null,
 		"actor": null,
+		"actors": [],
 		"scopes": [],
 		"groups": groups,
 		"claims": {},

@@ -9,7 +9,8 @@ import sys
 
 import pytest
 
-from pratique.mcp.features import Level, statement
+from pratique.core.support import Level
+from pratique.mcp.features import statement
 from tests.harness import programs
 from tests.harness.host import ASKABLE
 from tests.harness.processes import run

@@ -38,6 +38,7 @@ def add(
     name: NameArgument,
     command: Annotated[list[str] | None, typer.Argument(metavar="[-- COMMAND...]", help="What starts it.")] = None,
     url: Annotated[str | None, typer.Option("--url", metavar="URL", help="Where it is served.")] = None,
+    a2a: Annotated[bool, typer.Option("--a2a", help="The URL is an A2A agent's.")] = False,
     env: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="A variable for the command.")] = None,
     header: Annotated[list[str] | None, typer.Option(metavar="'NAME: VALUE'", help="A header for the URL.")] = None,
     cwd: Annotated[str | None, typer.Option(metavar="DIR", help="The folder that the command starts in.")] = None,
@@ -48,7 +49,8 @@ def add(
     from pratique.manage import adding
     from pratique.manage.reports import report
 
-    new = adding.NewUpstream(command or (), url, cwd, _pairs("--env", env, "="), _pairs("--header", header, ":"))
+    variables, headers = _pairs("--env", env, "="), _pairs("--header", header, ":")
+    new = adding.NewUpstream(command or (), url, cwd, variables, headers, is_agent=a2a)
     added = with_services(find_workspace(workspace), lambda services: adding.add(services, name, new, here=Path.cwd()))
     if as_json:
         print_json(report(upstream=name, origin=added.origin, warnings=added.warnings))

@@ -15,7 +15,7 @@ from pratique.cli.options import (
 from pratique.cli.output import NEEDS_ATTENTION, ask_person, count, print_json, say
 from pratique.cli.progress import showing_progress
 from pratique.cli.running import warn_of_servers, with_services
-from pratique.core.descriptors import Effect, Key, Kind
+from pratique.core.descriptors import ACTING, Effect, Key, Kind
 
 if TYPE_CHECKING:
     from pratique.manage.proposal import Proposal
@@ -74,10 +74,11 @@ def _print_proposal(proposal: "Proposal", *, in_full: bool) -> None:
     _print_terms(proposal)
     if proposal.confirming:
         say()
-        tools = count(len(proposal.confirming), "tool is", "tools are")
-        names = ", ".join(name_of(name) for name in proposal.confirming)
+        kind = proposal.confirming[0].kind
+        tools = count(len(proposal.confirming), f"{kind} is", f"{kind}s are")
+        names = ", ".join(name_of(key.name) for key in proposal.confirming)
         say(f"{tools} irreversible, and so will ask for confirmation under the starter policy: ", (names, "bold"))
-        say(("To set another effect, approve a tool by name with --effect read or --effect write.", "dim"))
+        say((f"To set another effect, approve a {kind} by name with --effect read or --effect write.", "dim"))
     say()
 
 
@@ -93,10 +94,10 @@ def _print_terms(proposal: "Proposal") -> None:
         return f"{name} ({'; '.join(notes)})" if notes else name
 
     say(("To approve:", "bold"))
-    if others := [describe(key) for key in proposal.terms if key.kind is not Kind.TOOL]:
+    if others := [describe(key) for key in proposal.terms if key.kind not in ACTING]:
         say(", ".join(others), margin="  ")
     for effect in Effect:
-        tools = [key for key, terms in proposal.terms.items() if key.kind is Kind.TOOL and terms.effect is effect]
+        tools = [key for key, terms in proposal.terms.items() if key.kind in ACTING and terms.effect is effect]
         if tools:
             say(", ".join(map(describe, tools)), margin=(f"  {effect:<13} ", EFFECT_STYLES[effect]))
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from pratique.cli.output import Part, say
+from pratique.core.support import Level
 from pratique.manage.capabilities import Feature, Pairing
-from pratique.mcp.features import Level
 
 _STYLES = {Level.NATIVE: "green", Level.EMULATED: "cyan", Level.LOSSY: "yellow", Level.UNSUPPORTED: "dim"}
 _FIRST = 20

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from pratique.cli.output import Part, count, say
 from pratique.cli.values import SHORT, inline, print_change, print_value
-from pratique.core.descriptors import Effect, Key, Kind
+from pratique.core.descriptors import ACTING, Effect, Key, Kind
 from pratique.manage.entries import BINDING, Entry, Group, grouped
 from pratique.manage.naming import short
 from pratique.manage.review import Review
@@ -118,7 +118,7 @@ def _print_row(entry: Entry, margin: Part, width: int = 0) -> None:
 
 
 def _effect(entry: Entry) -> list[Part]:
-    if entry.descriptor.kind is not Kind.TOOL:
+    if entry.descriptor.kind not in ACTING:
         return []
     effect: Part = (entry.effect, EFFECT_STYLES[entry.effect])
     if entry.pin is None:

@@ -33,9 +33,9 @@ def serve(
             live = served.runtime.live
             mode = "callers need a token" if live.gates.release.settings.auth else "local mode, this machine only"
             say(("pratique", "bold"), f" serves {served.url} ({mode})", err=True)
-            for name in live.gates.by_name:
-                say(f"{live.perimeter.public_url}/mcp/{name}", margin="  ", err=True)
-            say(f"{live.perimeter.public_url}/mcp", ("  every upstream together", "dim"), margin="  ", err=True)
+            for name, gate in live.gates.by_name.items():
+                say(f"{live.perimeter.public_url}/{gate.parts.upstream.protocol}/{name}", margin="  ", err=True)
+            say(f"{live.perimeter.public_url}/mcp", ("  every MCP server together", "dim"), margin="  ", err=True)
             await asyncio.Event().wait()
 
     _run_until_signalled(run())
@@ -54,8 +54,8 @@ def stdio(
     if workspace is None:
         raise Mistake("pratique stdio needs --workspace or PRATIQUE_WORKSPACE. It never uses the current folder.")
     folder = find_workspace(workspace)
-    if name is not None:
-        find_upstream(load_settings(folder), name)
+    if name is not None and find_upstream(load_settings(folder), name).protocol == "a2a":
+        raise Mistake(f"{name} is an A2A agent, and A2A has no stdio binding. Run: pratique serve")
     _run_until_signalled(serve_stdio(folder, name))
 
 

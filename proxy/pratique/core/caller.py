@@ -27,6 +27,15 @@ class Caller:
         """What everything held for this caller is bound to."""
         return value_digest([self.issuer, self.tenant, self.subject])
 
+    @property
+    def actors(self) -> list[str]:
+        """The subject of each actor in the chain, the latest first."""
+        chain, actor = [], self.actor
+        while isinstance(actor, dict):
+            chain.append(str(actor.get("sub", "")))
+            actor = actor.get("act")
+        return chain
+
     def summary(self) -> Object:
         """The caller as evidence names them."""
         return {

@@ -20,7 +20,7 @@ class Effect(StrEnum):
 class Kind(StrEnum):
     """Everything about an upstream is pinned the same way. The comments give each kind's name and body."""
 
-    ORIGIN = "origin"  # "origin": {"url": …} or {"command": […], "cwd": …}, as configured, references unexpanded
+    ORIGIN = "origin"  # "origin": its `url` or `command`, `cwd`, and `protocol` if A2A; references unexpanded
     REVISION = "revision"  # "2026-07-28": {}
     CAPABILITY = "capability"  # "tools", or "extensions/ID" for one extension: its settings
     SERVER = "server"  # "server": `serverInfo` less its `version`
@@ -29,6 +29,7 @@ class Kind(StrEnum):
     PROMPT = "prompt"  # its name: the whole list entry
     TEMPLATE = "template"  # its `uriTemplate`: the whole list entry
     PAGE = "page"  # its `ui://` URI: {"contents": […]}
+    CARD = "card"  # "public" or "extended": the Agent Card as received, less its signatures
     RESOURCE = "resource"  # its URI: the whole list entry. Listed like the others, but data, and so never pinned.
 
 
@@ -42,6 +43,10 @@ class Key(NamedTuple):
 ORIGIN = Key(Kind.ORIGIN, "origin")
 SERVER = Key(Kind.SERVER, "server")
 INSTRUCTIONS = Key(Kind.INSTRUCTIONS, "instructions")
+CARD = Key(Kind.CARD, "public")
+EXTENDED_CARD = Key(Kind.CARD, "extended")
+ACTING = (Kind.TOOL, Kind.CARD)
+"""The kinds whose pin has an effect."""
 LISTED = (Kind.TOOL, Kind.PROMPT, Kind.TEMPLATE, Kind.RESOURCE)
 
 

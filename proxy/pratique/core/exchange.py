@@ -81,6 +81,10 @@ class Method:
     """Its arguments are the pinned descriptor's own, so they must fit its schema."""
     lasting: bool = False
     """It is a stream of events, which ends when either side leaves."""
+    winds_down: bool = False
+    """It only ends what was begun under an approved descriptor, so it is let through during a quarantine."""
+    inbound: bool = False
+    """It carries to a host what the upstream sent by itself. The upstream is not called."""
     lists: tuple[str, str] | None = None
     """Its result lists things that callers own: the list's field, and the field of each entry's id."""
     result_in: Callable[[Object], Object | None] | None = None
@@ -92,6 +96,8 @@ class Held(NamedTuple):
 
     kind: str
     id: str
+    sole: bool = False
+    """All callers reach the upstream in one place, so whoever is handed this id first keeps it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -125,6 +131,8 @@ class Operation:
     verify: Callable[[Descriptor], None] | None = None
     """The front's own check, where it needs the pinned descriptor. It raises a refusal."""
     idempotency_key: str | None = None
+    content: Object | None = None
+    """What a repeat under the same key must match, if not the method, the name and the arguments."""
     host_is_there: Callable[[], bool] = lambda: True
     """Whether an answer given now would reach the host."""
     id: str = field(default_factory=new_operation_id)
@@ -246,6 +254,18 @@ class Host(Protocol):
         """Raises `Unanswered`, or a refusal."""
 
 
+class Screened(Host, Protocol):
+    """A host behind the gate's screen, which sees one message at a time. This is for text that comes in pieces."""
+
+    def masked(self, text: str) -> str: ...
+
+    def may_continue(self, text: str) -> bool:
+        """Whether its end could be the start of something to mask."""
+
+    async def so_far(self, answer: Result) -> None:
+        """The upstream has acted, and this is its answer unless a later one comes. It raises a refusal."""
+
+
 class Listener(Host, Protocol):
     """A host that waits for what belongs to no operation."""
 
@@ -256,7 +276,7 @@ class Back(Protocol):
     async def survey(self, visit: Visit, kind: Kind | None, max_age: float) -> Survey:
         """What the upstream offers of one kind, or of none but its introduction. An outage is a refusal."""
 
-    async def send(self, clearance: Clearance, host: Host) -> Result | UpstreamError:
+    async def send(self, clearance: Clearance, host: Screened) -> Result | UpstreamError:
         """Raises `Outdated`, `Unknown`, or a refusal that says whether the request was sent."""
 
     def attending(self, visit: Visit, listener: Listener) -> AbstractContextManager[None]: ...

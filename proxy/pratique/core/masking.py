@@ -20,6 +20,13 @@ def mask(text: str, secrets: Collection[str]) -> str:
     return text
 
 
+def ends_within(text: str, secret: str) -> bool:
+    """Whether the text ends with the secret's start."""
+    tail = text[-len(secret) :]
+    starts = (index for index, character in enumerate(tail) if character == secret[0])
+    return len(secret) >= MIN_SECRET and any(secret.startswith(tail[index:]) for index in starts)
+
+
 def scrub(value: T, secrets: Collection[str], others: Callable[[bytes], list[str]] = lambda encoded: []) -> T:
     """`value` itself, where there is nothing to take out. `others` finds more secrets in its JSON."""
     encoded = strictjson.dumps(value)

@@ -34,6 +34,7 @@ class RecordKind(StrEnum):
     INTENT = "intent"
     RECEIPT = "receipt"
     ACT = "act"
+    TASK = "task"
 
 
 class Head(NamedTuple):

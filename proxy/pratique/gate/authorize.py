@@ -22,7 +22,7 @@ class PolicyStep:
         return await self._parts.policy.decide(inquiry, target, operation.arguments)
 
     async def without_hidden(self, method: Method, viewer: Viewer, offer: Offer) -> Offer:
-        listed = [descriptor for descriptor in offer.served.values() if descriptor.kind in LISTED]
+        listed = [descriptor for descriptor in offer.served.values() if descriptor.kind in (*LISTED, Kind.CARD)]
         if not listed:
             return offer
         targets = [self._target(method, descriptor) for descriptor in listed]

@@ -9,6 +9,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pratique.core.descriptors import Descriptor, Key, Kind, Survey
 from pratique.core.exchange import (
     Clearance,
+    Credential,
     Held,
     Host,
     Listener,
@@ -83,14 +84,15 @@ class Gate:
         record.decided(decision)
         enforce(decision)
         origin = origin_of(descriptor, decision, held)
-        screen = Screen(self._steps, visit, host, origin)
+        screen = Screen(self._steps, visit, host, origin, record)
 
         claim = self._repeats.claim(operation, record, deadline)
         if claim and (stored := await self._repeats.stored(claim, offer, record)):
             return await screen.answer(operation.method, stored)
         approval = await self._approvals.satisfy(operation, decision, host, record)
         budgets = reservations(self.parts, operation, price, self._sending.most_attempts(target))
-        clearance = Clearance(operation, visit, offer, descriptor, await visit.credential(), deadline)
+        credential = Credential() if operation.method.inbound else await visit.credential()
+        clearance = Clearance(operation, visit, offer, descriptor, credential, deadline)
         record.cleared(clearance)
         await record.intent([*([claim] if claim else []), *approval, *budgets])
 

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from pratique.core.exchange import Viewer, new_operation_id
 from pratique.core.refusals import Refusal
@@ -25,11 +26,23 @@ class Gates:
     )
     """Done once another release serves: the upstreams whose lists may differ there."""
 
+    @cached_property
+    def servers(self) -> dict[str, Gate]:
+        return self._speaking("mcp")
+
+    @cached_property
+    def agents(self) -> dict[str, Gate]:
+        return self._speaking("a2a")
+
+    def _speaking(self, protocol: str) -> dict[str, Gate]:
+        return {name: gate for name, gate in self.by_name.items() if gate.parts.upstream.protocol == protocol}
+
     def end(self, following: "Gates", changed: Collection[str]) -> None:
         """Streams move to the next release. Other operations end on this one."""
         self.succeeded.set_result(changed)
         for name, gate in self.by_name.items():
-            gate.successor = following.by_name.get(name)
+            peers = following.agents if name in self.agents else following.servers
+            gate.successor = peers.get(name)
             gate.shift.end()
 
     async def drained(self) -> None:

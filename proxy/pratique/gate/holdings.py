@@ -7,7 +7,9 @@ from pratique.core.caller import Caller
 from pratique.core.descriptors import Descriptor, Key, Kind
 from pratique.core.exchange import Answer, Decision, Held, Operation, Result
 from pratique.core.refusals import Refusal, RefusalType
+from pratique.core.strictjson import Object
 from pratique.gate.parts import Parts
+from pratique.gate.redaction import Redaction
 
 A = TypeVar("A", bound=Answer)
 
@@ -24,6 +26,7 @@ class OwnershipStep:
     def __init__(self, parts: Parts) -> None:
         self._name = parts.name
         self._pins = parts.release.registry[parts.name]
+        self._detectors = parts.release.settings.detectors
         self._ownership = parts.stores.ownership
 
     async def origin(self, caller: Caller, held: Held) -> Origin:
@@ -38,20 +41,26 @@ class OwnershipStep:
     async def require(self, operation: Operation) -> list[Origin]:
         return [await self.origin(operation.caller, held) for held in operation.held]
 
+    async def grant(self, operation: Operation, origin: Origin, answer: Answer) -> None:
+        """Note what the answer hands to the caller."""
+        if not answer.grants:
+            return
+        stored: Object = {"operation_id": operation.id, "redact": sorted(origin.redact)}
+        stored |= {field: getattr(origin.descriptor, field, None) for field in ("kind", "name", "digest")}
+        if not await self._ownership.grant(self._name, operation.caller.key, answer.grants, stored):
+            message = f"{self._name} answered with a task that is not this caller's, so the answer is withheld."
+            raise Refusal(RefusalType.INVALID_RESULT, message, sent=True)
+
     async def settle(self, operation: Operation, origin: Origin, answer: A) -> A:
-        """Note what the answer hands to the caller, and leave out of a list whatever was handed to others."""
-        owner, made_by = operation.caller.key, origin.descriptor
-        for held in answer.grants:
-            stored = {"operation_id": operation.id, "redact": sorted(origin.redact)}
-            named = {field: made_by and getattr(made_by, field) for field in ("kind", "name", "digest")}
-            await self._ownership.grant(self._name, owner, held, {**stored, **named})
+        """A list keeps only what was handed to this caller, each entry masked as its own call was."""
+        await self.grant(operation, origin, answer)
         if operation.method.lists is None or not isinstance(answer, Result):
             return answer
         field, id_field = operation.method.lists
-        entries = answer.body[field]
-        ids = [entry[id_field] for entry in entries]
-        owned = await self._ownership.owned(self._name, owner, operation.method.target, ids)
-        return replace(answer, body={field: [entry for entry in entries if entry[id_field] in owned]})
+        entries = {entry[id_field]: entry for entry in answer.body[field]}
+        owned = await self._ownership.owned(self._name, operation.caller.key, operation.method.target, list(entries))
+        mine = [Redaction(owned[id]["redact"], self._detectors).apply(entries[id]) for id in entries if id in owned]
+        return replace(answer, body={**answer.body, field: mine})
 
 
 def origin_of(descriptor: Descriptor | None, decision: Decision, held: list[Origin]) -> Origin:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from pratique.core.exchange import Back, Credential, Viewer
-from pratique.core.masking import scrub
+from pratique.core.masking import ends_within, scrub
 from pratique.credentials.credentials import Credentials
 from pratique.credentials.held import HeldSecrets
 from pratique.effects.approvals import Approvals
@@ -71,6 +71,9 @@ class Visit:
 
     def credential_failed(self) -> None:
         self._parts.credentials.forget(self._parts.name, self._parts.upstream, self.viewer.caller)
+
+    def may_begin_secret(self, text: str) -> bool:
+        return any(ends_within(text, secret) for secret in self._secrets)
 
     def scrub(self, value: T) -> T:
         """Take out this visit's secrets, and any other that the proxy holds or has issued."""

@@ -68,6 +68,17 @@ class PinStep:
         return Offer(survey, comparison.served, comparison.refused)
 
     async def require(self, visit: Visit, operation: Operation) -> tuple[Offer, Descriptor | None]:
+        try:
+            return await self._require(visit, operation)
+        except Refusal as refusal:
+            may_go_on = operation.method.winds_down and refusal.type is RefusalType.QUARANTINED
+            approved = await self.approved() if may_go_on else {}
+            if operation.pin not in approved or visit.viewer.revision not in self._revisions:
+                raise
+        descriptor = approved[operation.pin]
+        return Offer(Survey(visit.viewer.revision, (descriptor,)), {descriptor.key: descriptor}, {}), descriptor
+
+    async def _require(self, visit: Visit, operation: Operation) -> tuple[Offer, Descriptor | None]:
         key = operation.pin
         if key is not None and key not in self._pins:
             revoked = await self._parts.stores.revocations.current(self._parts.name)
@@ -82,7 +93,8 @@ class PinStep:
         if key is None:
             return offer, None
         if key in offer.refused:
-            raise self._refusal(offer.refused[key], one_line(key.name))
+            subject = f"The card of {self._parts.name}" if key.kind is Kind.CARD else one_line(key.name)
+            raise self._refusal(offer.refused[key], subject)
         if key not in offer.served:
             raise Refusal(RefusalType.NOT_OFFERED, f"{self._parts.name} does not offer {one_line(key.name)} now.")
         return offer, offer.served[key]

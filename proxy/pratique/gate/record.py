@@ -39,8 +39,10 @@ class Record:
         self.attempts = 0
         """How often the request may have reached the upstream."""
         self.answered = False
+        self.so_far: Answer | None = None
+        """What a stream has answered. It stands if the stream breaks off."""
         self.has_waited = False
-        self._operation = operation
+        self.operation = operation
         self._began = self._lap = time.perf_counter()
         self._timings: dict[str, float] = {}
         self._notes: Object = {}
@@ -80,7 +82,7 @@ class Record:
             # If this wait is cancelled the intent is still written, and the receipt follows it.
             self._stakes, self._intending = stakes, True
             try:
-                await ledger.append("intent", self._operation.id, fields, sync=True, along=along, kept=self._kept(True))
+                await ledger.append("intent", self.operation.id, fields, sync=True, along=along, kept=self._kept(True))
             except Exception:
                 self._stakes, self._intending, self._intended = (), False, False
                 raise
@@ -98,6 +100,10 @@ class Record:
         await self._end("ok")
 
     async def cancel(self) -> None:
+        if self.so_far:
+            self.note(reason="the host left the stream")
+            await self.answer(self.so_far)
+            return
         self.note(reason="cancelled")
         await self._end("unknown" if self._in_doubt() else "cancelled")
 
@@ -107,7 +113,7 @@ class Record:
         self.note(refusal=refusal.type.slug, reason=refusal.message[:MAX_TEXT])
         is_unknown = refusal.type is RefusalType.OUTCOME_UNKNOWN and self.sent
         await self._end("unknown" if is_unknown else "refused", refusal=refusal)
-        return replace(refusal, sent=self.sent, operation_id=self._operation.id)
+        return replace(refusal, sent=self.sent, operation_id=self.operation.id)
 
     def _refusal(self, failure: Exception) -> Refusal:
         if isinstance(failure, Refusal):
@@ -116,7 +122,7 @@ class Record:
             return self._lost(failure.type, failure.cause)
         if isinstance(failure, TimeoutError):
             return self._lost(RefusalType.DEADLINE_EXCEEDED, f"it took more than {self.parts.upstream.deadline:g} s")
-        log.error("operation %s failed", self._operation.id, exc_info=failure)
+        log.error("operation %s failed", self.operation.id, exc_info=failure)
         return self._lost(RefusalType.INTERNAL_ERROR, "pratique met a fault of its own")
 
     def _in_doubt(self) -> bool:
@@ -139,15 +145,15 @@ class Record:
         along = [self._settling(outcome, answer, refusal)] if self._stakes else []
         kept = () if self._intending else self._kept(False)
         try:
-            await self.parts.stores.ledger.append(kind, self._operation.id, fields, sync=False, along=along, kept=kept)
+            await self.parts.stores.ledger.append(kind, self.operation.id, fields, sync=False, along=along, kept=kept)
         except Refusal:
-            log.warning("the end of operation %s could not be recorded", self._operation.id)
+            log.warning("the end of operation %s could not be recorded", self.operation.id)
 
     def _settling(self, outcome: str, answer: Answer | None, refusal: Refusal | None) -> Along:
         turned_down = refusal is not None and refusal.type in _NOT_ACTED_ON
         acted = self.answered or (self._in_doubt() and not turned_down)
-        undelivered = self.answered and (answer is None or not self._operation.host_is_there())
-        ending = Ending(answer, refusal, self.attempts, acted, outcome == "unknown", undelivered)
+        undelivered = self.answered and (answer is None or not self.operation.host_is_there())
+        ending = Ending(answer or self.so_far, refusal, self.attempts, acted, outcome == "unknown", undelivered)
 
         def settle(connection: Connection) -> None:
             for stake in self._stakes if self._intended else ():
@@ -158,10 +164,10 @@ class Record:
     def _kept(self, whole: bool) -> Sequence[Row]:
         if not self.parts.release.settings.retention.arguments:
             return ()
-        document = self._input or strictjson.dumps({"arguments": self._operation.arguments})
+        document = self._input or strictjson.dumps({"arguments": self.operation.arguments})
         if len(document) > MAX_IDLE_INPUT and not whole:
             return ()
-        return [self.parts.stores.payloads.row(self._operation.id, "input", document)]
+        return [self.parts.stores.payloads.row(self.operation.id, "input", document)]
 
     def _mark(self, step: str) -> None:
         now = time.perf_counter()
@@ -169,7 +175,7 @@ class Record:
         self._lap = now
 
     def _describe(self, attempts: int) -> Object:
-        operation, target = self._operation, self.target
+        operation, target = self.operation, self.target
         return {
             "caller": operation.caller.summary(),
             "protocol": operation.method.protocol,

@@ -10,6 +10,7 @@ from pratique.core.text import one_line
 _WORDS = frozenset(
     {"type", "mimeType", "mediaType", "resultType", "role", "level", "method", "mode", "status", "state", "kind"}
     | {"taskId", "contextId", "messageId", "artifactId", "id", "createdAt", "lastUpdatedAt", "cacheScope"}
+    | {"timestamp", "nextPageToken"}
     | {"blob", "raw", "bytes"}
 )
 """Fields whose text is the protocol's own, or Base64."""
@@ -28,6 +29,10 @@ class Redaction:
                 raise Refusal(RefusalType.POLICY_ERROR, message)
             self._detectors.append(found)
 
+    @property
+    def is_active(self) -> bool:
+        return bool(self._detectors)
+
     def apply(self, value: Any) -> Any:
         return self._message(value) if self._detectors else value
 
@@ -41,6 +46,8 @@ class Redaction:
 
     def _field(self, key: str, item: Any, is_media: bool) -> Any:
         if isinstance(item, str) and (key in _WORDS or (is_media and key == "data")):
+            return item
+        if key == "referenceTaskIds":
             return item
         return self._data(item) if key in _FREE else self._message(item)
 

@@ -33,7 +33,9 @@ class RepeatStep:
         key = operation.idempotency_key
         if key is None and (record.target.effect is not Effect.IRREVERSIBLE or not self._settings.window):
             return None
-        payload = value_digest([operation.method.name, record.target.name, record.arguments_digest])
+        payload = value_digest(
+            operation.content or [operation.method.name, record.target.name, record.arguments_digest]
+        )
         claim_id = value_digest([operation.caller.key, self._parts.name, key, None if key else payload])
         lifetime = self._settings.keys if key else self._settings.window
         writer, payloads = self._stores.ledger.writer_id, self._stores.payloads

@@ -47,11 +47,13 @@ class Steps:
 class Screen:
     """The `Host` that a back is given. `origin` is the call whose result is awaited, which may have made a task."""
 
-    def __init__(self, steps: Steps, visit: Visit, host: Host, origin: Origin) -> None:
+    def __init__(self, steps: Steps, visit: Visit, host: Host, origin: Origin, record: Record | None = None) -> None:
         self.has_spoken = False
         self._steps = steps
         self._visit = visit
         self._host = host
+        self._origin = origin
+        self._record = record
         self._descriptors: list[Descriptor] = [origin.descriptor] if origin.descriptor else []
         self._redaction = self._redaction_for(origin)
 
@@ -76,6 +78,21 @@ class Screen:
         except Refusal:
             return
         await self._host.notify(replace(event, params=params))
+
+    def masked(self, text: str) -> str:
+        masked: str = self._redaction.apply(self._visit.scrub(text))
+        return masked
+
+    def may_continue(self, text: str) -> bool:
+        return self._redaction.is_active or self._visit.may_begin_secret(text)
+
+    async def so_far(self, answer: Result) -> None:
+        assert self._record, "only an operation has an answer"
+        self.has_spoken = self._record.answered = True
+        operation = self._record.operation
+        screened = await self.answer(operation.method, answer)
+        await self._steps.holdings.grant(operation, self._origin, screened)
+        self._record.so_far = screened
 
     async def ask(self, questions: Questions) -> Answers:
         self.has_spoken = True

@@ -25,6 +25,7 @@ class _File(msgspec.Struct, frozen=True):
     version: Literal[1]
     checkpoint: dict[str, bytes]
     token: dict[str, bytes]
+    card: dict[str, bytes]
     seal: dict[str, bytes]
 
 
@@ -35,7 +36,9 @@ class Keyring:
         *_, self._signer_id = file.checkpoint
         *_, self._sealer_id = file.seal
         *_, self.token_key_id = file.token
+        *_, self.card_key_id = file.card
         self.token_key = ec.derive_private_key(int.from_bytes(file.token[self.token_key_id]), ec.SECP256R1())
+        self.card_key = ec.derive_private_key(int.from_bytes(file.card[self.card_key_id]), ec.SECP256R1())
 
     @classmethod
     def open(cls, folder: Path) -> "Keyring":
@@ -88,11 +91,11 @@ class Keyring:
 
 
 def _create(path: Path) -> None:
-    token_key = ec.generate_private_key(ec.SECP256R1())
     file = _File(
         version=1,
         checkpoint={secrets.token_hex(4): Ed25519PrivateKey.generate().private_bytes_raw()},
-        token={secrets.token_hex(4): token_key.private_numbers().private_value.to_bytes(32)},
+        token={secrets.token_hex(4): _new_ec_key()},
+        card={secrets.token_hex(4): _new_ec_key()},
         seal={secrets.token_hex(4): AESGCMSIV.generate_key(256)},
     )
     # The draft has mode 0600. A link appears whole and replaces nothing, so of several processes exactly one wins.
@@ -104,6 +107,10 @@ def _create(path: Path) -> None:
             os.link(draft.name, path)
         except FileExistsError:
             return
+
+
+def _new_ec_key() -> bytes:
+    return ec.generate_private_key(ec.SECP256R1()).private_numbers().private_value.to_bytes(32)
 
 
 def _join(key_id: str, raw: bytes) -> str:

@@ -27,6 +27,7 @@ class NewUpstream:
     cwd: str | None = None
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    is_agent: bool = False
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,7 @@ async def add(services: Services, name: str, new: NewUpstream, *, here: Path, by
 
 def _fields(new: NewUpstream, here: Path) -> Object:
     fields = {
+        "protocol": "a2a" if new.is_agent else None,
         "command": anchor(new.command, here),
         "url": new.url,
         "cwd": new.cwd and _folder(new.cwd, here),

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 from pratique.core.descriptors import Kind
+from pratique.core.support import Support
 from pratique.mcp.bridge import Bridge
-from pratique.mcp.features import Support, statement
+from pratique.mcp.features import statement
 from pratique.mcp.revisions import ALL, by_preference
 from pratique.workspace.release import Release
 

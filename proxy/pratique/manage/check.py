@@ -59,7 +59,7 @@ async def check(services: Services, *, survey: bool = True, progress: Progress =
 
 def _idle_prices(release: Release) -> Iterator[str]:
     for name, upstream in release.settings.upstreams.items():
-        for priced in upstream.prices.keys() - {"*", *(key.name for key in release.registry[name])}:
+        for priced in upstream.prices.keys() - {"*", name, *(key.name for key in release.registry[name])}:
             yield f"upstreams.{name}.prices has {one_line(priced)}, but nothing of that name is approved."
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from pratique.core.descriptors import ORIGIN, Descriptor, Effect, Key, Kind, Pin
+from pratique.core.descriptors import ACTING, ORIGIN, Descriptor, Effect, Key, Kind, Pin
 from pratique.manage.entries import BINDING, Entry
 from pratique.manage.mistake import Mistake
 from pratique.manage.naming import is_digest, named, require_named, short
@@ -11,6 +11,7 @@ from pratique.manage.review import Review
 from pratique.registry.effects import highest
 
 _NEEDED_CAPABILITY = {Kind.TOOL: "tools", Kind.PROMPT: "prompts", Kind.TEMPLATE: "resources", Kind.PAGE: "resources"}
+_LABELLED = (*_NEEDED_CAPABILITY, Kind.CARD)
 
 
 @dataclass(frozen=True)
@@ -50,9 +51,9 @@ class Proposal:
         return [entry for entry in self.review.waiting if entry not in admitted]
 
     @property
-    def confirming(self) -> list[str]:
-        """The tools that the starter policy holds for confirmation."""
-        return [key.name for key, terms in self.terms.items() if terms.effect is Effect.IRREVERSIBLE]
+    def confirming(self) -> list[Key]:
+        """What the starter policy holds for confirmation."""
+        return [key for key, terms in self.terms.items() if terms.effect is Effect.IRREVERSIBLE]
 
 
 def terms_of(pin: Pin | None) -> Terms | None:
@@ -72,10 +73,10 @@ def proposal_for(review: Review, request: Request) -> Proposal:
     else:
         entries = _reviewed(_open(review))
         keys = [entry.descriptor.key for entry in entries] or list(review.pins)
-    if request.effect and not any(key.kind is Kind.TOOL for key in keys):
-        raise Mistake("Only a tool takes an effect, and this would approve none. Name the tool.")
-    if request.sets_terms and not any(key.kind in _NEEDED_CAPABILITY for key in keys):
-        raise Mistake("Only a tool, prompt, template or page takes a label, and this would approve none. Name one.")
+    if request.effect and not any(key.kind in ACTING for key in keys):
+        raise Mistake("Only a tool or a card takes an effect, and this would approve none. Name one.")
+    if request.sets_terms and not any(key.kind in _LABELLED for key in keys):
+        raise Mistake("Only a tool, prompt, template, page or card takes a label, and this would approve none.")
 
     asked = set(entries)
     chosen = tuple(entry for entry in review.entries if entry in asked and not entry.problem)
@@ -136,12 +137,13 @@ def _entries_for(review: Review, forms: Iterable[Descriptor]) -> list[Entry]:
 def _missing_binding(review: Review, entries: list[Entry]) -> list[Entry]:
     """What these can't be served without. Only a first binding: a change to one is approved on purpose."""
     needed = {_NEEDED_CAPABILITY[kind] for entry in entries if (kind := entry.descriptor.kind) in _NEEDED_CAPABILITY}
+    is_served = any(entry.descriptor.kind in _LABELLED for entry in entries)
     bound = {key.kind for key in review.pins}
 
     def is_missing(key: Key) -> bool:
         if key.kind is Kind.CAPABILITY:
             return key.name in needed and key not in review.pins
-        return bool(needed) and key.kind in BINDING and key.kind not in bound
+        return is_served and key.kind in BINDING and key.kind not in bound
 
     return _reviewed([entry for entry in _open(review) if is_missing(entry.descriptor.key)])
 
@@ -149,8 +151,8 @@ def _missing_binding(review: Review, entries: list[Entry]) -> list[Entry]:
 def _terms(key: Key, pin: Pin | None, entries: list[Entry], request: Request) -> Terms:
     effect = highest(pin.effect if pin else Effect.READ, *(entry.effect for entry in entries))
     labels = set(pin.labels if pin else ())
-    if key.kind is Kind.TOOL:
+    if key.kind in ACTING:
         effect = request.effect or effect
-    if key.kind in _NEEDED_CAPABILITY:
+    if key.kind in _LABELLED:
         labels = (labels | set(request.labels)) - set(request.remove_labels)
     return Terms(effect, tuple(sorted(labels)))

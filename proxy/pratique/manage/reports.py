@@ -40,7 +40,7 @@ def approval_json(proposal: Proposal, *, approved: bool) -> Object:
         approved=approved,
         findings=[_entry_json(entry) for entry in (*proposal.entries, *proposal.unfit)],
         pins=[{"kind": key.kind, "name": key.name, **asdict(terms)} for key, terms in proposal.terms.items()],
-        confirming=proposal.confirming,
+        confirming=[key.name for key in proposal.confirming],
         waiting=mentions(entry.descriptor for entry in proposal.left),
     )
 

@@ -5,12 +5,12 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
-from pratique.core import strictjson
+from pratique.core import jsonrpc, strictjson
+from pratique.core.jsonrpc import member, with_meta, without, without_meta
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.strictjson import Object
-from pratique.mcp import jsonrpc
-from pratique.mcp.features import CONTENT_SINCE, Level, statement
-from pratique.mcp.jsonrpc import member, with_meta, without, without_meta
+from pratique.core.support import Level
+from pratique.mcp.features import CONTENT_SINCE, statement
 from pratique.mcp.methods import CALL, ELICIT, PROMPT, READ
 from pratique.mcp.revisions import SERVER_INFO, TASKS_EXTENSION, is_stateless
 

@@ -1,25 +1,12 @@
 """What survives between a host's revision and an upstream's. The bridge runs on this table, and `status` prints it."""
 
 from collections.abc import Callable
-from enum import StrEnum
 from functools import cache
-from typing import NamedTuple
 
+from pratique.core.support import Level, Support
 from pratique.mcp.revisions import SESSION, is_stateless
 
 CONTENT_SINCE = {"audio": "2025-03-26", "resource_link": "2025-06-18"}
-
-
-class Level(StrEnum):
-    NATIVE = "native"
-    EMULATED = "emulated"
-    LOSSY = "lossy"
-    UNSUPPORTED = "unsupported"
-
-
-class Support(NamedTuple):
-    level: Level
-    reason: str = ""
 
 
 _Rule = Callable[[str, str], Support]

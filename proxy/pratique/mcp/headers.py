@@ -8,9 +8,9 @@ from typing import Any
 
 from pratique.core.cache import Cache
 from pratique.core.descriptors import Descriptor
+from pratique.core.jsonrpc import member
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.strictjson import Object
-from pratique.mcp.jsonrpc import member
 from pratique.mcp.methods import REQUESTS
 
 VERSION = "mcp-protocol-version"

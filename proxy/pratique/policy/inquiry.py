@@ -41,6 +41,7 @@ def context_document(inquiry: Inquiry) -> Object:
             "tenant": caller.tenant,
             "client": caller.client,
             "actor": caller.actor,
+            "actors": caller.actors,
             "scopes": list(caller.scopes),
             "groups": list(caller.groups),
             "claims": caller.claims,

@@ -7,6 +7,8 @@ _RISING = list(Effect)
 
 def hinted_effect(descriptor: Descriptor) -> Effect:
     """What the upstream claims, with MCP's defaults: a tool that says nothing may destroy."""
+    if descriptor.kind is Kind.CARD:
+        return Effect.WRITE  # A card has no hints.
     if descriptor.kind is not Kind.TOOL:
         return Effect.READ
     hints = descriptor.body.get("annotations")

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Collection
 
-from sqlalchemy import Connection, delete, func, insert, select
+from sqlalchemy import ColumnElement, Connection, delete, func, insert, select
 
 from pratique.core import strictjson
 from pratique.core.exchange import Held
@@ -16,24 +16,30 @@ MAX_HOLDINGS = 10_000
 
 
 class Ownership:
-    """An id is unique only to its owner: two children of one upstream may both count their tasks from one."""
+    """Unless it is `sole`, an id is unique only to its owner: two children may both count their tasks from one."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
 
-    async def grant(self, upstream: str, owner: str, held: Held, origin: Object) -> None:
-        """`origin` says which operation made it."""
+    async def grant(self, upstream: str, owner: str, handed: Collection[Held], origin: Object) -> bool:
+        """`origin` says which operation made them. Nothing is granted if one is another's alone."""
         theirs = (table.c.upstream == upstream) & (table.c.owner == owner)
-        row = {"upstream": upstream, "owner": owner, "kind": held.kind, "id": held.id, "created_at": time.time()}
+        others = (table.c.upstream == upstream) & (table.c.owner != owner)
+        row = {"upstream": upstream, "owner": owner, "origin": strictjson.dumps(origin).decode()}
 
-        def store(connection: Connection) -> None:
-            connection.execute(delete(table).where(theirs, table.c.kind == held.kind, table.c.id == held.id))
-            if connection.execute(select(func.count()).where(theirs)).scalar_one() >= MAX_HOLDINGS:
-                oldest = connection.execute(select(func.min(table.c.created_at)).where(theirs)).scalar_one()
-                connection.execute(delete(table).where(theirs, table.c.created_at == oldest))
-            connection.execute(insert(table), {**row, "origin": strictjson.dumps(origin).decode()})
+        def store(connection: Connection) -> bool:
+            for held in handed:
+                if held.sole and connection.execute(select(table.c.id).where(others, _is(held))).first():
+                    return False
+            for held in handed:
+                connection.execute(delete(table).where(theirs, _is(held)))
+                if connection.execute(select(func.count()).where(theirs)).scalar_one() >= MAX_HOLDINGS:
+                    oldest = connection.execute(select(func.min(table.c.created_at)).where(theirs)).scalar_one()
+                    connection.execute(delete(table).where(theirs, table.c.created_at == oldest))
+                connection.execute(insert(table), {**row, "kind": held.kind, "id": held.id, "created_at": time.time()})
+            return True
 
-        await self._store.write(store, sync=True)
+        return await self._store.write(store, sync=True)
 
     async def owned(self, upstream: str, owner: str, kind: str, ids: Collection[str]) -> dict[str, Object]:
         """The origin of each of `ids` that the owner holds."""
@@ -42,3 +48,7 @@ class Ownership:
         )
         rows = await self._store.read(lambda connection: connection.execute(query).all())
         return {row.id: strictjson.loads(row.origin.encode()) for row in rows}
+
+
+def _is(held: Held) -> ColumnElement[bool]:
+    return (table.c.kind == held.kind) & (table.c.id == held.id)

@@ -82,6 +82,7 @@ holdings = Table(
     Column("id", Text, primary_key=True),
     Column("created_at", Double, nullable=False),
     Column("origin", Text, nullable=False),
+    Index("holdings_by_id", "upstream", "id"),
 )
 
 payloads = Table(
@@ -136,5 +137,47 @@ spending = Table(
     Column("expires_at", Double, nullable=False),
 )
 
-EXPIRING = (approvals, allowances, claims, spending)
+tasks = Table(
+    "tasks",
+    metadata,
+    Column("upstream", Text, primary_key=True),
+    Column("owner", Text, primary_key=True),
+    Column("id", Text, primary_key=True),
+    Column("operation_id", Text, nullable=False),
+    Column("viewer", LargeBinary, nullable=False),
+    Column("standing", Text, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Column("due_at", Double),
+    Column("expires_at", Double, nullable=False),
+    Index("tasks_by_due_at", "due_at"),
+)
+
+relays = Table(
+    "relays",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("upstream", Text, nullable=False),
+    Column("owner", Text, nullable=False),
+    Column("task_id", Text),
+    Column("webhook_id", Text),
+    Column("sealed", LargeBinary, nullable=False),
+    Column("attempts", Integer, nullable=False),
+    Column("due_at", Double),
+    Column("expires_at", Double, nullable=False),
+    Index("relays_by_owner", "upstream", "owner", "task_id"),
+    Index("relays_by_due_at", "due_at"),
+)
+
+pushes = Table(
+    "pushes",
+    metadata,
+    Column("relay", Text, primary_key=True),
+    Column("number", Integer, primary_key=True, autoincrement=False),
+    Column("digest", Text, nullable=False),
+    Column("sealed", LargeBinary),
+    Column("created_at", Double, nullable=False),
+    Column("expires_at", Double, nullable=False),
+)
+
+EXPIRING = (approvals, allowances, claims, spending, tasks, relays, pushes)
 """Their rows are removed once `expires_at` has passed."""

@@ -14,7 +14,12 @@ from pratique.workspace.settings import ExchangeCredential, MintCredential, Sett
 Faults: TypeAlias = Iterator[tuple[Place, str]]
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
-_PROXY_HEADER = re.compile(r"(?i)host|connection|accept|content-(length|type)|transfer-encoding|last-event-id|mcp-.*")
+_PROXY_HEADER = re.compile(
+    r"(?i)host|connection|accept|content-(length|type)|transfer-encoding|last-event-id|mcp-.*|(x-)?a2a-.*"
+)
+_ORIGIN = re.compile(r"[a-z][a-z0-9+.-]*://[^/?#*@\s]+")
+_NO_ORIGIN = "must be a scheme, a host and perhaps a port, such as https://gate.example.com"
+_OF_MCP = ("command", "revisions", "on_change", "shared", "idle", "max_connections", "accept_lossy", "prefix")
 
 
 def faults(settings: Settings) -> Faults:
@@ -58,8 +63,8 @@ def _listener(settings: Settings) -> Faults:
     if settings.public_url is not None:
         origins["public_url",] = settings.public_url
     for place, origin in origins.items():
-        if not re.fullmatch(r"[a-z][a-z0-9+.-]*://[^/?#*@\s]+", origin):
-            yield place, "must be a scheme, a host and perhaps a port, such as https://gate.example.com"
+        if not _ORIGIN.fullmatch(origin):
+            yield place, _NO_ORIGIN
         elif place == ("public_url",):
             yield from _url(place, origin)
             if settings.auth is None and not _is_loopback(origin):
@@ -94,6 +99,25 @@ def _upstream(upstream: Upstream, *, has_auth: bool) -> Faults:
         if isinstance(credential := getattr(upstream, field), StaticCredential):
             yield from _static((field,), credential, upstream)
     yield from _per_caller(upstream, has_auth=has_auth)
+    yield from _agent(upstream)
+
+
+def _agent(upstream: Upstream) -> Faults:
+    given = upstream.model_dump(exclude_defaults=True)
+    if upstream.protocol != "a2a":
+        if "agent" in given:
+            yield ("agent",), "needs protocol: a2a"
+        return
+    for field in _OF_MCP:
+        if field in given:
+            yield (field,), "is only for an MCP server"
+    agent = upstream.agent
+    if agent.keys is not None and agent.keys_url is not None:
+        yield ("agent", "keys_url"), "can't stand beside keys. Keep one."
+    yield from _url(("agent", "keys_url"), agent.keys_url, secure=True)
+    for index, origin in enumerate(agent.origins):
+        if not _ORIGIN.fullmatch(origin):
+            yield ("agent", "origins", index), _NO_ORIGIN
 
 
 def _per_caller(upstream: Upstream, *, has_auth: bool) -> Faults:

@@ -125,11 +125,28 @@ class Breaker(Section):
     """Until one is tried again."""
 
 
+class Agent(Section):
+    keys: str | None = None
+    """The JSON Web Key Set that must have signed its card, as a reference such as `${file:PATH}`."""
+    keys_url: str | None = None
+    """In place of `keys`: where that set is published. A URL inside the card is never followed."""
+    origins: tuple[Origin, ...] = ()
+    """Origins, besides that of `url`, at which its card may place its endpoints."""
+    card: Literal["public", "authenticated"] = "public"
+    """Whether the proxy serves its card without a token, as most clients expect."""
+    follow: Duration = 86400
+    """For how long the proxy asks after a task that no host watches, so that the evidence has its end."""
+
+
 class Upstream(Section):
+    protocol: Literal["mcp", "a2a"] = "mcp"
+    """With `a2a` it is a peer agent, served at `/a2a/NAME`."""
     command: tuple[str, ...] | None = Field(default=None, min_length=1)
     """The program and its arguments. No shell reads them."""
     url: str | None = None
-    """In place of a command: Streamable HTTP, or the old HTTP+SSE."""
+    """In place of a command: Streamable HTTP, or the old HTTP+SSE. For an agent, where its card is found."""
+    agent: Agent = Agent()
+    """Only with `protocol: a2a`."""
     cwd: str | None = None
     """Where the command starts. By default an empty private folder, or the host's under `pratique stdio`."""
     env: dict[str, str] = {}
@@ -168,7 +185,7 @@ class Upstream(Section):
     retries: int = Field(default=2, ge=0, le=5)
     """For a request that was never sent, and for a read whose pin has the label `repeatable`."""
     prices: dict[str, Amount] = {}
-    """What one call costs, by the name of the tool or prompt. `"*"` is for all the others."""
+    """What one call costs, by the name of the tool, prompt or agent. `"*"` is for all the others."""
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
@@ -179,6 +196,7 @@ class Upstream(Section):
     @property
     def origin(self) -> Descriptor:
         fields = {"url": self.url, "command": self.command and list(self.command), "cwd": self.cwd}
+        fields["protocol"] = None if self.protocol == "mcp" else self.protocol
         return Descriptor(*ORIGIN, {name: value for name, value in fields.items() if value is not None})
 
 

@@ -1,11 +1,12 @@
 """An upstream's response, with whatever in it the gate must look at."""
 
+from pratique.core import jsonrpc
 from pratique.core.descriptors import Descriptor, Kind
 from pratique.core.exchange import Clearance, Held, Question, Result, Unknown, UpstreamError
+from pratique.core.jsonrpc import Response, member
 from pratique.core.refusals import RefusalType
 from pratique.core.strictjson import Object, lookalike_key
-from pratique.mcp import jsonrpc, methods
-from pratique.mcp.jsonrpc import Response, member
+from pratique.mcp import methods
 
 MAX_QUESTIONS = 64
 
@@ -32,6 +33,7 @@ def answer_from(clearance: Clearance, response: Response) -> Result | UpstreamEr
         entries = body.get(field)
         if not isinstance(entries, list) or not all(isinstance(member(one).get(id_field), str) for one in entries):
             raise invalid(f"its list of {field} is malformed")
+        body = {field: entries}  # A cursor or a count would tell of other callers' entries.
     pages = pages_in(operation.name, body) if operation.method is methods.READ.method else ()
     questions = tuple(questions_in(body).values()) if operation.method.target == "task" or "taskId" in body else ()
     return Result(body, clearance.offer, pages, questions, _tasks_in(body) if may_be_task else ())

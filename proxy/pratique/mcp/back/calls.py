@@ -3,7 +3,7 @@
 import asyncio
 
 from pratique.core.exchange import Event, Host, Operation, Viewer
-from pratique.mcp.jsonrpc import Response, member
+from pratique.core.jsonrpc import Response, member
 from pratique.mcp.revisions import LOG_LEVEL
 
 

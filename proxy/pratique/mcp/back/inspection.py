@@ -8,6 +8,7 @@ from typing import Any
 from pratique.core.caller import LOCAL_CALLER
 from pratique.core.descriptors import LISTED, Descriptor, Kind, Survey
 from pratique.core.exchange import Credential, Outdated, Unknown, Viewer
+from pratique.core.jsonrpc import member
 from pratique.core.masking import scrub
 from pratique.mcp import methods
 from pratique.mcp.back.answers import pages_in
@@ -15,7 +16,6 @@ from pratique.mcp.back.connect import NO_REVISION, open_link
 from pratique.mcp.back.link import Declined, Link, Tenancy
 from pratique.mcp.back.site import Site
 from pratique.mcp.back.switchboard import Scope
-from pratique.mcp.jsonrpc import member
 from pratique.mcp.revisions import ALL, SESSION, STATELESS, TASKS_EXTENSION, is_stateless
 
 MAX_PAGES = 200

@@ -9,14 +9,16 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
 
+from pratique.core import jsonrpc
 from pratique.core.descriptors import Key, Kind, Survey
 from pratique.core.exchange import Clearance, Credential, Host, Outdated, Unknown, Viewer, Visit
 from pratique.core.idempotency import upstream_key
+from pratique.core.jsonrpc import Request, Response, member, with_meta
 from pratique.core.masking import scrub
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.strictjson import Object
 from pratique.core.tasks import Background
-from pratique.mcp import jsonrpc, methods
+from pratique.mcp import methods
 from pratique.mcp.back.calls import Call, Recipient
 from pratique.mcp.back.site import Site
 from pratique.mcp.back.surveys import with_list
@@ -24,7 +26,6 @@ from pratique.mcp.back.switchboard import Scope, Switchboard
 from pratique.mcp.back.views import Views
 from pratique.mcp.back.wire import Headers, Rejected, Wire
 from pratique.mcp.bridge import Bridge
-from pratique.mcp.jsonrpc import Request, Response, member, with_meta
 from pratique.mcp.revisions import IDEMPOTENCY_KEY, PROGRESS_TOKEN
 from pratique.net.http import TooLarge, Unreachable
 

@@ -10,6 +10,7 @@ from pratique.core import strictjson
 from pratique.core.backoff import Backoff
 from pratique.core.descriptors import Key, Kind, Survey
 from pratique.core.exchange import Clearance, Host, Listener, Outdated, Result, Unknown, UpstreamError, Visit
+from pratique.core.jsonrpc import without
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.tasks import Background
 from pratique.mcp.back.answers import answer_from
@@ -18,7 +19,6 @@ from pratique.mcp.back.line import SHORT_PAUSE, Line
 from pratique.mcp.back.link import Link
 from pratique.mcp.back.site import Site
 from pratique.mcp.back.switchboard import Scope
-from pratique.mcp.jsonrpc import without
 from pratique.mcp.revisions import STATELESS, by_preference, is_stateless
 
 MAX_CHILDREN = 64

@@ -6,13 +6,15 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from pratique.core import jsonrpc
 from pratique.core.backoff import Backoff
 from pratique.core.descriptors import LISTED
 from pratique.core.exchange import Clearance, Credential, Event, Host, Outdated, Question, Unanswered, Unknown, Visit
+from pratique.core.jsonrpc import Id, Request, Response, member, without, without_meta
 from pratique.core.masking import scrub
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.strictjson import Object
-from pratique.mcp import jsonrpc, methods
+from pratique.mcp import methods
 from pratique.mcp.back.answers import MAX_QUESTIONS, visits_in
 from pratique.mcp.back.calls import Call, Recipient
 from pratique.mcp.back.link import ASIDE_TIMEOUT, CLIENT, Declined, Link, Tenancy
@@ -22,7 +24,6 @@ from pratique.mcp.back.surveys import introduction
 from pratique.mcp.back.switchboard import Scope
 from pratique.mcp.back.wire import Headers, Rejected, Wire
 from pratique.mcp.headers import VERSION
-from pratique.mcp.jsonrpc import Id, Request, Response, member, without, without_meta
 from pratique.mcp.revisions import LOG_LEVEL, SESSION, is_stateless
 from pratique.net.http import TooLarge, Unreachable
 

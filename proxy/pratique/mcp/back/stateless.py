@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from pratique.core import strictjson
+from pratique.core import jsonrpc, strictjson
 from pratique.core.backoff import Backoff
 from pratique.core.descriptors import LISTED, Key, Kind, Survey
 from pratique.core.exchange import (
@@ -22,10 +22,11 @@ from pratique.core.exchange import (
     Viewer,
     Visit,
 )
+from pratique.core.jsonrpc import Request, Response, member, with_meta, without
 from pratique.core.masking import scrub
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.strictjson import Object
-from pratique.mcp import jsonrpc, methods, revisions
+from pratique.mcp import methods, revisions
 from pratique.mcp.back.answers import invalid, questions_in
 from pratique.mcp.back.calls import Call
 from pratique.mcp.back.link import ASIDE_TIMEOUT, CLIENT, Declined, Link
@@ -33,7 +34,6 @@ from pratique.mcp.back.streamable import StreamableWire
 from pratique.mcp.back.surveys import introduction
 from pratique.mcp.back.wire import Headers, Rejected
 from pratique.mcp.headers import VERSION, routing
-from pratique.mcp.jsonrpc import Request, Response, member, with_meta, without
 
 _TASKS = Key(Kind.CAPABILITY, f"extensions/{revisions.TASKS_EXTENSION}")
 _STILL_THERE = (jsonrpc.HEADER_MISMATCH, jsonrpc.MISSING_CAPABILITY)

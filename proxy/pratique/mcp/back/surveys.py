@@ -4,14 +4,13 @@ from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from pratique.core import strictjson
+from pratique.core import jsonrpc, strictjson
 from pratique.core.descriptors import INSTRUCTIONS, SERVER, Descriptor, Kind, Survey
 from pratique.core.exchange import Unknown
+from pratique.core.jsonrpc import Response, member, without
 from pratique.core.refusals import RefusalType
 from pratique.core.strictjson import Object
-from pratique.mcp import jsonrpc
 from pratique.mcp.back.answers import invalid
-from pratique.mcp.jsonrpc import Response, member, without
 from pratique.mcp.methods import MAX_NAME, Listing
 from pratique.workspace.settings import Limits
 

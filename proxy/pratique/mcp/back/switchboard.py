@@ -8,16 +8,16 @@ from contextlib import suppress
 from enum import Enum, auto
 from typing import Any, Protocol
 
-from pratique.core import strictjson
+from pratique.core import jsonrpc, strictjson
 from pratique.core.descriptors import Kind
 from pratique.core.exchange import Event, Held, Host, Operation, Unknown
+from pratique.core.jsonrpc import Notification, Request, Response, member, without, without_meta
 from pratique.core.masking import scrub
 from pratique.core.refusals import RefusalType
 from pratique.core.strictjson import Object
-from pratique.mcp import jsonrpc, methods
+from pratique.mcp import methods
 from pratique.mcp.back.answers import questions_in
 from pratique.mcp.back.calls import Call, Recipient
-from pratique.mcp.jsonrpc import Notification, Request, Response, member, without, without_meta
 from pratique.mcp.revisions import PROGRESS_TOKEN, SUBSCRIPTION
 from pratique.net.http import TooLarge
 

@@ -4,9 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Protocol, TypeAlias
 
-from pratique.core import strictjson
+from pratique.core import jsonrpc, strictjson
 from pratique.core.strictjson import Object
-from pratique.mcp import jsonrpc
 from pratique.mcp.back.calls import Call
 from pratique.net.http import Response, TooLarge, Unreachable
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pratique.core.cache import Cache
 from pratique.core.descriptors import Key, Kind
 from pratique.core.exchange import Host, Offer, Operation, Viewer
+from pratique.core.jsonrpc import member, without
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.strictjson import Object
 from pratique.core.tasks import Background
@@ -17,7 +18,6 @@ from pratique.mcp import methods
 from pratique.mcp.bridge import Bridge
 from pratique.mcp.front.endpoint import Delivery, Endpoint, Listed, entries_of
 from pratique.mcp.front.introduction import PROXY, Introduction, capabilities_of, instructions_of
-from pratique.mcp.jsonrpc import member, without
 from pratique.mcp.methods import Listing
 from pratique.mcp.names import Names, shown
 from pratique.mcp.revisions import by_preference
@@ -46,7 +46,7 @@ class Combined(Endpoint):
         """The upstream whose result gave a caller a URI."""
 
     def members(self) -> dict[str, Gate]:
-        return dict(self.gates.by_name)
+        return dict(self.gates.servers)
 
     def declarable(self, capabilities: Object) -> Object:
         """A host's own tasks would be within reach of every upstream."""
@@ -172,7 +172,7 @@ class Combined(Endpoint):
 
     def _arrived(self, name: str, kind: Kind, survey: asyncio.Task[Offer | Refusal]) -> None:
         """It stays late for a while, so that the list which this announcement causes is served from the survey."""
-        gate = self.gates.by_name.get(name)
+        gate = self.gates.servers.get(name)
         if gate and not survey.cancelled() and isinstance(survey.result(), Offer):
             gate.announce(kind)
             asyncio.get_running_loop().call_later(2, self._late.subtract, [name])

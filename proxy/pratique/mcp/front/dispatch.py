@@ -5,16 +5,17 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from pratique.core import jsonrpc
 from pratique.core.descriptors import Descriptor
 from pratique.core.exchange import Answers, Event, Held, Host, Operation, Questions, Unanswered, UpstreamError, Viewer
 from pratique.core.idempotency import idempotency_key
+from pratique.core.jsonrpc import Id, Request, member, with_meta, without, without_meta
 from pratique.core.masking import OWN_PREFIX
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.strictjson import Object, fold
-from pratique.mcp import jsonrpc, methods, revisions
+from pratique.mcp import methods, revisions
 from pratique.mcp.front.endpoint import Delivery, Endpoint
 from pratique.mcp.front.errors import RpcError, refusal_error, refusal_result
-from pratique.mcp.jsonrpc import Id, Request, member, with_meta, without, without_meta
 from pratique.mcp.methods import Listing, Row, invalid_params, require_plain_keys
 from pratique.mcp.revisions import LOG_LEVEL, LOG_LEVELS, PROGRESS_TOKEN, is_stateless
 

@@ -84,7 +84,7 @@ class Endpoint(ABC):
         return Delivery(outcome, bridge, server_of(outcome.offer, name) if self.name else PROXY)
 
     def _gate(self, name: str) -> Gate:
-        gate = self.gates.by_name.get(name)
+        gate = self.gates.servers.get(name)
         if gate is None:
             raise Refusal(RefusalType.NOT_FOUND, f"{name} has been removed from the configuration.")
         return gate
@@ -98,7 +98,7 @@ class Single(Endpoint):
         self.name = name
 
     def members(self) -> dict[str, Gate]:
-        gate = self.gates.by_name.get(self.name)
+        gate = self.gates.servers.get(self.name)
         return {self.name: gate} if gate else {}
 
     async def introduce(self, viewer: Viewer) -> Introduction:

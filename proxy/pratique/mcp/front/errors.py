@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
+from pratique.core import jsonrpc
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.strictjson import Object
-from pratique.mcp import jsonrpc
 
 REFUSAL = "pratique/refusal"
 

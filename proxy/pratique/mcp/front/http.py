@@ -5,11 +5,13 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from pratique.core import jsonrpc
 from pratique.core.caller import Caller
+from pratique.core.jsonrpc import Message, Request, member
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.strictjson import Object
 from pratique.gate.gates import Gates
-from pratique.mcp import jsonrpc, revisions
+from pratique.mcp import revisions
 from pratique.mcp.front.combined import Combined
 from pratique.mcp.front.endpoint import Endpoint, Single
 from pratique.mcp.front.errors import REFUSAL, RpcError, invalid_request
@@ -19,7 +21,6 @@ from pratique.mcp.front.session import INITIALIZE, Session
 from pratique.mcp.front.sessions import Sessions
 from pratique.mcp.front.stateless import StatelessFront, is_stateless_request
 from pratique.mcp.headers import SESSION, VERSION
-from pratique.mcp.jsonrpc import Message, Request, member
 from pratique.net.asgi import Exchange
 
 _STATUS = {
@@ -40,7 +41,7 @@ class HttpFront:
 
     async def serve(self, exchange: Exchange, caller: Caller, name: str | None) -> None:
         """A refusal that this raises is for the server to send as a problem document."""
-        if name is not None and name not in self._current().by_name:
+        if name is not None and name not in self._current().servers:
             raise Refusal(RefusalType.NOT_FOUND, "There is no upstream of this name.")
         endpoint = self._combined if name is None else Single(self._current, name)
         if exchange.method == "POST":

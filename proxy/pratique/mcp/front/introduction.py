@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from pratique import VERSION
 from pratique.core.descriptors import INSTRUCTIONS, SERVER, Descriptor, Key, Kind
 from pratique.core.exchange import Offer
+from pratique.core.jsonrpc import member
 from pratique.core.strictjson import Object
 from pratique.mcp.bridge import Bridge
-from pratique.mcp.jsonrpc import member
 
 PROXY = {"name": "pratique", "version": VERSION}
 

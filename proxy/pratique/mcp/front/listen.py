@@ -3,14 +3,15 @@
 import asyncio
 from dataclasses import replace
 
+from pratique.core import jsonrpc
 from pratique.core.exchange import Answers, Event, Questions, Viewer
+from pratique.core.jsonrpc import Request, member, with_meta
 from pratique.core.strictjson import Object
 from pratique.core.tasks import Background
-from pratique.mcp import jsonrpc, methods
+from pratique.mcp import methods
 from pratique.mcp.front.dispatch import Arrival, Outlet, undeclared
 from pratique.mcp.front.feed import Feed
 from pratique.mcp.front.subscriptions import MAX_SUBSCRIPTIONS, Subscription, too_many
-from pratique.mcp.jsonrpc import Request, member, with_meta
 from pratique.mcp.methods import invalid_params
 from pratique.mcp.revisions import SERVER_INFO, SUBSCRIPTION
 

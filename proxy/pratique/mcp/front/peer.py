@@ -4,12 +4,13 @@ import asyncio
 import itertools
 from dataclasses import dataclass
 
+from pratique.core import jsonrpc
 from pratique.core.exchange import Answers, Event, Question, Questions, Unanswered, Viewer
+from pratique.core.jsonrpc import Id, Response
 from pratique.core.strictjson import Object
 from pratique.core.tasks import Background
-from pratique.mcp import jsonrpc, methods
+from pratique.mcp import methods
 from pratique.mcp.front.dispatch import Audience, Outlet, require_declared
-from pratique.mcp.jsonrpc import Id, Response
 
 _NO_STREAM = {"code": jsonrpc.INTERNAL_ERROR, "message": "The host has no stream open on which to be asked."}
 

@@ -2,16 +2,15 @@
 
 from typing import Any
 
-from pratique.core import strictjson
+from pratique.core import jsonrpc, strictjson
 from pratique.core.caller import Caller
 from pratique.core.exchange import Viewer
+from pratique.core.jsonrpc import Message, Notification, member
 from pratique.core.refusals import Refusal
 from pratique.core.strictjson import Object
 from pratique.core.text import one_line
-from pratique.mcp import jsonrpc
 from pratique.mcp.front.endpoint import Endpoint
 from pratique.mcp.front.errors import invalid_request, refusal_error
-from pratique.mcp.jsonrpc import Message, Notification, member
 
 
 def parse(data: bytes) -> Any:

@@ -5,14 +5,14 @@ import secrets
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from pratique.core import jsonrpc
 from pratique.core.digests import value_digest
 from pratique.core.exchange import Answers, Event, Question, Questions, Unanswered
+from pratique.core.jsonrpc import without
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.strictjson import Object
-from pratique.mcp import jsonrpc
 from pratique.mcp.front.dispatch import Arrival, Audience, dispatch, require_declared
 from pratique.mcp.front.seals import Seals
-from pratique.mcp.jsonrpc import without
 from pratique.mcp.methods import invalid_params
 
 MAX_PARKED = 10_000

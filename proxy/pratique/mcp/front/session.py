@@ -6,13 +6,15 @@ import time
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
 
+from pratique.core import jsonrpc
 from pratique.core.caller import Caller
 from pratique.core.descriptors import LISTED
 from pratique.core.exchange import Viewer
+from pratique.core.jsonrpc import Id, Message, Notification, Request, Response, member, with_meta
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.strictjson import Object
 from pratique.core.tasks import Background
-from pratique.mcp import jsonrpc, methods, revisions
+from pratique.mcp import methods, revisions
 from pratique.mcp.front.dispatch import Arrival, Outlet, dispatch, make_operation, progress_token
 from pratique.mcp.front.endpoint import Endpoint
 from pratique.mcp.front.errors import RpcError, invalid_request, refusal_error
@@ -20,7 +22,6 @@ from pratique.mcp.front.feed import Feed
 from pratique.mcp.front.peer import Peer, SessionHost
 from pratique.mcp.front.reading import read
 from pratique.mcp.front.subscriptions import MAX_SUBSCRIPTIONS, Subscription, too_many
-from pratique.mcp.jsonrpc import Id, Message, Notification, Request, Response, member, with_meta
 from pratique.mcp.methods import invalid_params
 
 INITIALIZE = "initialize"

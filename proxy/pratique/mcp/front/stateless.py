@@ -5,11 +5,13 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
+from pratique.core import jsonrpc
 from pratique.core.caller import Caller
 from pratique.core.exchange import Viewer
+from pratique.core.jsonrpc import Request, member
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.strictjson import Object
-from pratique.mcp import jsonrpc, methods, revisions
+from pratique.mcp import methods, revisions
 from pratique.mcp.front.dispatch import Arrival, Audience, Outlet, cacheable, dispatch, progress_token
 from pratique.mcp.front.endpoint import Endpoint
 from pratique.mcp.front.errors import RpcError, refusal_error
@@ -17,7 +19,6 @@ from pratique.mcp.front.listen import Listen
 from pratique.mcp.front.rounds import Rounds
 from pratique.mcp.front.seals import Seals
 from pratique.mcp.headers import check_parameters, check_routing
-from pratique.mcp.jsonrpc import Request, member
 from pratique.mcp.methods import invalid_params
 
 _ASKABLE = frozenset({"elicitation", "sampling", "roots"})

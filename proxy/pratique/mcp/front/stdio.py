@@ -4,19 +4,19 @@ import asyncio
 from collections.abc import Awaitable
 from typing import Any
 
-from pratique.core import strictjson
+from pratique.core import jsonrpc, strictjson
 from pratique.core.caller import LOCAL_CALLER
+from pratique.core.jsonrpc import Id, Message, Notification, Request
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.strictjson import Object
 from pratique.core.tasks import Background
-from pratique.mcp import jsonrpc, methods
+from pratique.mcp import methods
 from pratique.mcp.front.endpoint import Endpoint
 from pratique.mcp.front.errors import RpcError, invalid_request
 from pratique.mcp.front.reading import parse, read, refuse_unread
 from pratique.mcp.front.seals import Seals
 from pratique.mcp.front.session import INITIALIZE, MAX_RUNNING, Session
 from pratique.mcp.front.stateless import StatelessFront, is_stateless_request
-from pratique.mcp.jsonrpc import Id, Message, Notification, Request
 from pratique.net.http import TooLarge
 from pratique.net.standard import StandardStreams
 

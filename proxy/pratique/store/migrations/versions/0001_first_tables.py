@@ -74,6 +74,7 @@ def upgrade() -> None:
         Column("created_at", Double, nullable=False),
         Column("origin", Text, nullable=False),
     )
+    op.create_index("holdings_by_id", "holdings", ["upstream", "id"])
     op.create_table(
         "payloads",
         Column("operation_id", Text, primary_key=True),
@@ -114,5 +115,41 @@ def upgrade() -> None:
         "spending",
         Column("id", Text, primary_key=True),
         Column("amount", BigInteger, nullable=False),
+        Column("expires_at", Double, nullable=False),
+    )
+    op.create_table(
+        "tasks",
+        Column("upstream", Text, primary_key=True),
+        Column("owner", Text, primary_key=True),
+        Column("id", Text, primary_key=True),
+        Column("operation_id", Text, nullable=False),
+        Column("viewer", LargeBinary, nullable=False),
+        Column("standing", Text, nullable=False),
+        Column("created_at", Double, nullable=False),
+        Column("due_at", Double),
+        Column("expires_at", Double, nullable=False),
+    )
+    op.create_index("tasks_by_due_at", "tasks", ["due_at"])
+    op.create_table(
+        "relays",
+        Column("id", Text, primary_key=True),
+        Column("upstream", Text, nullable=False),
+        Column("owner", Text, nullable=False),
+        Column("task_id", Text),
+        Column("webhook_id", Text),
+        Column("sealed", LargeBinary, nullable=False),
+        Column("attempts", Integer, nullable=False),
+        Column("due_at", Double),
+        Column("expires_at", Double, nullable=False),
+    )
+    op.create_index("relays_by_owner", "relays", ["upstream", "owner", "task_id"])
+    op.create_index("relays_by_due_at", "relays", ["due_at"])
+    op.create_table(
+        "pushes",
+        Column("relay", Text, primary_key=True),
+        Column("number", Integer, primary_key=True, autoincrement=False),
+        Column("digest", Text, nullable=False),
+        Column("sealed", LargeBinary),
+        Column("created_at", Double, nullable=False),
         Column("expires_at", Double, nullable=False),
     )
