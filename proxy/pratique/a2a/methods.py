@@ -1,5 +1,6 @@
 """A2A's operations: each one's row for the gate, its names in every binding, and the shapes that it takes and gives."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from pratique.core.descriptors import Effect
@@ -10,6 +11,22 @@ CURRENT = "1.0"
 LEGACY = "0.3"
 JSONRPC = "JSONRPC"
 REST = "HTTP+JSON"
+
+ROUTE = "/a2a/"
+INBOX = "/push/"
+"""Below an agent's route."""
+MEDIA_TYPE = "application/a2a+json"
+VERSION = "a2a-version"
+EXTENSIONS = ("a2a-extensions", "x-a2a-extensions")
+"""The header of 1.0, and that of 0.3."""
+PUSH_TOKEN = "x-a2a-notification-token"
+
+TASK = "task"
+CONTEXT = "context"
+"""What a caller can own."""
+EVENT = "event"
+ACTIVATED = "activated"
+"""What a back tells a host: one of a stream's events, or the extensions that the agent has used."""
 
 _WEBHOOKS = "/tasks/{taskId}/pushNotificationConfigs"
 _LEGACY_WEBHOOKS = "tasks/pushNotificationConfig/"
@@ -35,19 +52,19 @@ def _sending(name: str) -> Method:
 
 
 def _on_task(name: str, effect: Effect = Effect.READ) -> Method:
-    return Method(PROTOCOL, name, "task", effect)
+    return Method(PROTOCOL, name, TASK, effect)
 
 
 SEND = Call(_sending("SendMessage"), "message/send", "POST", "/message:send", "Send", "Reply")
 STREAM = Call(_sending("SendStreamingMessage"), "message/stream", "POST", "/message:stream", "Send", "Reply", True)
 GET = Call(_on_task("GetTask"), "tasks/get", "GET", "/tasks/{id}", "OfTask", "Task")
-LIST = Call(Method(PROTOCOL, "ListTasks", "task", lists=("tasks", "id")), None, "GET", "/tasks", "OfTasks", "Tasks")
+LIST = Call(Method(PROTOCOL, "ListTasks", TASK, lists=("tasks", "id")), None, "GET", "/tasks", "OfTasks", "Tasks")
 CANCEL = Call(
-    Method(PROTOCOL, "CancelTask", "task", Effect.WRITE, winds_down=True),
+    Method(PROTOCOL, "CancelTask", TASK, Effect.WRITE, winds_down=True),
     *("tasks/cancel", "POST", "/tasks/{id}:cancel", "OfTask", "Task"),
 )
 SUBSCRIBE = Call(
-    Method(PROTOCOL, "SubscribeToTask", "task", lasting=True),
+    Method(PROTOCOL, "SubscribeToTask", TASK, lasting=True),
     *("tasks/resubscribe", "POST", "/tasks/{id}:subscribe", "OfTask", "Reply", True),
 )
 CREATE_WEBHOOK = Call(
@@ -82,7 +99,7 @@ BY_VERSION = {
 GET_CARD = Method(PROTOCOL, "GetAgentCard", "agent")
 FOLLOW = _on_task("FollowTask")
 """The proxy's own `GetTask`, for the evidence."""
-PUSH = Method(PROTOCOL, "PushNotification", "task", inbound=True)
+PUSH = Method(PROTOCOL, "PushNotification", TASK, inbound=True)
 
 
 def call_for(method: Method) -> Call:
@@ -92,3 +109,8 @@ def call_for(method: Method) -> Call:
 def version_of(text: str) -> str:
     """A patch number means nothing."""
     return ".".join(text.strip().split(".")[:2])
+
+
+def extensions_in(headers: Mapping[str, str]) -> list[str]:
+    listed = ",".join(headers.get(name, "") for name in EXTENSIONS)
+    return list(dict.fromkeys(uri.strip() for uri in listed.split(",") if uri.strip()))

@@ -27,7 +27,7 @@ app = typer.Typer(help="Read and verify the evidence.")
 
 IdArgument = Annotated[str, typer.Argument(metavar="ID", help="The operation.")]
 
-_Kind = StrEnum("_Kind", ["refusal", "intent", "receipt", "act"])
+_Kind = StrEnum("_Kind", ["refusal", "intent", "receipt", "task", "act"])
 _Outcome = StrEnum("_Outcome", ["ok", "tool-error", "error", "refused", "cancelled", "unknown"])
 _STYLES = {"ok": "green", "refused": "red", "error": "red", "tool-error": "yellow", "unknown": "bold yellow"}
 _FOLLOW_EVERY = 0.25
@@ -207,7 +207,7 @@ def _print_line(record: "Record") -> None:
 
     what = first("outcome", "act", "kind")
     cells = [first("caller.subject", "by"), first("upstream"), first("target.name", "method")]
-    why = ": ".join(filter(None, [first("refusal"), first("reason")]))
+    why = ": ".join(filter(None, [first("refusal", "state"), first("reason")]))
     say(
         (f"{first('time')[:19]}Z  {first('operation_id') or '-'}  ", "dim"),
         (f"{what:<10}  ", _STYLES.get(what, "")),

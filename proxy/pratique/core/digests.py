@@ -19,7 +19,7 @@ def bytes_digest(data: bytes) -> str:
 
 def descriptor_digest(descriptor: Any) -> str:
     """Digest the RFC 8785 form, in which a number that a double can't hold keeps its exact value."""
-    return bytes_digest(_rfc8785(descriptor))
+    return bytes_digest(rfc8785_form(descriptor))
 
 
 def value_digest(value: Any) -> str:
@@ -42,13 +42,13 @@ def _with_spelled_numbers(value: Any) -> Any:
     return value
 
 
-def _rfc8785(value: Any) -> bytes:
+def rfc8785_form(value: Any) -> bytes:
     # The library refuses decimals and large integers wherever they lie, so it is given the other leaves only.
     if isinstance(value, dict):
         keys = sorted(value, key=lambda key: key.encode("utf-16be"))
-        return b"{" + b",".join(rfc8785.dumps(key) + b":" + _rfc8785(value[key]) for key in keys) + b"}"
+        return b"{" + b",".join(rfc8785.dumps(key) + b":" + rfc8785_form(value[key]) for key in keys) + b"}"
     if isinstance(value, list | tuple):
-        return b"[" + b",".join(_rfc8785(item) for item in value) + b"]"
+        return b"[" + b",".join(rfc8785_form(item) for item in value) + b"]"
     if isinstance(value, Decimal | float | int) and not isinstance(value, bool):
         return _number(Decimal(str(value)))
     return rfc8785.dumps(value)

@@ -135,7 +135,8 @@ class Gate:
             raise
         finally:
             admission.leave()
-        parts.health.answered()
+        if not operation.method.inbound:
+            parts.health.answered()
         return answer
 
     def _serving(self) -> "Gate":

@@ -71,7 +71,7 @@ class Perimeter:
             return []
         return [
             (b"access-control-allow-origin", origin.encode()),
-            (b"access-control-expose-headers", b"Mcp-Session-Id, WWW-Authenticate, Retry-After"),
+            (b"access-control-expose-headers", b"Mcp-Session-Id, WWW-Authenticate, Retry-After, A2A-Extensions"),
             (b"vary", b"Origin"),
         ]
 

@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass
 
+from pratique.a2a import card
+from pratique.a2a.methods import BY_VERSION
 from pratique.core.descriptors import Kind
-from pratique.core.support import Support
+from pratique.core.support import Level, Support
 from pratique.mcp.bridge import Bridge
 from pratique.mcp.features import statement
 from pratique.mcp.revisions import ALL, by_preference
@@ -29,6 +31,8 @@ def pairings(release: Release, name: str) -> list[Pairing]:
     """Empty until a revision is pinned."""
     upstream = release.settings.upstreams[name]
     pinned = [key.name for key in release.registry[name] if key.kind is Kind.REVISION]
+    if upstream.protocol == "a2a":
+        return [_agent_pairing(version) for version in BY_VERSION if version in pinned]
     spoken = [revision for revision in pinned if revision in (upstream.revisions or ALL)]
     hosts = [revision for revision in ALL if revision in (release.settings.host_revisions or ALL)]
     return [_pairing(Bridge(host, by_preference(host, spoken)[0], upstream.accept_lossy)) for host in hosts if spoken]
@@ -38,3 +42,10 @@ def _pairing(bridge: Bridge) -> Pairing:
     supports = statement(bridge.host, bridge.upstream)
     features = tuple(Feature(name, support, bridge.allows(name)) for name, support in supports.items())
     return Pairing(bridge.host, bridge.upstream, features)
+
+
+def _agent_pairing(version: str) -> Pairing:
+    features = card.statement(version).items()
+    return Pairing(
+        version, version, tuple(Feature(name, each, each.level is not Level.UNSUPPORTED) for name, each in features)
+    )

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, MutableMapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeAlias
+from urllib.parse import parse_qsl
 
 from pratique.core import strictjson
 from pratique.core.refusals import Refusal, RefusalType
@@ -47,6 +48,20 @@ class Exchange:
         """Whether a message can be streamed."""
         accepted = self.headers.get("accept", "*/*")
         return not self._is_over and ("text/event-stream" in accepted or "*/*" in accepted)
+
+    @property
+    def raw_path(self) -> str:
+        """With its escapes."""
+        path: str = self._scope["raw_path"].decode("latin-1")
+        return path
+
+    @property
+    def query(self) -> list[tuple[str, str]]:
+        return parse_qsl(self._scope["query_string"].decode("latin-1"))
+
+    @property
+    def has_body(self) -> bool:
+        return self.headers.get("content-length", "0") != "0" or "transfer-encoding" in self.headers
 
     def is_connected(self) -> bool:
         return not self._is_over
@@ -110,18 +125,22 @@ class Exchange:
 
     async def send(self, message: Any) -> None:
         if self.is_open:
-            if not self.has_begun:
-                await self._begin(200, _STREAM)
-            await self._write(sse.frame(strictjson.dumps(message)))
+            await self.stream(message)
 
-    async def finish(self, status: int, message: Any) -> None:
+    async def stream(self, message: Any) -> None:
+        """Whatever the client says it accepts."""
+        if not self.has_begun:
+            await self._begin(200, _STREAM)
+        await self._write(sse.frame(strictjson.dumps(message)))
+
+    async def finish(self, status: int, message: Any, event: bytes = b"message") -> None:
         """With no message, the answer is a stream that just ends."""
         if message is not None and not self.has_begun:
             await self.respond(status, strictjson.dumps(message))
             return
         if not self.has_begun:
             await self._begin(200, _STREAM)
-        await self._end(b"" if message is None else sse.frame(strictjson.dumps(message)))
+        await self._end(b"" if message is None else sse.frame(strictjson.dumps(message), event))
 
     async def _body(self, limit: int) -> bytes:
         chunks: list[bytes] = []

@@ -5,10 +5,12 @@ resolves to next, and however the URL spelt it.
 """
 
 import ipaddress
+import re
 import socket
+import unicodedata
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeAlias
-from urllib.parse import urljoin, urlsplit
+from urllib.parse import unquote, urljoin, urlsplit
 
 import aiohttp
 from aiohttp.abc import AbstractResolver
@@ -55,12 +57,29 @@ class Egress:
             return make_socket(info)
 
         self.typed = typed
+        self._allowed = allowed
         connector = aiohttp.TCPConnector(resolver=resolver, socket_factory=guarded_socket, force_close=True)
         self._guarded = HttpClient(connector)
 
     def client_for(self, url: str, beside: str | None) -> HttpClient:
         """A URL with the origin of one that the operator typed, `beside`, is as good as typed."""
         return self.typed if beside is not None and same_origin(url, beside) else self._guarded
+
+    def spells_private(self, url: str) -> bool:
+        """For a URL that is only checked: whether it names a local file, or a forbidden address without any lookup."""
+        try:
+            parts = urlsplit(url.strip().replace("\\", "/"))
+            host = (
+                unicodedata.normalize("NFKC", unquote(parts.hostname or "")).lower().replace("\u3002", ".").rstrip(".")
+            )
+        except ValueError:
+            return True
+        if host == "localhost" or host.endswith(".localhost"):
+            host = "127.0.0.1"
+        if not host:
+            return parts.scheme in ("", "file", "http", "https")
+        is_address = ":" in host or re.fullmatch(r"[0-9]+|0x[0-9a-f]*", host.rpartition(".")[2])
+        return parts.scheme == "file" or (bool(is_address) and not is_permitted(host, self._allowed))
 
     async def fetch(
         self,

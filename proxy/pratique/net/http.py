@@ -59,6 +59,11 @@ class Response:
         return self.headers.get("content-type", "").partition(";")[0].strip().lower()
 
     @property
+    def retry_after(self) -> float | None:
+        wait = self.headers.get("retry-after", "")
+        return float(wait) if wait.isdecimal() and len(wait) < 7 else None
+
+    @property
     def is_complete(self) -> bool:
         """Whether all of it has arrived, so that leaving it costs no connection."""
         return self._response.content.is_eof()

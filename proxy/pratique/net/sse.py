@@ -20,9 +20,9 @@ class ServerEvent:
     """In seconds."""
 
 
-def frame(data: bytes) -> bytes:
+def frame(data: bytes, event: bytes = b"message") -> bytes:
     """`data` is compact JSON, which has no line ends."""
-    return b"event: message\ndata: " + data + b"\n\n"
+    return b"event: %b\ndata: %b\n\n" % (event, data)
 
 
 async def read_events(chunks: AsyncIterable[bytes], limit: int) -> AsyncIterator[ServerEvent]:

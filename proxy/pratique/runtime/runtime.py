@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from pratique.a2a.back.agent import Agent
+from pratique.a2a.push.relays import Relays
 from pratique.core.descriptors import Survey
 from pratique.core.refusals import Refusal
 from pratique.core.tasks import Background
@@ -23,7 +25,6 @@ from pratique.gate.webhook import Announcer
 from pratique.identity.authenticator import Authenticator
 from pratique.identity.perimeter import Perimeter
 from pratique.mcp.back.pool import Pool
-from pratique.mcp.back.site import Site
 from pratique.mcp.front.seals import Seals
 from pratique.net.egress import Egress
 from pratique.policy.engine import Engine, open_policy
@@ -35,6 +36,7 @@ from pratique.workspace.load import load_release
 from pratique.workspace.problems import BrokenWorkspace, Problem
 from pratique.workspace.release import Release
 from pratique.workspace.settings import DEFAULT_PORT
+from pratique.workspace.site import Site
 from pratique.workspace.watch import changes
 
 log = logging.getLogger(__name__)
@@ -57,6 +59,7 @@ class Live:
     perimeter: Perimeter
     authenticator: Authenticator
     credentials: Credentials
+    egress: Egress
     policy: Engine
     holding: Holding
 
@@ -120,18 +123,24 @@ class Runtime:
             secrets = HeldSecrets(settings, references, credentials.issued)
             gates = {}
             for name, upstream in settings.upstreams.items():
-                back = self._back(holding, release, name)
+                back = self._back(holding, release, name, url)
                 health = holding.make((back, upstream.breaker), partial(Health, name, upstream.breaker))
                 shared = policy, credentials, secrets, self._throttles, webhook, services
                 gates[name] = Gate(Parts(name, release, back, health, *shared))
         for warning in exposure_warnings(services.workspace, settings):
             log.warning("%s", warning)
-        return Live(Gates(release, gates, services.ledger), perimeter, authenticator, credentials, policy, holding)
+        return Live(
+            Gates(release, gates, services.ledger), perimeter, authenticator, credentials, egress, policy, holding
+        )
 
-    def _back(self, holding: Holding, release: Release, name: str) -> Pool:
+    def _back(self, holding: Holding, release: Release, name: str, url: str) -> Pool | Agent:
         services, upstream, limits = self.services, release.settings.upstreams[name], release.settings.limits
         root = services.workspace.root
         site = Site(name, upstream, limits, services.references, services.http, root, self._place.host_folder)
+        if upstream.protocol == "a2a":
+            relays = Relays(services.store, services.keyring)
+            key = "agent", name, url, site.fingerprint, upstream.model_dump_json(include={"survey_credential"})
+            return holding.make(key, lambda: Agent(site, services.ownership, relays, url))
 
         async def inspect(survey: Survey) -> None:
             gate = self.gates().by_name.get(name)

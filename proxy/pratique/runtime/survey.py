@@ -4,16 +4,17 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
 
+from pratique.a2a.back.inspection import inspect_agent
 from pratique.core.descriptors import Kind, Survey
 from pratique.core.refusals import Refusal
 from pratique.core.text import one_line
 from pratique.credentials.credentials import Credentials
 from pratique.evidence.writers import live_writers
 from pratique.mcp.back.inspection import inspect_upstream
-from pratique.mcp.back.site import Site
 from pratique.runtime.services import Services
 from pratique.workspace.release import Release
 from pratique.workspace.settings import DEFAULT_URL, Settings
+from pratique.workspace.site import Site
 
 LAST_LINES = 8
 
@@ -37,6 +38,8 @@ async def survey_upstream(
     credentials = Credentials(services.references, services.http, services.keyring, issuer)
     pinned = [key.name for key in release.registry[name] if key.kind is Kind.REVISION]
     try:
+        if upstream.protocol == "a2a":
+            return await inspect_agent(site, lambda: credentials.for_survey(name, upstream))
         return await inspect_upstream(site, await credentials.for_survey(name, upstream), pinned, progress)
     except Refusal as outage:
         cause = outage.message.partition(" If this lasts")[0].partition(" A maintainer can")[0]

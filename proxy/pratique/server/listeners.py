@@ -42,10 +42,10 @@ async def serving(workspace: Workspace, bind: str, port: int, admin_port: int) -
         services = await stack.enter_async_context(open_services(workspace, "serve"))
         runtime = await stack.enter_async_context(running(services, Place(bind, hosts.getsockname()[1])))
         routes = Routes(runtime)
-        stack.push_async_callback(routes.mcp.close)
+        stack.push_async_callback(routes.close)
         await stack.enter_async_context(_listening(Management(runtime), people))
         await stack.enter_async_context(_listening(routes, hosts))
-        stack.callback(routes.mcp.end_streams)
+        stack.callback(routes.end_streams)
         yield Serving(_url(hosts), _url(people), runtime)
 
 

@@ -1,7 +1,13 @@
 """The listener for hosts: the perimeter, then the caller, then a front."""
 
+import asyncio
 import logging
+import re
+from functools import partial
 
+from pratique.a2a.front import http as a2a
+from pratique.a2a.front.cards import KEYS_PATH
+from pratique.a2a.methods import ROUTE
 from pratique.core import strictjson
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.identity import challenges
@@ -13,6 +19,8 @@ from pratique.server.problems import send_problem
 
 JWKS_PATH = "/.well-known/jwks.json"
 
+_AGENT = re.compile(ROUTE + r"([A-Za-z0-9_.-]+)((?:/.*)?)", re.DOTALL)
+
 log = logging.getLogger(__name__)
 
 
@@ -20,6 +28,16 @@ class Routes:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self.mcp = HttpFront(runtime.gates, runtime.seals)
+        services = runtime.services
+        self.a2a = a2a.HttpFront(runtime.gates, lambda: runtime.live.egress, services.store, services.keyring)
+
+    def end_streams(self) -> None:
+        self.mcp.end_streams()
+        self.a2a.end_streams()
+
+    async def close(self) -> None:
+        await self.mcp.close()
+        await self.a2a.close()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         exchange = Exchange(scope, receive, send)
@@ -31,7 +49,7 @@ class Routes:
             return
         except Refusal as refusal:
             if refusal.type in (RefusalType.UNAUTHENTICATED, RefusalType.INSUFFICIENT_SCOPE):
-                exchange.add_header("www-authenticate", challenges.challenge(refusal, live.perimeter.public_url + path))
+                exchange.add_header("www-authenticate", challenges.challenge(refusal, _resource(live, path)))
             await send_problem(exchange, refusal)
         except Exception:
             log.exception("a request failed")
@@ -48,10 +66,15 @@ class Routes:
             await exchange.respond(204, headers=live.perimeter.preflight(exchange.headers.get("origin")))
             return
         exchange.add_headers(live.perimeter.cors(exchange.headers.get("origin")))
+        authorization = exchange.headers.get("authorization")
+        authenticate = partial(live.authenticator.authenticate, authorization, _resource(live, path))
         if _is_mcp(path):
-            authorization = exchange.headers.get("authorization")
-            caller = await live.authenticator.authenticate(authorization, live.perimeter.public_url + path)
-            await self.mcp.serve(exchange, caller, path.removeprefix("/mcp").removeprefix("/") or None)
+            await self.mcp.serve(exchange, await authenticate(), path.removeprefix("/mcp").removeprefix("/") or None)
+        elif agent := _AGENT.fullmatch(exchange.raw_path):
+            below = agent[2].removesuffix("/")
+            await self.a2a.serve(a2a.Arrival(exchange, agent[1], below, live.perimeter.public_url, authenticate))
+        elif exchange.method == "GET" and path == KEYS_PATH:
+            await exchange.respond(200, strictjson.dumps(await asyncio.to_thread(self.a2a.cards.keys)))
         elif exchange.method == "GET":
             await exchange.respond(200, strictjson.dumps(_document(live, path)))
         else:
@@ -62,6 +85,12 @@ def _is_mcp(path: str) -> bool:
     return path == "/mcp" or (path.startswith("/mcp/") and path.count("/") == 2)
 
 
+def _resource(live: Live, path: str) -> str:
+    """What a token for this path must be meant for. All that lies below an agent's route is that agent."""
+    agent = _AGENT.fullmatch(path)
+    return live.perimeter.public_url + (ROUTE + agent[1] if agent else path)
+
+
 def _document(live: Live, path: str) -> strictjson.Object:
     """Metadata is given for any name, so that a stranger can't learn which upstreams exist."""
     auth = live.gates.release.settings.auth
@@ -69,10 +98,10 @@ def _document(live: Live, path: str) -> strictjson.Object:
         return live.credentials.jwks()
     if auth and path.startswith(challenges.METADATA_PATH):
         resource = path.removeprefix(challenges.METADATA_PATH) or "/mcp"
-        if _is_mcp(resource):
-            return challenges.metadata(auth, live.perimeter.public_url + resource)
+        if _is_mcp(resource) or _AGENT.fullmatch(resource):
+            return challenges.metadata(auth, _resource(live, resource))
     raise _no_route()
 
 
 def _no_route() -> Refusal:
-    return Refusal(RefusalType.NOT_FOUND, "There is nothing here. Hosts use /mcp/NAME, or /mcp for every upstream.")
+    return Refusal(RefusalType.NOT_FOUND, "There is nothing here. Hosts use /mcp/NAME, /mcp or /a2a/NAME.")

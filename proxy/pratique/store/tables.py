@@ -162,6 +162,7 @@ relays = Table(
     Column("webhook_id", Text),
     Column("sealed", LargeBinary, nullable=False),
     Column("attempts", Integer, nullable=False),
+    Column("taken_until", Double, nullable=False),
     Column("due_at", Double),
     Column("expires_at", Double, nullable=False),
     Index("relays_by_owner", "upstream", "owner", "task_id"),

@@ -5,16 +5,16 @@ from dataclasses import dataclass
 
 from pratique.core.descriptors import Survey
 from pratique.core.exchange import Outdated, Unknown, Visit
-from pratique.mcp.back.link import Declined, Link, Tenancy, status_failure
+from pratique.mcp.back.link import Declined, Link, Tenancy
 from pratique.mcp.back.old_sse import OldSseWire
 from pratique.mcp.back.session import SessionLink
-from pratique.mcp.back.site import Site
 from pratique.mcp.back.stateless import StatelessLink
 from pratique.mcp.back.stdio import StdioWire
 from pratique.mcp.back.streamable import StreamableWire
 from pratique.mcp.back.wire import Rejected, Wire
 from pratique.mcp.revisions import SESSION, STATELESS, by_preference, is_stateless
 from pratique.net.http import TooLarge, Unreachable
+from pratique.workspace.site import Site
 
 NO_REVISION = "it takes no MCP revision that pratique knows; check its URL or command"
 
@@ -68,7 +68,9 @@ async def open_link(site: Site, tenancy: Tenancy, visit: Visit, revision: str, t
                     raise
             return await _introduced(site, OldSseWire(site, credential), tenancy, visit, revision)
     except Rejected as rejected:
-        raise Declined() if rejected.status in (400, 404, 405, 406) else status_failure(site, rejected, visit) from None
+        if rejected.status in (400, 404, 405, 406):
+            raise Declined() from None
+        raise site.rejection(rejected.status, rejected.retry_after, visit.credential_failed) from None
     except (Unreachable, TooLarge) as error:
         raise site.unavailable(str(error)) from None
     except TimeoutError:

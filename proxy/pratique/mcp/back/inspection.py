@@ -14,9 +14,9 @@ from pratique.mcp import methods
 from pratique.mcp.back.answers import pages_in
 from pratique.mcp.back.connect import NO_REVISION, open_link
 from pratique.mcp.back.link import Declined, Link, Tenancy
-from pratique.mcp.back.site import Site
 from pratique.mcp.back.switchboard import Scope
 from pratique.mcp.revisions import ALL, SESSION, STATELESS, TASKS_EXTENSION, is_stateless
+from pratique.workspace.site import Site
 
 MAX_PAGES = 200
 SILENCE = 5.0

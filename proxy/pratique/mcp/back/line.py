@@ -14,9 +14,9 @@ from pratique.core.tasks import Background, Shared
 from pratique.mcp.back.calls import Recipient
 from pratique.mcp.back.connect import Unpinned
 from pratique.mcp.back.link import Link, Tenancy
-from pratique.mcp.back.site import Site
 from pratique.mcp.back.switchboard import Scope
 from pratique.mcp.revisions import is_stateless
+from pratique.workspace.site import Site
 
 SHORT_PAUSE = 1.0
 """A request waits out a backoff of up to this many seconds, and is refused during a longer one."""

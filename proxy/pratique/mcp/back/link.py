@@ -20,7 +20,6 @@ from pratique.core.strictjson import Object
 from pratique.core.tasks import Background
 from pratique.mcp import methods
 from pratique.mcp.back.calls import Call, Recipient
-from pratique.mcp.back.site import Site
 from pratique.mcp.back.surveys import with_list
 from pratique.mcp.back.switchboard import Scope, Switchboard
 from pratique.mcp.back.views import Views
@@ -28,6 +27,7 @@ from pratique.mcp.back.wire import Headers, Rejected, Wire
 from pratique.mcp.bridge import Bridge
 from pratique.mcp.revisions import IDEMPOTENCY_KEY, PROGRESS_TOKEN
 from pratique.net.http import TooLarge, Unreachable
+from pratique.workspace.site import Site
 
 WATCH_WAIT = 2.0
 """Seconds for which the first survey waits for the stream of changes, so that none is missed."""
@@ -211,7 +211,7 @@ class Link(ABC):
             raise Outdated
         if rejected.error is not None and rejected.status not in (401, 403, 429):
             return Response(None, rejected.error, is_error=True)
-        raise status_failure(self.site, rejected, visit)
+        raise self.site.rejection(rejected.status, rejected.retry_after, visit.credential_failed)
 
     async def _survey(self, visit: Visit, kind: Kind | None) -> Survey:
         async def page(params: Object) -> Response:
@@ -226,22 +226,6 @@ class Link(ABC):
                 return await with_list(self.intro, methods.LISTINGS[kind], page, self.site.limits)
         except TimeoutError:
             raise Unknown(f"it did not answer a survey within {self.site.upstream.startup:g} s") from None
-
-
-def status_failure(site: Site, rejected: Rejected, visit: Visit) -> Exception:
-    """The upstream's challenge is about the proxy's credential, so nothing of it reaches the host."""
-    status = rejected.status
-    if status in (401, 403):
-        visit.credential_failed()
-        message = f"{site.name} refused the proxy's credential with HTTP {status}. A maintainer can run: pratique check"
-        return Refusal(RefusalType.CREDENTIAL_REFUSED, message, sent=True)
-    if status == 429:
-        message = f"{site.name} has too many requests. Try again later."
-        return Refusal(RefusalType.RATE_LIMITED, message, True, rejected.retry_after)
-    if status >= 500:
-        return Unknown(f"it answered HTTP {status}")
-    advice = ", and redirects are not followed, so configure the final URL" if status < 400 else ""
-    return site.unavailable(f"it answered HTTP {status}{advice}", sent=True)
 
 
 def _stamps(clearance: Clearance, call: Call) -> Object:

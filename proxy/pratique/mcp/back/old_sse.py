@@ -8,12 +8,12 @@ from pratique.core.exchange import Credential
 from pratique.core.strictjson import Object
 from pratique.core.tasks import Background
 from pratique.mcp.back.calls import Call
-from pratique.mcp.back.site import Site
 from pratique.mcp.back.streamable import STREAM
 from pratique.mcp.back.wire import MAX_ERROR, Headers, Inbox, Rejected, require_success
 from pratique.net.egress import same_origin
 from pratique.net.http import Response, TooLarge, Unreachable
 from pratique.net.sse import ServerEvent, read_events
+from pratique.workspace.site import Site
 
 
 class OldSseWire:

@@ -17,9 +17,9 @@ from pratique.mcp.back.answers import answer_from
 from pratique.mcp.back.connect import Unpinned, connect
 from pratique.mcp.back.line import SHORT_PAUSE, Line
 from pratique.mcp.back.link import Link
-from pratique.mcp.back.site import Site
 from pratique.mcp.back.switchboard import Scope
 from pratique.mcp.revisions import STATELESS, by_preference, is_stateless
+from pratique.workspace.site import Site
 
 MAX_CHILDREN = 64
 MAX_CONNECTIONS = 4096

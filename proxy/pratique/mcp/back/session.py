@@ -18,7 +18,6 @@ from pratique.mcp import methods
 from pratique.mcp.back.answers import MAX_QUESTIONS, visits_in
 from pratique.mcp.back.calls import Call, Recipient
 from pratique.mcp.back.link import ASIDE_TIMEOUT, CLIENT, Declined, Link, Tenancy
-from pratique.mcp.back.site import Site
 from pratique.mcp.back.streamable import StreamableWire
 from pratique.mcp.back.surveys import introduction
 from pratique.mcp.back.switchboard import Scope
@@ -26,6 +25,7 @@ from pratique.mcp.back.wire import Headers, Rejected, Wire
 from pratique.mcp.headers import VERSION
 from pratique.mcp.revisions import LOG_LEVEL, SESSION, is_stateless
 from pratique.net.http import TooLarge, Unreachable
+from pratique.workspace.site import Site
 
 _NOBODY = {"code": jsonrpc.INTERNAL_ERROR, "message": "pratique can't tell which host this request is for."}
 

@@ -13,10 +13,10 @@ from pratique.core.strictjson import Object
 from pratique.core.tasks import Background
 from pratique.core.text import one_line
 from pratique.mcp.back.calls import Call
-from pratique.mcp.back.site import Site
 from pratique.mcp.back.wire import Headers, Inbox
 from pratique.net.children import Child
 from pratique.net.http import TooLarge, Unreachable
+from pratique.workspace.site import Site
 
 EXIT_POLL = 0.5
 

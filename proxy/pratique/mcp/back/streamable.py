@@ -9,11 +9,11 @@ from pratique.core import strictjson
 from pratique.core.strictjson import Object
 from pratique.core.tasks import Background
 from pratique.mcp.back.calls import Call
-from pratique.mcp.back.site import Site
 from pratique.mcp.back.wire import Headers, Inbox, Rejected, require_success
 from pratique.mcp.headers import SESSION
 from pratique.net.http import Response, TooLarge, Unreachable
 from pratique.net.sse import ServerEvent, read_events
+from pratique.workspace.site import Site
 
 STREAM = "text/event-stream"
 FAREWELL = 2.0

@@ -52,5 +52,4 @@ async def require_success(response: Response) -> None:
     except (ValueError, TooLarge, Unreachable):
         message = None
     error = message.body if isinstance(message, jsonrpc.Response) and message.is_error else None
-    wait = response.headers.get("retry-after", "")
-    raise Rejected(response.status, error, float(wait) if wait.isdecimal() and len(wait) < 7 else None)
+    raise Rejected(response.status, error, response.retry_after)

@@ -1,6 +1,5 @@
 """From a request to an operation, and from its outcome to a result. This is the same in both eras."""
 
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -13,6 +12,7 @@ from pratique.core.jsonrpc import Id, Request, member, with_meta, without, witho
 from pratique.core.masking import OWN_PREFIX
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.strictjson import Object, fold
+from pratique.core.tracing import trace_id
 from pratique.mcp import methods, revisions
 from pratique.mcp.front.endpoint import Delivery, Endpoint
 from pratique.mcp.front.errors import RpcError, refusal_error, refusal_result
@@ -24,7 +24,6 @@ STATE_LOST = "The server was restarted before this call, and has lost whatever i
 
 _ENVELOPE = (PROGRESS_TOKEN, revisions.VERSION, revisions.CAPABILITIES, revisions.CLIENT_INFO)
 _META = frozenset({*_ENVELOPE, LOG_LEVEL, revisions.RELATED_TASK})
-_TRACE = re.compile(r"[0-9a-f]{2}-([0-9a-f]{32})-[0-9a-f]{16}-[0-9a-f]{2}")
 
 
 class Outlet(Protocol):
@@ -109,7 +108,6 @@ def make_operation(arrival: Arrival, row: Row) -> Operation:
     if row.rounds and ("inputResponses" in params or "requestState" in params):
         params = without(params, "inputResponses", "requestState")
     params = without_meta(params, *_ENVELOPE, *(key for key in meta if fold(key).startswith(OWN_PREFIX)))
-    trace = _TRACE.match(str(meta.get("traceparent") or arrival.headers.get("traceparent")))
     return Operation(
         subject.method,
         arrival.viewer,
@@ -119,7 +117,7 @@ def make_operation(arrival: Arrival, row: Row) -> Operation:
         subject.pin,
         held,
         progress=jsonrpc.is_id(meta.get(PROGRESS_TOKEN)),
-        trace_id=trace[1] if trace else None,
+        trace_id=trace_id(meta.get("traceparent") or arrival.headers.get("traceparent")),
         verify=arrival.verify if row is methods.CALL else None,
         idempotency_key=idempotency_key(meta.get(revisions.IDEMPOTENCY_KEY), arrival.headers)
         if row is methods.CALL

@@ -139,6 +139,7 @@ def upgrade() -> None:
         Column("webhook_id", Text),
         Column("sealed", LargeBinary, nullable=False),
         Column("attempts", Integer, nullable=False),
+        Column("taken_until", Double, nullable=False),
         Column("due_at", Double),
         Column("expires_at", Double, nullable=False),
     )

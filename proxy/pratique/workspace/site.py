@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from pratique.core.exchange import Unknown
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.text import one_line
 from pratique.net.http import HttpClient
@@ -52,3 +53,17 @@ class Site:
     def unavailable(self, cause: str, *, sent: bool = False, retry_after: float | None = None) -> Refusal:
         message = f"{self.name} is unavailable: {cause}. If this lasts, a maintainer can run: pratique check"
         return Refusal(RefusalType.UPSTREAM_UNAVAILABLE, message, sent, retry_after)
+
+    def rejection(self, status: int, retry_after: float | None, credential_failed: Callable[[], None]) -> Exception:
+        """The upstream's challenge is about the proxy's credential, so nothing of it reaches the host."""
+        if status in (401, 403):
+            credential_failed()
+            cause = f"{self.name} refused the proxy's credential with HTTP {status}"
+            return Refusal(RefusalType.CREDENTIAL_REFUSED, f"{cause}. A maintainer can run: pratique check", sent=True)
+        if status == 429:
+            message = f"{self.name} has too many requests. Try again later."
+            return Refusal(RefusalType.RATE_LIMITED, message, True, retry_after)
+        if status >= 500:
+            return Unknown(f"it answered HTTP {status}")
+        advice = ", and redirects are not followed, so configure the final URL" if status < 400 else ""
+        return self.unavailable(f"it answered HTTP {status}{advice}", sent=True)

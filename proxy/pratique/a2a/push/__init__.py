@@ -1,0 +1,1 @@
+"""Pushes: taken from agents, kept in the store, and delivered through the gate."""
