@@ -9,11 +9,16 @@ import tempfile
 import textwrap
 from pathlib import Path
 
+import httpx
 import httpx2
 import mcp
+from a2a.client import ClientConfig, create_client
+from a2a.types import GetTaskRequest, Message, Part, Role, SendMessageRequest, TaskState
+from a2a.utils.errors import TaskNotFoundError
 from mcp.client.streamable_http import streamable_http_client
 from rich.console import Console
 
+from fixtures.agent import Agent
 from fixtures.provider import Provider
 from fixtures.upstream import Upstream
 from tests.harness.processes import PRATIQUE, Served, run
@@ -162,6 +167,27 @@ class Demo:
         claims = provider.verify(call.token, "calendar-service")
         expect(call.token != self.token, f"it arrived with another token: sub {claims['sub']}, aud {claims['aud']}")
 
+    async def delegate(self):
+        tell("7. Alice delegates a task to a peer agent, with the A2A SDK's client. Bob can't see it")
+        async with Agent() as planner:
+            await self.pratique("add", "planner", "--url", planner.url, "--a2a", last=1)
+            await self.pratique("approve", "planner", "--yes", last=1)
+            asked = Message(message_id="trip-1", role=Role.ROLE_USER, parts=[Part(text="Plan a day in Lisbon")])
+            async with self.agent_client("alice") as alice, self.agent_client("bob") as bob:
+                first, *_ = [event async for event in alice.send_message(SendMessageRequest(message=asked))]
+                task = await alice.get_task(GetTaskRequest(id=first.task.id))
+                expect(task.status.state == TaskState.TASK_STATE_COMPLETED, "the task is completed")
+                [answer] = await asyncio.gather(bob.get_task(GetTaskRequest(id=task.id)), return_exceptions=True)
+                expect(isinstance(answer, TaskNotFoundError), "for Bob there is no such task")
+        story = await self.pratique("log", "--kind", "task")
+        expect("TASK_STATE_COMPLETED" in story.stdout, "the evidence follows the task to its end")
+
+    @contextlib.asynccontextmanager
+    async def agent_client(self, person):
+        url = f"{self.url}/a2a/planner"
+        async with httpx.AsyncClient(headers={"authorization": f"Bearer {self.provider.token(person, url)}"}) as http:
+            yield await create_client(url, ClientConfig(httpx_client=http))
+
     async def evidence(self):
         tell("Finally, all of it is on record")
         await self.pratique("log", last=12)
@@ -181,6 +207,7 @@ async def main():
             demo.url = served.url
             await demo.upgrade(approved)
             await demo.exchange()
+            await demo.delegate()
         await demo.evidence()
 
 

@@ -36,6 +36,12 @@ Raw hosts (`host.py`), whose every request gives a `Reply` (`wires.py`).
     await eventually(lambda: files.blocked)
     waiting.cancel()                                             # or files.release()
 
+Agents (`fixtures/agent.py`, and the fixtures in `tests/a2a/conftest.py`) have raw hosts of their own (`delegator.py`).
+
+    alice = await proxy.delegator("planner", "HTTP+JSON")
+    task = await alice.begin()                                   # still running; `send` waits for the end
+    (await alice.call("GetTask", {"id": task["id"]})).result     # .results .error .reason .refusal
+
 Real processes (`processes.py`). Await them: a blocking call would stop the fixture, which shares the event loop.
 
     done = await proxy.cli("review", "files", "--json")          # .status .stdout .stderr .json

@@ -13,6 +13,7 @@ from pratique.manage.withdrawal import reject, revoke
 from pratique.server.listeners import serving
 from pratique.workspace.edit import create_workspace
 from pratique.workspace.load import load_release
+from tests.harness.delegator import Delegator
 from tests.harness.host import Host
 from tests.harness.processes import PRATIQUE, Served, environment, run
 from tests.harness.waiting import eventually
@@ -73,7 +74,10 @@ class Proxy:
         """Of one upstream's route, or of `/mcp`."""
         lives = self.served is not None and self.served.process.returncode is None
         base = self.served.url if lives else (await self.start()).url
-        return f"{base}/mcp/{name}" if name else f"{base}/mcp"
+        return base + self._route(name)
+
+    def _route(self, name):
+        return f"/{self.settings['upstreams'].get(name, {}).get('protocol', 'mcp')}/{name or ''}".removesuffix("/")
 
     async def services(self):
         return (await self.start()).runtime.services
@@ -129,7 +133,7 @@ class Proxy:
     async def token(self, name, subject="alice", **claims):
         """A token for one route, from the provider that was trusted last."""
         public = self.settings.get("public_url")
-        audience = f"{public}/mcp/{name or ''}".removesuffix("/") if public else await self.url(name)
+        audience = public + self._route(name) if public else await self.url(name)
         return self._provider.token(subject, audience, **claims)
 
     async def approve(self, name, *descriptors, **terms):
@@ -181,6 +185,11 @@ class Proxy:
         host = await Host(wire, revision, **options).open(initialize=initialize)
         self._others.push_async_callback(host.close)
         return host
+
+    async def delegator(self, name, binding="JSONRPC", subject="alice", *, version="1.0", **claims):
+        """A raw A2A host. It has a token once a provider is trusted."""
+        token = self._provider and await self.token(name, subject, **claims)
+        return Delegator(await self.url(name), binding, token=token, version=version)
 
     async def tool_names(self, name):
         return await (await self._plain_host(name)).tool_names()

@@ -4,6 +4,7 @@ from collections import deque
 
 from pratique.a2a import progress, shapes
 from pratique.core.exchange import Screened
+from pratique.core.masking import masked_together
 from pratique.core.strictjson import Object
 
 TAIL = 16384
@@ -61,11 +62,5 @@ def _texts(holder: Object) -> list[Object]:
 
 
 def _mask_together(parts: list[Object], screen: Screened) -> None:
-    """Where the pieces hide something that the whole shows, the first piece gets all the text."""
-    if len(parts) < 2:
-        return
-    text = "".join(part["text"] for part in parts)
-    masked = screen.masked(text)
-    if masked != text and masked != "".join(screen.masked(part["text"]) for part in parts):
-        for part in parts:
-            part["text"], masked = masked, ""
+    for part, text in zip(parts, masked_together([part["text"] for part in parts], screen.masked), strict=True):
+        part["text"] = text

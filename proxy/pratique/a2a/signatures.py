@@ -85,10 +85,10 @@ def _parsed(card: Object) -> AgentCard:
 
 
 def _bare(value: Any) -> Any:
-    """Without the fields that hold their default. An extension's `params` are free-form, and stay whole."""
+    """Without the fields that hold their default. What the proto does not describe stays whole."""
     if isinstance(value, list):
         return [_bare(item) for item in value]
     if not isinstance(value, dict):
         return value
     kept = {key: item for key, item in value.items() if key in _KEPT_WHEN_EMPTY or item not in ("", [], False)}
-    return {key: item if key == "params" else _bare(item) for key, item in kept.items()}
+    return {key: item if key in ("params", "security") else _bare(item) for key, item in kept.items()}

@@ -27,6 +27,14 @@ def ends_within(text: str, secret: str) -> bool:
     return len(secret) >= MIN_SECRET and any(secret.startswith(tail[index:]) for index in starts)
 
 
+def masked_together(pieces: list[str], masked: Callable[[str], str]) -> list[str]:
+    """Where the whole shows something to mask that the pieces hide, the first piece gets all the text, masked."""
+    if len(pieces) < 2:
+        return pieces
+    whole = masked(text := "".join(pieces))
+    return pieces if whole == text or whole == "".join(map(masked, pieces)) else [whole, *[""] * (len(pieces) - 1)]
+
+
 def scrub(value: T, secrets: Collection[str], others: Callable[[bytes], list[str]] = lambda encoded: []) -> T:
     """`value` itself, where there is nothing to take out. `others` finds more secrets in its JSON."""
     encoded = strictjson.dumps(value)

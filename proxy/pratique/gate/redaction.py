@@ -4,6 +4,8 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from pratique.core.detectors import Detector, detector
+from pratique.core.jsonrpc import member
+from pratique.core.masking import masked_together
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.text import one_line
 
@@ -49,7 +51,15 @@ class Redaction:
             return item
         if key == "referenceTaskIds":
             return item
+        if key == "parts" and isinstance(item, list):
+            item = self._joined(item)
         return self._data(item) if key in _FREE else self._message(item)
+
+    def _joined(self, parts: list[Any]) -> list[Any]:
+        """An agent's text may be cut anywhere."""
+        texts = {place: part["text"] for place, part in enumerate(parts) if isinstance(member(part).get("text"), str)}
+        texts = dict(zip(texts, masked_together(list(texts.values()), self._text), strict=True))
+        return [{**part, "text": texts[place]} if place in texts else part for place, part in enumerate(parts)]
 
     def _data(self, value: Any) -> Any:
         """A masked number becomes 0, so that it keeps its type."""
