@@ -20,6 +20,7 @@ call(groups, upstream, effect) := {
 		"client": null,
 		"actor": null,
 		"actors": [],
+		"roles": [],
 		"scopes": [],
 		"groups": groups,
 		"claims": {},

@@ -4,6 +4,7 @@ import contextlib
 
 import pytest
 
+from fixtures.authorizer import Authorizer
 from fixtures.provider import Provider
 from fixtures.upstream import Upstream
 from pratique.core.tasks import closing
@@ -80,3 +81,9 @@ async def either_store(proxy, database):
 async def receiver():
     async with Receiver() as receiver:
         yield receiver
+
+
+@pytest.fixture
+def authorizer():
+    with Authorizer() as authorizer:
+        yield authorizer

@@ -3,15 +3,22 @@
 import asyncio
 import contextlib
 import json
+import multiprocessing
 import os
 import re
 import signal
 import sys
+import tempfile
 from dataclasses import dataclass
+from pathlib import Path
 
+from tests.harness import warm
 from tests.harness.waiting import eventually
 
 PRATIQUE = (sys.executable, "-m", "pratique")
+
+_FORKS = multiprocessing.get_context("forkserver")
+_FORKS.set_forkserver_preload([warm.__name__])
 
 
 @dataclass(frozen=True)
@@ -55,6 +62,20 @@ async def run(*command, input="", cwd=None, env=None):
             process.kill()
             await process.wait()
     return Finished(process.returncode, stdout.decode(), stderr.decode())
+
+
+async def forked(*arguments, input="", cwd, env=None):
+    """A command in a process of its own, forked from one that has done the imports. That saves two seconds."""
+    with tempfile.TemporaryDirectory() as folder:
+        streams = [Path(folder, name) for name in ("stdin", "stdout", "stderr")]
+        streams[0].write_text(input)
+        process = _FORKS.Process(target=warm.command, args=(list(map(str, arguments)), streams, cwd, environment(env)))
+        await asyncio.to_thread(process.start)
+        try:
+            await eventually(lambda: process.exitcode is not None, "the command's end", patience=900)
+        finally:
+            process.kill()
+        return Finished(process.exitcode, streams[1].read_text(), streams[2].read_text())
 
 
 class Served:

@@ -15,7 +15,7 @@ from pratique.workspace.edit import create_workspace
 from pratique.workspace.load import load_release
 from tests.harness.delegator import Delegator
 from tests.harness.host import Host
-from tests.harness.processes import PRATIQUE, Served, environment, run
+from tests.harness.processes import PRATIQUE, Served, environment, forked
 from tests.harness.waiting import eventually
 from tests.harness.wires import HttpWire, StdioWire
 
@@ -68,7 +68,7 @@ class Proxy:
 
     async def cli(self, *arguments, **options):
         """Run a command in the workspace. It takes `input`, `env` and `cwd`."""
-        return await run(*PRATIQUE, *arguments, **{"cwd": self.root, **options})
+        return await forked(*arguments, **{"cwd": self.root, **options})
 
     async def url(self, name=None):
         """Of one upstream's route, or of `/mcp`."""

@@ -16,6 +16,7 @@ class Delivery:
 class Receiver:
     def __init__(self):
         self.deliveries = []
+        self.text = "{}"
         self.answers = []
         """Each `(status, headers)` is used once. After them, it answers 200."""
 
@@ -34,4 +35,4 @@ class Receiver:
         headers = {name.lower(): value for name, value in request.headers.items()}
         self.deliveries.append(Delivery(request.method, request.path_qs, headers, await request.read()))
         status, headers = self.answers.pop(0) if self.answers else (200, {})
-        return web.Response(status=status, headers=headers, text="{}")
+        return web.Response(status=status, headers=headers, text=self.text)

@@ -15,11 +15,12 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 from fixtures.provider import Provider, new_key
 from pratique.core.caller import LOCAL_CALLER
 from pratique.core.refusals import Refusal, RefusalType
-from pratique.identity import discovery, keyset
+from pratique.identity import keyset
 from pratique.identity.authenticator import Authenticator
+from pratique.net import metadata
 from pratique.net.egress import Egress
 from pratique.net.http import HttpClient
-from pratique.workspace.settings import Auth, Issuer
+from pratique.workspace.access import Auth, Issuer
 
 ROUTE = "https://gate.example.com/mcp/git"
 
@@ -58,7 +59,7 @@ def advance(monkeypatch):
 class Door:
     def __init__(self, http, *providers, **settings):
         issuers = [Issuer(issuer=provider.url, **settings) for provider in providers]
-        self.authenticator = Authenticator(Auth(issuers=issuers), http)
+        self.authenticator = Authenticator(Auth(issuers=issuers), http, None, None)
 
     async def admit(self, token, resource=ROUTE):
         return await self.authenticator.authenticate(f"Bearer {token}", resource)
@@ -90,14 +91,14 @@ def key_fetches(provider):
 
 
 async def test_local_mode_has_one_caller_and_keeps_no_token(http):
-    assert await Authenticator(None, http).authenticate("Bearer anything", ROUTE) is LOCAL_CALLER
+    assert await Authenticator(None, http, None, None).authenticate("Bearer anything", ROUTE) is LOCAL_CALLER
 
 
 def test_local_mode_loads_no_token_library():
     program = (
         "import sys, pratique.identity.perimeter, pratique.credentials.credentials\n"
         "from pratique.identity.authenticator import Authenticator\n"
-        "Authenticator(None, None)\n"
+        "Authenticator(None, None, None, None)\n"
         "print({'jwt', 'cryptography'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"
@@ -367,5 +368,5 @@ async def test_jwks_url_skips_discovery(http, provider):
 
 
 def test_metadata_cannot_downgrade_keys_to_plain_http():
-    with pytest.raises(discovery.Undiscovered):
-        discovery.jwks_url("https://idp.example.com", {"jwks_uri": "http://idp.example.com/jwks"})
+    with pytest.raises(metadata.Undiscovered):
+        metadata.endpoint({"jwks_uri": "http://idp.example.com/jwks"}, "jwks_uri", "https://idp.example.com")

@@ -3,7 +3,7 @@ from mcp.shared.auth import ProtectedResourceMetadata
 
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.identity.challenges import challenge, invalid_token, metadata, metadata_url
-from pratique.workspace.settings import Auth, Issuer
+from pratique.workspace.access import Auth, Issuer
 
 ROUTE = "https://gate.example.com/mcp/git"
 POINTER = 'resource_metadata="https://gate.example.com/.well-known/oauth-protected-resource/mcp/git"'

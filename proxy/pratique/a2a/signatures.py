@@ -20,7 +20,7 @@ from pratique.core.digests import rfc8785_form
 from pratique.core.jsonrpc import member, without
 from pratique.core.strictjson import Object
 from pratique.keys.keyring import Keyring
-from pratique.workspace.settings import Algorithm
+from pratique.workspace.access import Algorithm
 
 ALGORITHM = "ES256"
 MAX_SIGNATURES = 8

@@ -15,5 +15,5 @@ def kept(viewer: Viewer) -> Object:
 def restored(stored: Object) -> Viewer:
     caller = stored["caller"]
     expires_at = None if caller["expires_at"] is None else float(caller["expires_at"])
-    lists = {"scopes": tuple(caller["scopes"]), "groups": tuple(caller["groups"])}
+    lists = {name: tuple(caller[name]) for name in ("scopes", "groups", "roles")}
     return Viewer(Caller(**{**caller, **lists, "expires_at": expires_at}), stored["revision"])

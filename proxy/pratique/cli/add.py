@@ -31,7 +31,7 @@ def init(
     say(("registry/      ", "cyan"), "the descriptors that you approve", margin="  ")
     say()
     move = "" if root == folder(None) else f"cd {shlex.quote(str(root))} && "
-    say("Next: ", (f"{move}pratique add NAME -- COMMAND…", "cyan"), "  or  ", ("pratique add NAME --url URL", "cyan"))
+    say("Next: ", (f"{move}pratique import", "cyan"), "  or  ", ("pratique add NAME -- COMMAND…", "cyan"))
 
 
 def add(
@@ -39,6 +39,7 @@ def add(
     command: Annotated[list[str] | None, typer.Argument(metavar="[-- COMMAND...]", help="What starts it.")] = None,
     url: Annotated[str | None, typer.Option("--url", metavar="URL", help="Where it is served.")] = None,
     a2a: Annotated[bool, typer.Option("--a2a", help="The URL is an A2A agent's.")] = False,
+    oauth: Annotated[bool, typer.Option("--oauth", help="Each caller signs in to the URL's service.")] = False,
     env: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="A variable for the command.")] = None,
     header: Annotated[list[str] | None, typer.Option(metavar="'NAME: VALUE'", help="A header for the URL.")] = None,
     cwd: Annotated[str | None, typer.Option(metavar="DIR", help="The folder that the command starts in.")] = None,
@@ -50,13 +51,14 @@ def add(
     from pratique.manage.reports import report
 
     variables, headers = _pairs("--env", env, "="), _pairs("--header", header, ":")
-    new = adding.NewUpstream(command or (), url, cwd, variables, headers, is_agent=a2a)
+    new = adding.NewUpstream(command or (), url, cwd, variables, headers, is_agent=a2a, oauth={} if oauth else None)
     added = with_services(find_workspace(workspace), lambda services: adding.add(services, name, new, here=Path.cwd()))
     if as_json:
         print_json(report(upstream=name, origin=added.origin, warnings=added.warnings))
     else:
         say((f"Added {name}: ", "green"), url or shlex.join(added.origin["command"]))
-        say("Nothing of it is served until you approve it: ", (f"pratique approve {name}", "cyan"))
+        login = f"pratique login {name} && " if oauth else ""
+        say("Nothing of it is served until you approve it: ", (f"{login}pratique approve {name}", "cyan"))
     for warning in added.warnings:
         warn(warning)
     warn_of_servers(added.behind)

@@ -6,7 +6,7 @@ import typer
 from typer.core import TyperGroup
 
 from pratique import VERSION
-from pratique.cli import add, approvals, approve, log, review, serve, status, usage
+from pratique.cli import access, add, approvals, approve, hosts, log, review, serve, status, usage
 from pratique.cli.options import WorkspaceOption
 from pratique.cli.output import explaining_failures, say
 
@@ -19,7 +19,7 @@ class _Commands(TyperGroup):
 
 # A plain traceback, because typer's own can print local variables, and those may hold secrets.
 app = typer.Typer(
-    cls=_Commands, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+    cls=_Commands, no_args_is_help=True, add_completion=True, pretty_exceptions_enable=False, rich_markup_mode=None
 )
 
 
@@ -41,8 +41,11 @@ def _before_any_command(
 
 app.command()(add.init)
 app.command()(add.add)
+app.command("import")(hosts.import_)
+app.command()(hosts.connect)
 app.command()(review.review)
 app.command()(approve.approve)
+app.command()(approve.upgrade)
 app.command()(review.reject)
 app.command()(review.revoke)
 app.command()(serve.serve)
@@ -52,3 +55,6 @@ app.command()(status.check)
 app.add_typer(log.app, name="log")
 app.command()(usage.usage)
 app.add_typer(approvals.app, name="approvals")
+app.command()(access.login)
+app.command()(access.logout)
+app.add_typer(access.tokens, name="token")

@@ -1,4 +1,4 @@
-"""`pratique approve`."""
+"""`pratique approve` and `pratique upgrade`."""
 
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,19 +11,26 @@ from pratique.cli.options import (
     WorkspaceOption,
     YesOption,
     find_workspace,
+    upstream_names,
 )
-from pratique.cli.output import NEEDS_ATTENTION, ask_person, count, print_json, say
+from pratique.cli.output import NEEDS_ATTENTION, ask_person, count, print_json, say, warn
 from pratique.cli.progress import showing_progress
 from pratique.cli.running import warn_of_servers, with_services
 from pratique.core.descriptors import ACTING, Effect, Key, Kind
+from pratique.core.refusals import Refusal
+from pratique.manage.mistake import Mistake
+from pratique.workspace.folder import Workspace
 
 if TYPE_CHECKING:
-    from pratique.manage.proposal import Proposal
+    from pratique.manage.proposal import Proposal, Request
     from pratique.runtime.services import Services
 
 
 def approve(
-    name: NameArgument,
+    name: Annotated[
+        str | None,
+        typer.Argument(metavar="[NAME]", help="The upstream. By default, each in turn.", autocompletion=upstream_names),
+    ] = None,
     descriptors: DescriptorsArgument = None,
     effect: Annotated[Effect | None, typer.Option(help="The tools' effect, in place of the suggested one.")] = None,
     label: Annotated[list[str] | None, typer.Option(metavar="L", help="Add a label. May be repeated.")] = None,
@@ -33,14 +40,60 @@ def approve(
     workspace: WorkspaceOption = None,
 ) -> None:
     """Admit the forms that you were shown. By default, all that wait."""
-    from pratique.manage.acts import local_person
-    from pratique.manage.approval import admit, propose
     from pratique.manage.proposal import Request
-    from pratique.manage.reports import approval_json
-    from pratique.manage.review import note_shown
+    from pratique.workspace.load import load_settings
 
     folder = find_workspace(workspace)
     request = Request(descriptors or (), effect, label or (), remove_label or ())
+    if name is None and (request.sets_terms or as_json):
+        raise Mistake("With --effect, a label or --json, name the upstream.")
+    is_settled = True
+    for each in [name] if name else load_settings(folder).upstreams:
+        try:
+            is_settled &= _approve(folder, each, request, yes=yes, as_json=as_json)
+        except Refusal as outage:
+            if name:
+                raise
+            is_settled = False
+            for line in outage.message.split("\n"):
+                warn(line)
+    if not is_settled:
+        raise typer.Exit(NEEDS_ATTENTION)
+
+
+def upgrade(
+    name: NameArgument,
+    to: Annotated[str | None, typer.Option(metavar="VERSION", help="Or a tag. By default, the latest.")] = None,
+    yes: YesOption = False,
+    workspace: WorkspaceOption = None,
+) -> None:
+    """Survey a newer version of an upstream's package, show what changes, and switch once you approve."""
+    from pratique.manage.acts import local_person
+    from pratique.manage.upgrade import Upgrade, propose_upgrade, switch
+
+    async def survey(services: "Services") -> Upgrade:
+        with showing_progress() as progress:
+            return await propose_upgrade(services, name, to, progress)
+
+    folder = find_workspace(workspace)
+    found = with_services(folder, survey)
+    if found.proposal is None:
+        say(f"{name} is at {found.old.spelt} already.")
+        return
+    say(f"{found.old.spelt} to ", (found.new.spelt, "bold"))
+    _print_proposal(found.proposal, in_full=True)
+    if not (yes or ask_person("Approve and switch?", "switched")):
+        raise typer.Exit(NEEDS_ATTENTION)
+    warn_of_servers(with_services(folder, lambda services: switch(services, found, local_person())).behind)
+    _print_outcome(found.proposal, everything=True)
+
+
+def _approve(folder: Workspace, name: str, request: "Request", *, yes: bool, as_json: bool) -> bool:
+    """Whether all that was asked for is settled."""
+    from pratique.manage.acts import local_person
+    from pratique.manage.approval import admit, propose
+    from pratique.manage.reports import approval_json
+    from pratique.manage.review import note_shown
 
     async def show(services: "Services") -> "Proposal":
         with showing_progress() as progress:
@@ -57,10 +110,9 @@ def approve(
     if as_json:
         print_json(approval_json(proposal, approved=agreed))
     elif agreed or not proposal.terms:
-        _print_outcome(proposal, everything=not descriptors)
+        _print_outcome(proposal, everything=not request.descriptors)
     declined = proposal.terms and not agreed
-    if declined or proposal.unfit or (proposal.left and not descriptors):
-        raise typer.Exit(NEEDS_ATTENTION)
+    return not (declined or proposal.unfit or (proposal.left and not request.descriptors))
 
 
 def _print_proposal(proposal: "Proposal", *, in_full: bool) -> None:

@@ -9,6 +9,7 @@ import typer
 
 from pratique.manage.mistake import Mistake
 from pratique.workspace.folder import Workspace
+from pratique.workspace.problems import BrokenWorkspace
 
 
 def _nearest_workspace(context: typer.Context, path: Path | None) -> Path | None:
@@ -17,6 +18,18 @@ def _nearest_workspace(context: typer.Context, path: Path | None) -> Path | None
         context.meta["pratique.workspace"] = path
     named = context.meta.get("pratique.workspace") or os.environ.get("PRATIQUE_WORKSPACE")
     return Path(named) if named else None
+
+
+def upstream_names(context: typer.Context) -> list[str]:
+    """For shell completion."""
+    from pratique.workspace.load import load_settings
+
+    try:
+        return list(
+            load_settings(Workspace(folder(_nearest_workspace(context, context.params.get("workspace"))))).upstreams
+        )
+    except BrokenWorkspace:
+        return []
 
 
 WorkspaceOption = Annotated[
@@ -31,7 +44,7 @@ WorkspaceOption = Annotated[
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Don't ask.")]
 NoSurveyOption = Annotated[bool, typer.Option("--no-survey", help="Contact no upstream, and use the stored findings.")]
-NameArgument = Annotated[str, typer.Argument(metavar="NAME", help="The upstream.")]
+NameArgument = Annotated[str, typer.Argument(metavar="NAME", help="The upstream.", autocompletion=upstream_names)]
 DescriptorsArgument = Annotated[
     list[str] | None, typer.Argument(metavar="[DESCRIPTOR]...", help="Each a name, KIND:NAME or a digest.")
 ]

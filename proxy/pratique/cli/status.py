@@ -45,7 +45,7 @@ def status(
 
 
 def check(no_survey: NoSurveyOption = False, as_json: JsonOption = False, workspace: WorkspaceOption = None) -> None:
-    """Check the files, the policy and the secret references, and survey each upstream."""
+    """Try the files, policy, secrets, issuers and each upstream, and say what to do about each failure."""
     from pratique.manage.check import check
     from pratique.manage.reports import check_json
 
@@ -132,7 +132,7 @@ def _print_unknown(status: "Status") -> None:
 def _print_checked(checked: "Checked") -> None:
     for each in checked.checks:
         say(each.subject, margin=_FAILED if each.problems else _OK)
-        _print_lines(each.problems)
+        _print_lines([*each.problems, *each.advice])
     for review in checked.reviews:
         revisions = " and ".join(survey.revision for survey in review.surveys)
         margin = _FAILED if review.outage else _WAITING if review.waiting else _OK

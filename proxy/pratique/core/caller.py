@@ -17,6 +17,7 @@ class Caller:
     """The token's `act` claim (RFC 8693 section 4.1), in which earlier actors are nested."""
     scopes: tuple[str, ...] = ()
     groups: tuple[str, ...] = ()
+    roles: tuple[str, ...] = ()
     claims: Object = field(default_factory=dict)
     expires_at: float | None = None
     token: str | None = field(default=None, repr=False)
@@ -46,6 +47,9 @@ class Caller:
             "actor": self.actor,
         }
 
+
+BUILT_IN_ISSUER = "pratique"
+"""Of the callers who have a token from `pratique token issue`."""
 
 LOCAL_CALLER = Caller(issuer="pratique:local", subject="local")
 """The one caller of local mode."""

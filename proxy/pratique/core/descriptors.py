@@ -21,6 +21,7 @@ class Kind(StrEnum):
     """Everything about an upstream is pinned the same way. The comments give each kind's name and body."""
 
     ORIGIN = "origin"  # "origin": its `url` or `command`, `cwd`, and `protocol` if A2A; references unexpanded
+    PACKAGE = "package"  # "NAME@VERSION": what the command launches, with the hashes that its registry publishes
     REVISION = "revision"  # "2026-07-28": {}
     CAPABILITY = "capability"  # "tools", or "extensions/ID" for one extension: its settings
     SERVER = "server"  # "server": `serverInfo` less its `version`

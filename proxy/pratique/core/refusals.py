@@ -34,6 +34,7 @@ class RefusalType(Enum):
     POLICY_ERROR = "policy-error", 500, False, "The policy failed, or took too long."
     POLICY_UNAVAILABLE = "policy-unavailable", 503, True, "OPA is down."
     ISSUER_UNAVAILABLE = "issuer-unavailable", 503, True, "The issuer's keys can't be fetched."
+    LOGIN_REQUIRED = "login-required", 403, False, "The caller's person must sign in to the upstream first."
     CREDENTIAL_REFUSED = "credential-refused", 502, False, "The provider or the upstream refused it."
     CREDENTIAL_UNAVAILABLE = "credential-unavailable", 503, True, "The provider is down, or a secret is missing."
     STORE_UNAVAILABLE = "store-unavailable", 503, True, "Evidence can't be read or written."

@@ -1,25 +1,26 @@
 """Token exchange (RFC 8693): the host's token goes to the provider, and one for the upstream comes back."""
 
-import base64
 import re
 import time
-from urllib.parse import quote_plus, urlencode
+from dataclasses import replace
+from urllib.parse import urljoin
 
 import jwt
 
-from pratique.core import strictjson
 from pratique.core.strictjson import Object
 from pratique.credentials.token import Token, refused, unavailable
-from pratique.net.http import Fetched, HttpClient, Unreachable
+from pratique.net import oauth
+from pratique.net.http import HttpClient
+from pratique.net.oauth import Declined
+from pratique.workspace.access import ExchangeCredential
 from pratique.workspace.references import References
-from pratique.workspace.settings import ExchangeCredential
 
 GRANT = "urn:ietf:params:oauth:grant-type:token-exchange"
+ON_BEHALF_OF = "urn:ietf:params:oauth:grant-type:jwt-bearer"
 ACCESS_TOKEN = "urn:ietf:params:oauth:token-type:access_token"
 JWT = "urn:ietf:params:oauth:token-type:jwt"
 UNSTATED_LIFETIME = 60
 
-# Only these codes are repeated. The rest of an error is free text, which may hold the token or address the model.
 ADVICE = {
     "invalid_request": "check that the provider accepts this caller's token for exchange",
     "invalid_grant": "sign in again",
@@ -29,62 +30,75 @@ ADVICE = {
     "invalid_scope": "check scopes",
     "invalid_target": "check audience and resource",
     "access_denied": "ask the provider's administrator for access",
+    "consent_required": "have the provider's administrator consent to this client",
+    "interaction_required": "the provider wants a stronger sign-in for this upstream",
 }
-
-_BEARER_TOKEN = re.compile(r"[\x21-\x7e]{1,16384}")
 
 
 async def exchange(
-    name: str, settings: ExchangeCredential, host_token: str, references: References, http: HttpClient
+    name: str,
+    settings: ExchangeCredential,
+    host_token: str,
+    scopes: tuple[str, ...],
+    references: References,
+    http: HttpClient,
 ) -> Token:
     """Raises a refusal, or `MissingSecret`."""
-    form = {
+    form, asked_at = _form(settings, host_token, scopes), time.time()
+    try:
+        if actor := settings.actor_token:
+            own = actor == "client_credentials" and await _post(settings, {"grant_type": actor}, references, http)
+            token = references.expand(actor) if own is False else str(own.get("access_token"))
+            form |= {"actor_token": token, "actor_token_type": JWT if own is False and _claims(token) else ACCESS_TOKEN}
+        answer = await _post(settings, form, references, http)
+    except Declined as declined:
+        if declined.is_outage:
+            raise unavailable(name, f"{declined}; try again shortly") from None
+        raise refused(name, f"{declined}; {ADVICE.get(declined.code or '', 'check token_url and its log')}") from None
+    if "access_token" not in answer:
+        raise unavailable(name, "the provider's answer holds no token; check token_url")
+    return _accept(name, settings, answer, host_token, asked_at)
+
+
+async def check_client(settings: ExchangeCredential, references: References, http: HttpClient) -> None:
+    """Offer a made-up token. A provider checks the client first, so only a complaint about the token is good news."""
+    try:
+        await _post(settings, _form(settings, "pratique-check", settings.scopes), references, http)
+    except Declined as declined:
+        if declined.code not in ("invalid_request", "invalid_grant", "access_denied"):
+            raise
+
+
+def _form(settings: ExchangeCredential, host_token: str, scopes: tuple[str, ...]) -> Object:
+    if settings.profile == "entra":
+        # It has no audience: a scope's prefix names the API.
+        named = [scope if "/" in scope else f"{settings.audience}/{scope}" for scope in scopes or (".default",)]
+        use = {"requested_token_use": "on_behalf_of", "scope": " ".join(named)}
+        return {"grant_type": ON_BEHALF_OF, "assertion": host_token, **use}
+    return {
         "grant_type": GRANT,
         "subject_token": host_token,
         "subject_token_type": ACCESS_TOKEN,
-        "requested_token_type": ACCESS_TOKEN,
+        "requested_token_type": None if settings.profile == "okta" else ACCESS_TOKEN,
         "audience": settings.audience,
         "resource": settings.resource,
-        "scope": " ".join(settings.scopes),
+        "scope": " ".join(scopes),
     }
-    body = urlencode({field: value for field, value in form.items() if value}).encode()
-    headers = {
-        "authorization": _basic(references.expand(settings.client_id), references.expand(settings.client_secret)),
-        "content-type": "application/x-www-form-urlencoded",
-        "accept": "application/json",
-    }
-    asked_at = time.time()
-    try:
-        fetched = await http.fetch("POST", references.expand(settings.token_url), headers=headers, body=body)
-    except Unreachable as error:
-        raise unavailable(name, f"the provider was asked, but {error}") from None
-    return _accept(name, settings, _answer(name, fetched), host_token, asked_at)
 
 
-def _basic(client_id: str, secret: str) -> str:
-    """Both parts are form-encoded first (RFC 6749 section 2.3.1)."""
-    return "Basic " + base64.b64encode(f"{quote_plus(client_id)}:{quote_plus(secret)}".encode()).decode()
-
-
-def _answer(name: str, fetched: Fetched) -> Object:
-    answer = _object(fetched.body)
-    if fetched.status >= 500 or fetched.status in (408, 429):
-        raise unavailable(name, f"the provider answered with HTTP {fetched.status}; try again shortly")
-    code = str(answer.get("error"))
-    if code in ADVICE:
-        raise refused(name, f"the provider refused the exchange with {code}; {ADVICE[code]}")
-    if fetched.status != 200:
-        raise refused(name, f"the provider answered with HTTP {fetched.status}; check token_url and the provider's log")
-    if "access_token" not in answer:
-        raise unavailable(name, "the provider's answer holds no token; check token_url")
-    return answer
+async def _post(settings: ExchangeCredential, form: Object, references: References, http: HttpClient) -> Object:
+    url, client = references.expand(settings.token_url), settings.client(references)
+    if settings.client_auth is None and settings.profile in ("entra", "auth0"):
+        client = replace(client, posts_secret=True)
+    # Auth0 wants its own root as the audience of a client's assertion.
+    return await oauth.post(http, url, form, client, urljoin(url, "/") if settings.profile == "auth0" else None)
 
 
 def _accept(name: str, settings: ExchangeCredential, answer: Object, host_token: str, asked_at: float) -> Token:
     token = answer["access_token"]
     if (
         not isinstance(token, str)
-        or not _BEARER_TOKEN.fullmatch(token)
+        or not oauth.BEARER_TOKEN.fullmatch(token)
         or str(answer.get("token_type")).lower() != "bearer"
         or answer.get("issued_token_type", ACCESS_TOKEN) not in (ACCESS_TOKEN, JWT)
     ):
@@ -106,7 +120,7 @@ def _accept(name: str, settings: ExchangeCredential, answer: Object, host_token:
 def _claims(token: str) -> Object | None:
     """None for an opaque token. The signature is for the upstream to verify."""
     try:
-        return _object(jwt.PyJWS().decode(token, options={"verify_signature": False}))
+        return oauth.object_in(jwt.PyJWS().decode(token, options={"verify_signature": False}))
     except jwt.DecodeError:
         return None
     except jwt.PyJWTError:
@@ -117,6 +131,10 @@ def _is_only_for(settings: ExchangeCredential, audience: object) -> bool:
     """With any further audience, the upstream could use the token there, and that might be this proxy."""
     audiences = audience if isinstance(audience, list) else [audience]
     asked = (settings.audience, settings.resource or settings.audience)
+    if settings.profile == "entra":
+        asked = (settings.audience, settings.audience.removeprefix("api://"))
+    if settings.profile == "auth0":
+        audiences = [each for each in audiences if each != urljoin(settings.token_url, "/userinfo")]
     return bool(audiences) and all(each in asked for each in audiences)
 
 
@@ -125,12 +143,3 @@ def _seconds(name: str, value: object) -> float:
     if not re.fullmatch(r"-?[0-9]{1,12}(\.[0-9]+)?", str(value)):
         raise refused(name, "the provider gave the token an expiry that is not a number; check its settings")
     return float(str(value))
-
-
-def _object(data: bytes) -> Object:
-    """Empty unless it is a JSON object, so that whatever is required of it is missing."""
-    try:
-        value = strictjson.loads(data)
-    except strictjson.MalformedJson:
-        return {}
-    return value if isinstance(value, dict) else {}

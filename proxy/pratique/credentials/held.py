@@ -8,8 +8,9 @@ from contextlib import suppress
 from pratique.core import strictjson
 from pratique.core.cache import Cache
 from pratique.credentials import static
+from pratique.workspace.access import ProviderClient, StaticCredential
 from pratique.workspace.references import MissingSecret, References
-from pratique.workspace.settings import ExchangeCredential, Settings, StaticCredential
+from pratique.workspace.settings import Settings
 
 MAX_ISSUED = 20_000
 SHORTEST = 12
@@ -57,8 +58,10 @@ class HeldSecrets:
         whole = [settings.policy.token, settings.webhook and settings.webhook.secret]
         with suppress(MissingSecret):
             yield from self._references.secrets(settings.store.url or "")
+        for issuer in settings.auth.issuers if settings.auth else ():
+            whole += [client.client_secret for client in (issuer.introspection, issuer.sign_in) if client]
         for upstream in settings.upstreams.values():
-            if isinstance(upstream.credential, ExchangeCredential):
+            if isinstance(upstream.credential, ProviderClient):
                 whole.append(upstream.credential.client_secret)
             for credential in (upstream.credential, upstream.survey_credential):
                 with suppress(MissingSecret):

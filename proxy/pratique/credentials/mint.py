@@ -10,7 +10,7 @@ from pratique.core.caller import Caller
 from pratique.core.strictjson import Object
 from pratique.credentials.token import Token
 from pratique.keys.keyring import Keyring
-from pratique.workspace.settings import MintCredential
+from pratique.workspace.access import MintCredential
 
 ALGORITHM = "ES256"
 ACTOR = "pratique"

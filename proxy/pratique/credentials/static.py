@@ -6,8 +6,9 @@ import re
 from pratique.core.exchange import Credential
 from pratique.core.text import one_line
 from pratique.credentials.token import refused
+from pratique.workspace.access import StaticCredential
 from pratique.workspace.references import References
-from pratique.workspace.settings import StaticCredential, Upstream
+from pratique.workspace.settings import Upstream
 
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 _HEADER_VALUE = re.compile(r"[\t\x20-\x7e]*")

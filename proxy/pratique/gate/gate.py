@@ -29,10 +29,12 @@ from pratique.gate.budgets import price_of, reservations
 from pratique.gate.consent import ApprovalStep
 from pratique.gate.holdings import Origin, OwnershipStep, origin_of
 from pratique.gate.limits import LISTS, Admission
+from pratique.gate.login import has_signed_in
 from pratique.gate.parts import Parts, Visit
 from pratique.gate.pins import PinStep
 from pratique.gate.record import Record
 from pratique.gate.repeats import RepeatStep
+from pratique.gate.scopes import require_scopes
 from pratique.gate.screen import Screen, Steps
 from pratique.gate.sending import SendStep
 from pratique.gate.shift import Shift, until
@@ -78,6 +80,7 @@ class Gate:
             operation.verify(descriptor)
         if descriptor and operation.method.invokes:
             check_arguments(descriptor, operation.arguments)
+        require_scopes(self.parts.upstream.require_scopes, operation.caller, target)
         held = await self._holdings.require(operation)
 
         decision = await self._policy.decide(operation, target)
@@ -91,7 +94,7 @@ class Gate:
             return await screen.answer(operation.method, stored)
         approval = await self._approvals.satisfy(operation, decision, host, record)
         budgets = reservations(self.parts, operation, price, self._sending.most_attempts(target))
-        credential = Credential() if operation.method.inbound else await visit.credential()
+        credential = Credential() if operation.method.inbound else await visit.credential(target)
         clearance = Clearance(operation, visit, offer, descriptor, credential, deadline)
         record.cleared(clearance)
         await record.intent([*([claim] if claim else []), *approval, *budgets])
@@ -112,6 +115,12 @@ class Gate:
                     await again.wait()
             except Contended:
                 record.has_waited = True
+            except Refusal as refusal:
+                if refusal.type is not RefusalType.LOGIN_REQUIRED or record.has_intent or record.sent:
+                    raise
+                async with until(deadline):
+                    if not await has_signed_in(gate.parts, refusal, operation, host):
+                        raise
             gate = gate._serving()
             record.parts = gate.parts
         raise Refusal(RefusalType.RATE_LIMITED, "Identical calls keep coming first. Try again later.", retry_after=1)
@@ -152,7 +161,7 @@ class Gate:
         try:
             self.parts.throttles.charge([("This caller", (viewer.caller.key, self.parts.name, "lists"), LISTS)])
             async with self.shift.working(time.time() + self.parts.upstream.deadline):
-                offer = await self._pins.offer(await self._pins.visit(viewer), kind, max_age)
+                offer = await self._pins.shown(await self._pins.visit(viewer), kind, max_age)
                 # Ordinary resources have no pins of their own, so their capability must be approved.
                 self._pins.require_capability(offer, method.capability, optional=kind is not Kind.RESOURCE)
                 return await self._policy.without_hidden(method, viewer, offer)

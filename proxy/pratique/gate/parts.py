@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import TypeVar
 
-from pratique.core.exchange import Back, Credential, Viewer
+from pratique.core.exchange import Back, Credential, Target, Viewer
 from pratique.core.masking import ends_within, scrub
 from pratique.credentials.credentials import Credentials
 from pratique.credentials.held import HeldSecrets
@@ -61,16 +61,18 @@ class Visit:
         self._parts = parts
         self.viewer = viewer
         self.revisions = revisions
+        self._last_target: Target | None = None
         self._secrets = {viewer.caller.token} if viewer.caller.token else set()
 
-    async def credential(self) -> Credential:
-        parts = self._parts
-        credential = await parts.credentials.issue(parts.name, parts.upstream, self.viewer.caller)
+    async def credential(self, target: Target | None = None) -> Credential:
+        """With a `target`, it is for that call. Without, it is for surveys and connections."""
+        parts, self._last_target = self._parts, target
+        credential = await parts.credentials.issue(parts.name, parts.upstream, self.viewer.caller, target)
         self._secrets.update(credential.secrets)
         return credential
 
     def credential_failed(self) -> None:
-        self._parts.credentials.forget(self._parts.name, self._parts.upstream, self.viewer.caller)
+        self._parts.credentials.forget(self._parts.name, self._parts.upstream, self.viewer.caller, self._last_target)
 
     def may_begin_secret(self, text: str) -> bool:
         return any(ends_within(text, secret) for secret in self._secrets)

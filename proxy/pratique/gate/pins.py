@@ -57,6 +57,18 @@ class PinStep:
             raise self._refusal(refusal, f"The protocol revision of {self._parts.name}")
         return offer
 
+    async def shown(self, visit: Visit, kind: Kind | None, max_age: float) -> Offer:
+        """A caller who has yet to sign in is shown the approved copies. Their first call then gets them the link."""
+        try:
+            return await self.offer(visit, kind, max_age)
+        except Refusal as refusal:
+            if refusal.type is not RefusalType.LOGIN_REQUIRED or not self._revisions:
+                raise
+        revision = visit.viewer.revision if visit.viewer.revision in self._revisions else max(self._revisions)
+        kinds = (Kind.CAPABILITY, Kind.SERVER, Kind.INSTRUCTIONS, kind)
+        served = {key: each for key, each in (await self.approved()).items() if key.kind in kinds}
+        return Offer(Survey(revision, tuple(served.values()), kind=kind), served, {})
+
     async def inspect(self, survey: Survey) -> Offer:
         """Compare a survey with the pins, and store its findings."""
         revoked = await self._parts.stores.revocations.current(self._parts.name)

@@ -8,7 +8,7 @@ from pratique.core.text import one_line, visible
 LONGEST_TEXT = 2000
 LONGEST_ARGUMENTS = 20_000
 
-_ELICIT = Method("mcp", "elicitation/create", "elicitation", capability="elicitation")
+ELICIT = Method("mcp", "elicitation/create", "elicitation", capability="elicitation")
 _CHOICES = {"this call only": 0, "10 minutes": 600, "1 hour": 3600}
 
 
@@ -28,7 +28,7 @@ def question(request: Object) -> Question:
     ]
     choice = {"type": "string", "title": f"Allow {name} for", "enum": list(_CHOICES), "default": next(iter(_CHOICES))}
     schema = {"type": "object", "properties": {"allow_for": choice}}
-    return Question(_ELICIT, {"message": "\n".join(lines), "requestedSchema": schema})
+    return Question(ELICIT, {"message": "\n".join(lines), "requestedSchema": schema})
 
 
 def allowed_seconds(answer: Object) -> int:

@@ -55,6 +55,10 @@ class Record:
     def sent(self) -> bool:
         return self.attempts > 0
 
+    @property
+    def has_intent(self) -> bool:
+        return self._intending
+
     def note(self, **fields: Any) -> None:
         self._notes |= fields
 

@@ -1,39 +1,75 @@
 """From a request's `Authorization` header to its caller."""
 
+import re
+import time
 from typing import TYPE_CHECKING
 
 from pratique.core.caller import LOCAL_CALLER, Caller
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.identity.challenges import invalid_token
+from pratique.identity.claims import read_caller
+from pratique.identity.introspection import Introspector
+from pratique.identity.tokens import PREFIX, Tokens
 from pratique.net.egress import Egress
-from pratique.workspace.settings import Auth
+from pratique.workspace.access import Auth, Issuer
+from pratique.workspace.references import References
 
 if TYPE_CHECKING:
+    from pratique.identity.signin import BrowserSignIn
     from pratique.identity.verifier import Verifier
 
 MAX_TOKEN = 16384
 
+_OF_UPSTREAM = re.compile(r"[^/]/(?:mcp|a2a)/([^/]+)$")
+
 
 class Authenticator:
-    def __init__(self, auth: Auth | None, egress: Egress) -> None:
+    def __init__(self, auth: Auth | None, egress: Egress, references: References, tokens: Tokens) -> None:
+        self._auth = auth
+        self._egress = egress
+        self._references = references
+        self._tokens = tokens
         self._verifier: Verifier | None = None
+        self._opaque: tuple[Issuer, Introspector] | None = None
         if auth is not None:
             # Local mode starts sooner without the JWT and cryptography libraries.
             from pratique.identity import verifier
 
             self._verifier = verifier.Verifier(auth.issuers, egress)
+        for issuer in auth.issuers if auth else ():
+            if issuer.introspection:
+                self._opaque = issuer, Introspector(issuer.issuer, issuer.introspection, references, egress.typed)
 
     async def authenticate(self, authorization: str | None, resource: str) -> Caller:
         """`resource` is the route's public URL. Refuses with `unauthenticated` or `issuer-unavailable`."""
-        if self._verifier is None:
+        if self._auth is None or self._verifier is None:
             return LOCAL_CALLER
         scheme, _, token = (authorization or "").partition(" ")
         if scheme.lower() != "bearer":
             raise Refusal(RefusalType.UNAUTHENTICATED, "This request needs a bearer token. Sign in and send it again.")
         if len(token) > MAX_TOKEN:
             raise invalid_token(f"it is longer than {MAX_TOKEN} characters")
-        return await self._verifier.verify(token.strip(" "), resource)
+        token = token.strip(" ")
+        if token.startswith(PREFIX):
+            if not self._auth.tokens:
+                raise invalid_token("auth.tokens is off")
+            route = _OF_UPSTREAM.search(resource)
+            return await self._tokens.verify(token, route[1] if route else None)
+        if self._opaque and token and not (token.startswith("eyJ") and token.count(".") == 2):
+            issuer, introspector = self._opaque
+            return read_caller(token, await introspector.claims(token), issuer, resource, time.time())
+        return await self._verifier.verify(token, resource)
+
+    def browser_sign_in(self, name: str) -> "BrowserSignIn":
+        from pratique.identity.signin import BrowserSignIn
+
+        issuer = next((each for each in (self._auth.issuers if self._auth else ()) if each.issuer == name), None)
+        if issuer is None:
+            raise Refusal(RefusalType.NOT_FOUND, "That is not one of auth.issuers.")
+        return BrowserSignIn(issuer, self._references, self._egress)
 
     async def close(self) -> None:
         if self._verifier is not None:
             await self._verifier.close()
+        if self._opaque is not None:
+            await self._opaque[1].close()

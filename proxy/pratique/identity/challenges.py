@@ -4,7 +4,7 @@ from urllib.parse import quote, urlsplit
 
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.strictjson import Object
-from pratique.workspace.settings import Auth
+from pratique.workspace.access import Auth
 
 METADATA_PATH = "/.well-known/oauth-protected-resource"
 
@@ -15,7 +15,8 @@ _PLAIN = " !#$%&'()*+,-./:;<=>?@[]^_`{|}~"
 def metadata(auth: Auth, resource: str) -> Object:
     return {
         "resource": resource,
-        "authorization_servers": [issuer.issuer for issuer in auth.issuers],
+        **({"authorization_servers": [issuer.issuer for issuer in auth.issuers]} if auth.issuers else {}),
+        **({"scopes_supported": auth.scopes} if auth.scopes else {}),
         "bearer_methods_supported": ["header"],
     }
 

@@ -5,11 +5,13 @@ A claim of an unexpected type is refused. Read as empty, it would slip past a ru
 
 import math
 from decimal import Decimal
+from typing import Any
 
 from pratique.core.caller import Caller
+from pratique.core.jsonrpc import member
 from pratique.core.strictjson import Object
 from pratique.identity.challenges import invalid_token
-from pratique.workspace.settings import Issuer
+from pratique.workspace.access import Issuer
 
 CLOCK_SKEW = 60
 """How far the issuer's clock may be ahead. Expiry gets no such allowance."""
@@ -25,15 +27,23 @@ def read_caller(token: str, claims: Object, issuer: Issuer, resource: str, now: 
         raise invalid_token("it is not valid yet, or a clock is wrong")
     if "cnf" in claims:
         raise invalid_token("it is bound to a key (cnf), and only bearer tokens are supported")
+    # Read as no groups, it would pass every rule that denies one.
+    if claims.get("hasgroups") or any(
+        name in member(claims, "_claim_names") for name in (issuer.groups_claim, issuer.roles_claim)
+    ):
+        raise invalid_token(
+            "it has too many groups to list them; have the issuer send only those assigned to this application"
+        )
 
     return Caller(
         issuer=issuer.issuer,
-        subject=_text(claims, "sub"),
+        subject=_text(claims, issuer.subject_claim),
         tenant=None if issuer.tenant_claim is None else _text(claims, issuer.tenant_claim),
-        client=next((_text(claims, name) for name in ("client_id", "azp") if name in claims), None),
+        client=next((_text(claims, name) for name in ("client_id", "azp", "appid", "cid") if name in claims), None),
         actor=_actor(claims),
         scopes=_scopes(claims),
         groups=_texts(claims, issuer.groups_claim),
+        roles=_texts(claims, issuer.roles_claim) if issuer.roles_claim else (),
         claims=claims,
         expires_at=expires_at,
         token=token,
@@ -67,14 +77,23 @@ def _time(claims: Object, name: str) -> float:
 
 
 def _text(claims: Object, name: str) -> str:
-    value = claims.get(name)
+    value = _claim(claims, name, None)
     if not isinstance(value, str) or not value:
         raise invalid_token(f"its {name} claim must be a string that is not empty")
     return value
 
 
 def _texts(claims: Object, name: str) -> tuple[str, ...]:
-    value = claims.get(name, [])
+    value = _claim(claims, name, [])
     if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
         raise invalid_token(f"its {name} claim must be a list of strings")
     return tuple(value)
+
+
+def _claim(claims: Object, name: str, absent: Any) -> Any:
+    """A name with dots is a claim of its own, as Auth0's are, or else a path, as to Keycloak's roles."""
+    if name in claims or "." not in name:
+        return claims.get(name, absent)
+    outer, _, rest = name.partition(".")
+    inner = claims.get(outer, {})
+    return _claim(inner, rest, absent) if isinstance(inner, dict) else None

@@ -9,10 +9,11 @@ import jwt
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.strictjson import Object
 from pratique.core.tasks import Shared
-from pratique.identity.discovery import Undiscovered, fetch_keys
+from pratique.identity.discovery import fetch_keys
 from pratique.net.egress import Egress
 from pratique.net.http import Unreachable
-from pratique.workspace.settings import Issuer
+from pratique.net.metadata import Undiscovered
+from pratique.workspace.access import Issuer
 
 LIFETIME = 300
 """How long fetched keys are trusted, and so the longest that a withdrawn key still works."""

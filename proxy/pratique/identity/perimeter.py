@@ -36,7 +36,7 @@ _DEFAULT_PORTS = {"http": 80, "https": 443}
 class Perimeter:
     def __init__(self, settings: Settings, bind: str, port: int) -> None:
         address = _bracketed(bind)
-        served = f"http://{address if _is_loopback(address) else '127.0.0.1'}:{port}"
+        served = f"{'https' if settings.tls else 'http'}://{address if _is_loopback(address) else '127.0.0.1'}:{port}"
         self.public_url = (settings.public_url or served).rstrip("/")
         self._local = settings.auth is None
         self._origin = _origin_of(self.public_url, "public_url")

@@ -13,7 +13,7 @@ from pratique.identity.challenges import invalid_token
 from pratique.identity.claims import read_caller
 from pratique.identity.keyset import KeySet
 from pratique.net.egress import Egress
-from pratique.workspace.settings import Issuer
+from pratique.workspace.access import Issuer
 
 CACHED_TOKENS = 4096
 # An issuer signs other things with the same keys, such as logout tokens and grants (RFC 8725 section 3.11).
@@ -29,7 +29,7 @@ class Verifier:
         if caller := self._verified.get((token, resource)):
             return caller
 
-        header, claims = _parse(token)
+        header, claims = parse_jwt(token)
         name = claims.get("iss")
         if not isinstance(name, str) or name not in self._issuers:
             raise invalid_token("its issuer is not one of auth.issuers")
@@ -50,7 +50,7 @@ class Verifier:
             await keys.close()
 
 
-def _parse(token: str) -> tuple[Object, Object]:
+def parse_jwt(token: str) -> tuple[Object, Object]:
     """The header and the claims, neither of them verified."""
     try:
         parts = jwt.PyJWS().decode_complete(token, options={"verify_signature": False})

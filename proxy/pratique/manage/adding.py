@@ -9,15 +9,16 @@ from pratique.core.strictjson import Object
 from pratique.manage.acts import local_person, mentions, record_act
 from pratique.manage.mistake import Mistake
 from pratique.manage.servers import Server, servers_behind
+from pratique.runtime import packages
 from pratique.runtime.services import Services
 from pratique.workspace.edit import add_upstream, anchor
 from pratique.workspace.exposure import exposure_warnings
 from pratique.workspace.load import load_settings
 from pratique.workspace.problems import BrokenWorkspace
-from pratique.workspace.references import REFERENCE
+from pratique.workspace.references import REFERENCE, MissingSecret
 from pratique.workspace.settings import NAME
 
-_SECRET_NAME = re.compile(r"auth|token|secret|passw|key|cookie|credential", re.IGNORECASE)
+SECRET_NAME = re.compile(r"auth|token|secret|passw|key|cookie|credential", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,8 @@ class NewUpstream:
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     is_agent: bool = False
+    oauth: Mapping[str, str] | None = field(default=None, repr=False)
+    """The settings of an `oauth` credential, if it has one."""
 
 
 @dataclass(frozen=True)
@@ -37,8 +40,10 @@ class Added:
     behind: Sequence[Server]
 
 
-async def add(services: Services, name: str, new: NewUpstream, *, here: Path, by: str | None = None) -> Added:
-    """Relative paths are taken from `here`."""
+async def add(
+    services: Services, name: str, new: NewUpstream, *, here: Path, by: str | None = None, waits: bool = True
+) -> Added:
+    """Relative paths are taken from `here`. It `waits` until the running servers have the change."""
     if not re.fullmatch(NAME, name):
         rule = "up to 64 letters, digits and _ . -, the first a letter or digit"
         raise Mistake(f'"{name}" can\'t name an upstream. Use {rule}.')
@@ -46,8 +51,11 @@ async def add(services: Services, name: str, new: NewUpstream, *, here: Path, by
         raise Mistake(
             f"Give either a command or a URL:\npratique add {name} -- COMMAND…\npratique add {name} --url URL"
         )
+    if new.headers and new.oauth is not None:
+        raise Mistake("An upstream has either headers or a sign-in.")
     fields = _fields(new, here)
     load_settings(services.workspace)  # A fault in the file as it stands is not this request's mistake.
+    floating = await _pin_version(services, name, fields)
     try:
         add_upstream(services.workspace, name, fields)
     except BrokenWorkspace as broken:
@@ -57,17 +65,30 @@ async def add(services: Services, name: str, new: NewUpstream, *, here: Path, by
     upstream = settings.upstreams[name]
     await record_act(services, "add", by or local_person(), name, mentions([upstream.origin]))
     warnings = exposure_warnings(services.workspace, settings.model_copy(update={"upstreams": {name: upstream}}))
-    warnings += [
+    warnings += floating + [
         f"The value of {key} is now written in pratique.yaml. If it is a secret, put ${{env:NAME}} or ${{file:PATH}} "
         "in its place, in single quotes on a command line."
         for key, value in {**new.env, **new.headers}.items()
-        if _SECRET_NAME.search(key) and not REFERENCE.search(value)
+        if SECRET_NAME.search(key) and not REFERENCE.search(value)
     ]
-    return Added(upstream.origin.body, warnings, await servers_behind(services))
+    return Added(upstream.origin.body, warnings, await servers_behind(services) if waits else ())
+
+
+async def _pin_version(services: Services, name: str, fields: Object) -> list[str]:
+    """Put an exact version in place of one that floats, or give a warning."""
+    package = packages.find(fields.get("command", ()))
+    if package is None or not package.floats:
+        return []
+    try:
+        exact, _ = await packages.resolve(package, services.references.expand(package.command[0]))
+    except (packages.Unresolved, MissingSecret) as cause:
+        return [f"{package.spelt} is not pinned to a version, because {cause}. Try later: pratique upgrade {name}"]
+    fields["command"] = list(exact.command)
+    return []
 
 
 def _fields(new: NewUpstream, here: Path) -> Object:
-    fields = {
+    fields: Object = {
         "protocol": "a2a" if new.is_agent else None,
         "command": anchor(new.command, here),
         "url": new.url,
@@ -75,6 +96,8 @@ def _fields(new: NewUpstream, here: Path) -> Object:
         "env": dict(new.env),
         "credential": {"type": "static", "headers": dict(new.headers)} if new.headers else None,
     }
+    if new.oauth is not None:
+        fields["credential"] = {"type": "oauth", **new.oauth}
     return {key: value for key, value in fields.items() if value}
 
 

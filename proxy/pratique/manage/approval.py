@@ -1,7 +1,7 @@
 """Approving: `propose` says what would be admitted, a person looks at it, and `admit` admits exactly that."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from pratique.core.descriptors import ORIGIN, Effect, Form, Key, Pin, Pins
@@ -60,7 +60,10 @@ async def propose(services: Services, name: str, request: Request, progress: Pro
     return proposal_for(review, request)
 
 
-async def admit(services: Services, proposal: Proposal, by: str) -> Approved:
+async def admit(
+    services: Services, proposal: Proposal, by: str, along: Callable[[dict[Key, Pin]], None] | None = None
+) -> Approved:
+    """`along` runs just before the pins are written, and may change them."""
     if not proposal.terms:
         return Approved(proposal)
     name = proposal.review.upstream
@@ -72,6 +75,8 @@ async def admit(services: Services, proposal: Proposal, by: str) -> Approved:
     with edit_pins(services.workspace, name) as pins:
         _require_same_terms(proposal, pins)
         _pin(pins, proposal, by)
+        if along:
+            along(pins)
     lifted = [(entry.descriptor.key, entry.descriptor.digest) for entry in proposal.entries if entry.revoked]
     await services.revocations.lift(name, lifted)
 

@@ -1,27 +1,24 @@
-"""Whether a workspace would work: its files, its policy, its secret references and each upstream."""
+"""Whether a workspace would work: its files, its policy, its secret references, its providers and each upstream."""
 
+import asyncio
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from pratique.core.descriptors import Kind
 from pratique.core.text import one_line
+from pratique.manage import doctor
+from pratique.manage.doctor import Check
 from pratique.manage.review import Progress, Review, quietly, reviews
 from pratique.mcp.names import PREFIXED, Names
 from pratique.policy.engine import check_policy
 from pratique.runtime.services import Services
+from pratique.runtime.survey import outside_requests
 from pratique.workspace.exposure import exposure_warnings
 from pratique.workspace.load import load_release
 from pratique.workspace.problems import BrokenWorkspace
 from pratique.workspace.references import REFERENCE, MissingSecret, References
 from pratique.workspace.release import Release
-
-
-@dataclass(frozen=True)
-class Check:
-    subject: str
-    """`files`, `policy`, `secrets` or `names`."""
-    problems: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -36,7 +33,9 @@ class Checked:
         return failed or any(review.outage or review.waiting for review in self.reviews)
 
 
-async def check(services: Services, *, survey: bool = True, progress: Progress = quietly) -> Checked:
+async def check(
+    services: Services, *, survey: bool = True, names: Collection[str] | None = None, progress: Progress = quietly
+) -> Checked:
     """Findings are stored, but nobody is shown them here, so a later `approve` does not count them as reviewed."""
     try:
         release = load_release(services.workspace)
@@ -48,13 +47,32 @@ async def check(services: Services, *, survey: bool = True, progress: Progress =
         Check("policy", await _policy_problems(release)),
         Check("secrets", list(_missing_secrets(services.references, (), settings.model_dump()))),
         Check("names", list(_collisions(release, PREFIXED))),
+        Check("versions", list(doctor.floating(settings))),
     ]
-    found = await reviews(services, release, settings.upstreams, survey=survey, progress=progress)
+    if survey and names is None:
+        checks += await _surroundings(services, release, with_engine=not checks[1].problems)
+    found = await reviews(
+        services, release, settings.upstreams if names is None else sorted(names), survey=survey, progress=progress
+    )
     # A URI can't be given a prefix, so two of one server will always share theirs.
     shared_uris = _collisions(release, (Kind.TEMPLATE, Kind.PAGE))
     return Checked(
         checks, found, [*exposure_warnings(services.workspace, settings), *shared_uris, *_idle_prices(release)]
     )
+
+
+async def _surroundings(services: Services, release: Release, *, with_engine: bool) -> list[Check]:
+    settings = release.settings
+    async with outside_requests(services, settings) as outside:
+        checks = await asyncio.gather(
+            *([doctor.check_engine(services, release)] if with_engine else []),
+            *(
+                doctor.check_issuer(services, settings, each, outside)
+                for each in (settings.auth.issuers if settings.auth else ())
+            ),
+            *(doctor.check_credential(services, name, each, outside) for name, each in settings.upstreams.items()),
+        )
+    return [each for each in checks if each]
 
 
 def _idle_prices(release: Release) -> Iterator[str]:

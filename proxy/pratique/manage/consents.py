@@ -14,6 +14,7 @@ from pratique.effects.approvals import Approval, State
 from pratique.effects.stakes import Contended
 from pratique.evidence.records import Along
 from pratique.identity.authenticator import Authenticator
+from pratique.identity.tokens import Tokens
 from pratique.manage.mistake import Mistake
 from pratique.net.egress import Egress
 from pratique.runtime.services import Services
@@ -41,7 +42,7 @@ async def person_with(services: Services, token: str) -> Person:
     audience = f"{await public_url(services, settings)}/approvals"
     async with (
         closing(Egress(services.http, settings.egress.allow)) as egress,
-        closing(Authenticator(settings.auth, egress)) as authenticator,
+        closing(Authenticator(settings.auth, egress, services.references, Tokens(services.store))) as authenticator,
     ):
         caller = await authenticator.authenticate(f"Bearer {token}", audience)
     return Person(caller.subject, caller)

@@ -9,7 +9,7 @@ from pratique.registry.diff import Change, changes
 from pratique.registry.effects import suggested_effect
 from pratique.registry.schemas import schema_problem
 
-BINDING = (Kind.ORIGIN, Kind.REVISION, Kind.CAPABILITY, Kind.SERVER)
+BINDING = (Kind.ORIGIN, Kind.PACKAGE, Kind.REVISION, Kind.CAPABILITY, Kind.SERVER)
 """The kinds that say which upstream this is and how it is spoken to."""
 
 

@@ -18,6 +18,7 @@ RawHeaders: TypeAlias = Sequence[tuple[bytes, bytes]]
 JSON = b"application/json"
 BODY_TIMEOUT = 60.0
 KEEP_ALIVE = 15.0
+MAX_FORM = 1 << 20
 WATCH_AFTER = 0.05
 """Seconds before a request is watched for a disconnect. Most are answered sooner, and so never pay for it."""
 
@@ -94,6 +95,10 @@ class Exchange:
                 return await self._body(limit)
         except TimeoutError:
             raise Refusal(RefusalType.LAPSED, f"The body did not arrive within {BODY_TIMEOUT:g} s.") from None
+
+    async def form(self) -> dict[str, str]:
+        async with asyncio.timeout(BODY_TIMEOUT):
+            return dict(parse_qsl((await self._body(MAX_FORM)).decode("latin-1")))
 
     @asynccontextmanager
     async def while_connected(self) -> AsyncIterator[None]:

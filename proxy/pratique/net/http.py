@@ -1,10 +1,12 @@
 """The one HTTP client. It keeps no cookies, follows no redirects and reads no body past a limit."""
 
 import asyncio
+import copy
+import ssl
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
 from types import TracebackType
-from typing import Self
+from typing import Any, Self
 
 import aiohttp
 
@@ -110,12 +112,23 @@ class HttpClient:
         )
         # Otherwise aiohttp sends a PUT or DELETE again when a kept connection breaks. It has no public switch.
         self._session._retry_connection = False
+        self._way: dict[str, Any] = {}
+
+    def by_way_of(self, tls: ssl.SSLContext | None, proxy: str | None) -> Self:
+        """It shares this one's pool, which keeps each way's connections apart, and needs no closing."""
+        other = copy.copy(self)
+        other._way = {name: value for name, value in {"ssl": tls, "proxy": proxy}.items() if value}
+        return other
 
     async def open(self, method: str, url: str, headers: Mapping[str, str], body: bytes | None = None) -> Response:
         try:
-            response = await self._session.request(method, url, headers=headers, data=body, allow_redirects=False)
+            response = await self._session.request(
+                method, url, headers=headers, data=body, allow_redirects=False, **self._way
+            )
         except aiohttp.ClientConnectorDNSError:
             raise Unreachable("its name does not resolve", sent=False) from None
+        except (aiohttp.ClientHttpProxyError, aiohttp.ClientProxyConnectionError):
+            raise Unreachable("its HTTP proxy is down, or refused the connection", sent=False) from None
         except aiohttp.ClientSSLError:
             raise Unreachable("its TLS certificate or handshake was not accepted", sent=False) from None
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:

@@ -44,6 +44,7 @@ def context_document(inquiry: Inquiry) -> Object:
             "actors": caller.actors,
             "scopes": list(caller.scopes),
             "groups": list(caller.groups),
+            "roles": list(caller.roles),
             "claims": caller.claims,
         },
         "upstream": {"name": inquiry.upstream, "audience": inquiry.audience, "labels": list(inquiry.upstream_labels)},

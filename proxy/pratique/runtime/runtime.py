@@ -16,6 +16,7 @@ from pratique.core.refusals import Refusal
 from pratique.core.tasks import Background
 from pratique.credentials.credentials import Credentials
 from pratique.credentials.held import HeldSecrets
+from pratique.credentials.oauth import OAuth
 from pratique.gate.gate import Gate
 from pratique.gate.gates import Gates
 from pratique.gate.health import Health
@@ -24,6 +25,7 @@ from pratique.gate.parts import Parts
 from pratique.gate.webhook import Announcer
 from pratique.identity.authenticator import Authenticator
 from pratique.identity.perimeter import Perimeter
+from pratique.identity.tokens import Tokens
 from pratique.mcp.back.pool import Pool
 from pratique.mcp.front.seals import Seals
 from pratique.net.egress import Egress
@@ -59,6 +61,7 @@ class Live:
     perimeter: Perimeter
     authenticator: Authenticator
     credentials: Credentials
+    oauth: OAuth
     egress: Egress
     policy: Engine
     holding: Holding
@@ -92,8 +95,9 @@ class Runtime:
             problem = None
             try:
                 release = await asyncio.to_thread(load_release, self.services.workspace)
-                if release.settings.store != self.gates().release.settings.store:
-                    raise BrokenWorkspace(Problem("pratique.yaml", None, "a change of store.url needs a restart"))
+                for field, name in (("store", "store.url"), ("tls", "tls")):
+                    if getattr(release.settings, field) != getattr(self.gates().release.settings, field):
+                        raise BrokenWorkspace(Problem("pratique.yaml", None, f"a change of {name} needs a restart"))
                 if release.digest != self.gates().release.digest:
                     self._switch(await self._build(release))
             except (BrokenWorkspace, Refusal, OSError) as broken:
@@ -117,8 +121,14 @@ class Runtime:
             policy_key = "policy", release.policies.digest, settings.policy
             policy = await holding.open(policy_key, lambda: open_policy(release, references, http))
             egress = holding.make(("egress", settings.egress), lambda: Egress(http, settings.egress.allow))
-            authenticator = holding.make(("auth", settings.auth, egress), lambda: Authenticator(settings.auth, egress))
-            credentials = holding.make(("issuer", url), lambda: Credentials(references, http, services.keyring, url))
+            authenticator = holding.make(
+                ("auth", settings.auth, egress),
+                lambda: Authenticator(settings.auth, egress, references, Tokens(services.store)),
+            )
+            oauth = holding.make(
+                ("oauth", url, egress), lambda: OAuth(references, egress, services.store, services.keyring, url)
+            )
+            credentials = holding.make(oauth, lambda: Credentials(references, http, services.keyring, url, oauth))
             webhook = holding.make(("webhook", settings.webhook), lambda: Announcer(settings.webhook, references, http))
             secrets = HeldSecrets(settings, references, credentials.issued)
             gates = {}
@@ -130,7 +140,14 @@ class Runtime:
         for warning in exposure_warnings(services.workspace, settings):
             log.warning("%s", warning)
         return Live(
-            Gates(release, gates, services.ledger), perimeter, authenticator, credentials, egress, policy, holding
+            Gates(release, gates, services.ledger),
+            perimeter,
+            authenticator,
+            credentials,
+            oauth,
+            egress,
+            policy,
+            holding,
         )
 
     def _back(self, holding: Holding, release: Release, name: str, url: str) -> Pool | Agent:

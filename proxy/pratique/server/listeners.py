@@ -2,9 +2,11 @@
 
 import asyncio
 import socket
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+import ssl
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import uvicorn
 
@@ -17,6 +19,11 @@ from pratique.server.management import Management
 from pratique.server.routes import Routes
 from pratique.workspace.folder import Workspace
 from pratique.workspace.load import load_settings
+from pratique.workspace.problems import BrokenWorkspace, Problem
+from pratique.workspace.references import References
+from pratique.workspace.settings import Settings
+
+App: TypeAlias = Callable[[Scope, Receive, Send], Awaitable[None]]
 
 DRAIN = 5
 """Seconds that running calls are given when the server stops."""
@@ -35,7 +42,9 @@ class Serving:
 @asynccontextmanager
 async def serving(workspace: Workspace, bind: str, port: int, admin_port: int) -> AsyncIterator[Serving]:
     """Port 0 is any free one. Nothing is accepted until the release has loaded."""
-    Perimeter(load_settings(workspace), bind, port)  # An address that local mode refuses is never even bound.
+    settings = load_settings(workspace)
+    Perimeter(settings, bind, port)  # An address that local mode refuses is never even bound.
+    tls = _tls(settings, References(workspace.root))
     async with AsyncExitStack() as stack:
         hosts = stack.enter_context(_bound(bind, port, "--port"))
         people = stack.enter_context(_bound(LOOPBACK, admin_port, "--admin-port"))
@@ -43,10 +52,9 @@ async def serving(workspace: Workspace, bind: str, port: int, admin_port: int) -
         runtime = await stack.enter_async_context(running(services, Place(bind, hosts.getsockname()[1])))
         routes = Routes(runtime)
         stack.push_async_callback(routes.close)
-        await stack.enter_async_context(_listening(Management(runtime), people))
-        await stack.enter_async_context(_listening(routes, hosts))
+        await stack.enter_async_context(_listening({people: Management(runtime), hosts: routes}, tls))
         stack.callback(routes.end_streams)
-        yield Serving(_url(hosts), _url(people), runtime)
+        yield Serving(_url(hosts, tls), _url(people, tls), runtime)
 
 
 def _bound(address: str, port: int, flag: str) -> socket.socket:
@@ -58,12 +66,35 @@ def _bound(address: str, port: int, flag: str) -> socket.socket:
         raise OSError(f"{address} port {port} can't be served: {cause}. Choose another with {flag}.") from None
 
 
-def _url(bound: socket.socket) -> str:
+def _tls(settings: Settings, references: References) -> ssl.SSLContext | None:
+    if settings.tls is None:
+        return None
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    certificate, key = settings.tls.certificate, settings.tls.key
+    try:
+        context.load_cert_chain(references.path(certificate), key and references.path(key), password="")
+    except OSError:
+        cause = "the files of tls must exist, be PEM with no password, and fit together"
+        raise BrokenWorkspace(Problem("pratique.yaml", None, cause)) from None
+    return context
+
+
+def _url(bound: socket.socket, tls: ssl.SSLContext | None) -> str:
     address, port = bound.getsockname()[:2]
-    return f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
+    return f"{'https' if tls else 'http'}://{f'[{address}]' if ':' in address else address}:{port}"
 
 
 class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config) -> None:
+        super().__init__(config)
+        self.stopping = asyncio.Event()
+
+    async def main_loop(self) -> None:
+        """Uvicorn's own wakes ten times a second to see whether it should stop. The tick only sets the date header."""
+        while not await self.on_tick(0):
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self.stopping.wait(), 1)
+
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
         """The command handles signals, for both listeners."""
@@ -71,9 +102,16 @@ class _Server(uvicorn.Server):
 
 
 @asynccontextmanager
-async def _listening(
-    app: Callable[[Scope, Receive, Send], Awaitable[None]], bound: socket.socket
-) -> AsyncIterator[None]:
+async def _listening(apps: Mapping[socket.socket, App], tls: ssl.SSLContext | None) -> AsyncIterator[None]:
+    servers = [_server(app, bound, tls) for bound, app in apps.items()]
+    tasks = [asyncio.create_task(server.serve([bound])) for server, bound in zip(servers, apps, strict=True)]
+    try:
+        yield
+    finally:
+        await asyncio.gather(*map(_stop, servers, tasks))
+
+
+def _server(app: App, bound: socket.socket, tls: ssl.SSLContext | None) -> _Server:
     config = uvicorn.Config(
         app,
         interface="asgi3",
@@ -89,15 +127,17 @@ async def _listening(
     )
     # Accepted connections inherit it. Without it, a body waits 40 ms behind its headers.
     bound.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    server = _Server(config)
-    task = asyncio.create_task(server.serve([bound]))
-    try:
-        yield
-    finally:
-        while not (server.started or task.done()):  # noqa: ASYNC110
-            await asyncio.sleep(0.01)
-        server.should_exit = True
-        await task
-        await cancel(*server.server_state.tasks)
-        for connection in list(server.server_state.connections):
-            connection.transport.abort()
+    config.load()
+    config.ssl = tls
+    return _Server(config)
+
+
+async def _stop(server: _Server, task: asyncio.Task[None]) -> None:
+    while not (server.started or task.done()):  # noqa: ASYNC110
+        await asyncio.sleep(0.01)
+    server.should_exit = True
+    server.stopping.set()
+    await task
+    await cancel(*server.server_state.tasks)
+    for connection in list(server.server_state.connections):
+        connection.transport.abort()

@@ -8,8 +8,12 @@ from functools import partial
 from pratique.a2a.front import http as a2a
 from pratique.a2a.front.cards import KEYS_PATH
 from pratique.a2a.methods import ROUTE
+from pratique.admin.login import LoginPages
+from pratique.admin.pages import send_static
 from pratique.core import strictjson
 from pratique.core.refusals import Refusal, RefusalType
+from pratique.credentials.oauth import LINK_PATH
+from pratique.credentials.service import CALLBACK, CLIENT_DOCUMENT, client_document
 from pratique.identity import challenges
 from pratique.mcp.front.http import HttpFront
 from pratique.net.asgi import Disconnected, Exchange, Receive, Scope, Send
@@ -73,6 +77,10 @@ class Routes:
         elif agent := _AGENT.fullmatch(exchange.raw_path):
             below = agent[2].removesuffix("/")
             await self.a2a.serve(a2a.Arrival(exchange, agent[1], below, live.perimeter.public_url, authenticate))
+        elif path.startswith(LINK_PATH):
+            await LoginPages(self._runtime).serve(exchange)
+        elif path.startswith("/static/") and await send_static(exchange):
+            return
         elif exchange.method == "GET" and path == KEYS_PATH:
             await exchange.respond(200, strictjson.dumps(await asyncio.to_thread(self.a2a.cards.keys)))
         elif exchange.method == "GET":
@@ -96,6 +104,8 @@ def _document(live: Live, path: str) -> strictjson.Object:
     auth = live.gates.release.settings.auth
     if path == JWKS_PATH:
         return live.credentials.jwks()
+    if path == CLIENT_DOCUMENT:
+        return {"client_id": live.perimeter.public_url + path, **client_document(live.perimeter.public_url + CALLBACK)}
     if auth and path.startswith(challenges.METADATA_PATH):
         resource = path.removeprefix(challenges.METADATA_PATH) or "/mcp"
         if _is_mcp(resource) or _AGENT.fullmatch(resource):

@@ -180,5 +180,32 @@ pushes = Table(
     Column("expires_at", Double, nullable=False),
 )
 
-EXPIRING = (approvals, allowances, claims, spending, tasks, relays, pushes)
+tokens = Table(
+    "tokens",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("digest", Text, nullable=False),
+    Column("claims", Text, nullable=False),
+    Column("expires_at", Double, nullable=False),
+)
+
+logins = Table(
+    "logins",
+    metadata,
+    Column("upstream", Text, primary_key=True),
+    Column("owner", Text, primary_key=True),
+    Column("subject", Text, nullable=False),
+    Column("sealed", LargeBinary, nullable=False),
+    Column("taken_until", Double, nullable=False),
+)
+
+registrations = Table(
+    "registrations",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("sealed", LargeBinary, nullable=False),
+    Column("expires_at", Double, nullable=False),
+)
+
+EXPIRING = (approvals, allowances, claims, spending, tasks, relays, pushes, tokens, registrations)
 """Their rows are removed once `expires_at` has passed."""

@@ -7,9 +7,16 @@ from typing import Any, TypeAlias
 from urllib.parse import urlsplit
 
 from pratique.core.detectors import BUILT_IN
+from pratique.workspace.access import (
+    ExchangeCredential,
+    MintCredential,
+    OAuthCredential,
+    ProviderClient,
+    StaticCredential,
+)
 from pratique.workspace.document import Place
 from pratique.workspace.references import REFERENCE
-from pratique.workspace.settings import ExchangeCredential, MintCredential, Settings, StaticCredential, Upstream
+from pratique.workspace.settings import Settings, Upstream
 
 Faults: TypeAlias = Iterator[tuple[Place, str]]
 
@@ -73,6 +80,9 @@ def _listener(settings: Settings) -> Faults:
 
 def _issuers(settings: Settings) -> Faults:
     seen = set()
+    if settings.auth and not (settings.auth.issuers or settings.auth.tokens):
+        yield ("auth", "issuers"), "must not be empty, unless tokens is true"
+    introspected = [each for each in settings.auth.issuers if each.introspection] if settings.auth else []
     for index, issuer in enumerate(settings.auth.issuers if settings.auth else ()):
         place = ("auth", "issuers", index)
         yield from _url((*place, "issuer"), issuer.issuer, secure=True)
@@ -82,6 +92,22 @@ def _issuers(settings: Settings) -> Faults:
         seen.add(issuer.issuer)
         if not issuer.algorithms:
             yield (*place, "algorithms"), "must not be empty"
+        if issuer.introspection:
+            yield from _url((*place, "introspection", "url"), issuer.introspection.url, secure=True)
+            yield from _client((*place, "introspection"), issuer.introspection, needs_proof=True)
+        if issuer in introspected[1:]:
+            yield (*place, "introspection"), "is set for two issuers, and one would be shown the other's tokens"
+        if issuer.sign_in:
+            yield from _client((*place, "sign_in"), issuer.sign_in, needs_proof=False)
+
+
+def _client(place: Place, client: ProviderClient, *, needs_proof: bool) -> Faults:
+    if client.client_secret and client.private_key:
+        yield (*place, "private_key"), "can't stand beside client_secret. Keep one."
+    if needs_proof and not (client.client_secret or client.private_key):
+        yield place, "needs client_secret or private_key"
+    if (client.key_id or client.certificate) and not client.private_key:
+        yield place, "needs private_key with key_id or certificate"
 
 
 def _upstream(upstream: Upstream, *, has_auth: bool) -> Faults:
@@ -100,6 +126,16 @@ def _upstream(upstream: Upstream, *, has_auth: bool) -> Faults:
             yield from _static((field,), credential, upstream)
     yield from _per_caller(upstream, has_auth=has_auth)
     yield from _agent(upstream)
+    yield from _way_out(upstream)
+
+
+def _way_out(upstream: Upstream) -> Faults:
+    if upstream.tls and not (upstream.url or "").startswith("https://"):
+        yield ("tls",), "is only for an upstream with an https url"
+    if upstream.tls and upstream.tls.key and not upstream.tls.certificate:
+        yield ("tls", "key"), "needs tls.certificate"
+    if upstream.proxy and not (upstream.url and upstream.proxy.startswith(("http://", "https://", "${"))):
+        yield ("proxy",), "must be a URL such as http://proxy.example.com:3128, and is only for an upstream with a url"
 
 
 def _agent(upstream: Upstream) -> Faults:
@@ -130,10 +166,33 @@ def _per_caller(upstream: Upstream, *, has_auth: bool) -> Faults:
         yield ("shared",), f"can't be used with a credential of type {credential.type}, which differs for each caller"
     if isinstance(credential, ExchangeCredential):
         yield from _url(("credential", "token_url"), credential.token_url, secure=True)
-        if not has_auth:
-            yield ("credential",), "of type exchange needs auth, since local mode has no token to exchange"
+        yield from _exchange(credential, has_auth=has_auth)
+    if isinstance(credential, OAuthCredential):
+        yield from _oauth(credential)
     if isinstance(credential, MintCredential) and not 0 < credential.lifetime <= 86400:
         yield ("credential", "lifetime"), "must be more than 0s and at most 1d"
+
+
+def _exchange(credential: ExchangeCredential, *, has_auth: bool) -> Faults:
+    yield from _client(("credential",), credential, needs_proof=True)
+    if not has_auth:
+        yield ("credential",), "of type exchange needs auth, since local mode has no token to exchange"
+    for field in ("resource", "actor_token") if credential.profile != "standard" else ():
+        if getattr(credential, field):
+            yield ("credential", field), f"is not part of an exchange with the profile {credential.profile}"
+
+
+def _oauth(credential: OAuthCredential) -> Faults:
+    yield from _client(("credential",), credential, needs_proof=False)
+    for field in ("issuer", "authorization_url", "token_url"):
+        yield from _url(("credential", field), getattr(credential, field), secure=True)
+    if (credential.authorization_url is None) != (credential.token_url is None):
+        yield ("credential",), "needs both authorization_url and token_url, or neither"
+    if credential.client_secret or credential.private_key:
+        if not credential.client_id:
+            yield ("credential",), "needs client_id with a secret or a key"
+        if not (credential.issuer or credential.token_url):
+            yield ("credential",), "needs issuer or token_url, so that the upstream can't choose who gets the secret"
 
 
 def _static(place: Place, credential: StaticCredential, upstream: Upstream) -> Faults:
@@ -203,8 +262,22 @@ def _texts(place: Place, value: Any) -> Faults:
 def _is_literal(place: Place) -> bool:
     """These are compared or published as they stand."""
     match place:
-        case ("auth", *_) | ("upstreams", _, "labels", _):
+        case (
+            "auth",
+            "issuers",
+            _,
+            "introspection" | "sign_in",
+            "client_id" | "client_secret" | "private_key" | "certificate",
+        ):
+            return False
+        case ("auth", *_) | ("upstreams", _, "require_scopes", *_) | ("upstreams", _, "labels", _):
             return True
-        case ("upstreams", _, "credential", "audience" | "resource" | "scopes", *_):
+        case (
+            "upstreams",
+            _,
+            "credential",
+            "audience" | "resource" | "scopes" | "scopes_for" | "issuer" | "authorization_url",
+            *_,
+        ):
             return True
     return False

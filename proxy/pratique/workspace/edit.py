@@ -16,6 +16,7 @@ from ruamel.yaml.nodes import MappingNode, Node
 
 from pratique.core.strictjson import Object
 from pratique.core.text import one_line
+from pratique.workspace import schema
 from pratique.workspace.document import Document
 from pratique.workspace.files import failing_as, locked, normalised, read_verbatim, replace_file
 from pratique.workspace.folder import Workspace
@@ -25,6 +26,7 @@ from pratique.workspace.settings import Settings
 from pratique.workspace.yamlfile import compose
 
 _STARTER_SETTINGS = """\
+# yaml-language-server: $schema=pratique.schema.json
 # Edits take effect without a restart. `pratique check` says whether they are sound.
 version: 1
 
@@ -36,7 +38,7 @@ version: 1
 
 # `pratique add` writes entries like these. Refer to secrets as ${env:NAME} or ${file:PATH}.
 #   git:
-#     command: [uvx, mcp-server-git, --repository, /srv/app]
+#     command: [uvx, mcp-server-git==2026.10.19, --repository, /srv/app]
 #   calendar:
 #     url: https://calendar.example.com/mcp
 #     credential:
@@ -68,6 +70,7 @@ def create_workspace(root: Path) -> Workspace:
                 copy.write_bytes(source.read_bytes())
         with suppress(FileExistsError), workspace.settings_file.open("x") as stream:
             stream.write(_STARTER_SETTINGS)
+        (workspace.root / schema.FILE).write_text(schema.settings_schema())
     return workspace
 
 
@@ -90,6 +93,24 @@ def add_upstream(workspace: Workspace, name: str, fields: Object) -> None:
             cause = f'is unchanged: "{one_line(name)}" does not fit into its layout. Add the entry in an editor.'
             raise BrokenWorkspace(Problem(SETTINGS, None, cause))
         replace_file(workspace, SETTINGS, edited)
+
+
+def replace_command_word(workspace: Workspace, name: str, old: Sequence[str], new: Sequence[str]) -> None:
+    """The two commands differ in one word."""
+    place = next(index for index, word in enumerate(new) if word != old[index])
+    with locked(workspace, SETTINGS):
+        text = read_verbatim(workspace, SETTINGS)
+        before, node = parse_settings(normalised(text)), compose(SETTINGS, text)
+        for key in ("upstreams", name, "command"):
+            node = next((value for each, value in node.value if each.value == key), None) if node else None
+        if node and before.upstreams[name].command == tuple(old):
+            word = node.value[place]
+            edited = text[: word.start_mark.index] + json.dumps(new[place]) + text[word.end_mark.index :]
+            upstreams = {**before.upstreams, name: before.upstreams[name].model_copy(update={"command": tuple(new)})}
+            if parse_settings(normalised(edited)).upstreams == upstreams:
+                replace_file(workspace, SETTINGS, edited)
+                return
+    raise BrokenWorkspace(Problem(SETTINGS, None, f"is unchanged: the command of {name} is shared, or was just edited"))
 
 
 def _with_entry(text: str, name: str, fields: Object) -> str:

@@ -7,6 +7,7 @@ import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from pratique.workspace.folder import Workspace
 from pratique.workspace.problems import BrokenWorkspace, Problem
@@ -118,3 +119,13 @@ def _take(lock: int) -> bool:
     except BlockingIOError:
         return False
     return True
+
+
+def write_private(path: Path, text: str) -> None:
+    """For a file inside `.pratique/` that only its owner may read."""
+    with failing_as(str(path), "can't be written"):
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as stream:
+            stream.write(text.encode())
+            stream.flush()
+            os.fsync(stream.fileno())

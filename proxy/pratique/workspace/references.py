@@ -18,6 +18,9 @@ class References:
     def expand(self, text: str) -> str:
         return REFERENCE.sub(self._value, text)
 
+    def path(self, text: str) -> str:
+        return str(self._root / os.path.expanduser(self.expand(text)))
+
     def secrets(self, text: str) -> list[str]:
         """The values of the secret references in `text`."""
         return [self._value(match) for match in REFERENCE.finditer(text) if match[1]]

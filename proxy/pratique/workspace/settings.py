@@ -1,11 +1,9 @@
 """The shape of `pratique.yaml`. References such as `${env:NAME}` stay unexpanded here, so no secret is held."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
-    ConfigDict,
     Field,
     IPvAnyNetwork,
     NonNegativeInt,
@@ -16,10 +14,13 @@ from pydantic import (
 )
 
 from pratique.core.descriptors import ORIGIN, Descriptor
+from pratique.workspace.access import Auth, CredentialSettings, ScopesFor, StaticCredential
 from pratique.workspace.quantities import Amount, Duration, Rate, Size
+from pratique.workspace.section import Section
 
 CALLER_CONCURRENCY = 1024
 DEFAULT_PORT = 8750
+LOGIN_PORT = 8752
 DEFAULT_URL = f"http://127.0.0.1:{DEFAULT_PORT}"
 
 NAME = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$"
@@ -27,82 +28,6 @@ Name = Annotated[str, StringConstraints(pattern=NAME)]
 Origin = Annotated[str, AfterValidator(lambda url: url.removesuffix("/").lower())]
 Revision = Literal["2026-07-28", "2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"]
 LossyFeature = Literal["roots", "url-elicitation", "newer-content", "non-object-output"]
-Algorithm = Literal["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA"]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, use_attribute_docstrings=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _without_blanks(cls, fields: Any) -> Any:
-        """A field with nothing after its colon, as when its lines are commented out, takes its default."""
-        if not isinstance(fields, dict):
-            return fields
-        return {name: value for name, value in fields.items() if value is not None or name not in cls.model_fields}
-
-
-class Issuer(Section):
-    issuer: str
-    """The `iss` of its tokens."""
-    jwks_url: str | None = None
-    """Where its keys are. By default they are found through its metadata."""
-    audiences: tuple[str, ...] = ()
-    """Audiences accepted besides the route's own public URL."""
-    algorithms: tuple[Algorithm, ...] = ("RS256", "PS256", "ES256", "EdDSA")
-    """The signatures accepted."""
-    tenant_claim: str | None = None
-    """The claim that names the tenant."""
-    groups_claim: str = "groups"
-    """The claim that lists groups."""
-
-
-class Auth(Section):
-    issuers: tuple[Issuer, ...] = Field(min_length=1)
-    """Whose tokens are accepted."""
-
-
-class ExchangeCredential(Section):
-    """A token for this upstream alone, from the organisation's provider (RFC 8693)."""
-
-    type: Literal["exchange"]
-    token_url: str
-    """The provider's token endpoint."""
-    client_id: str
-    """The proxy's client at the provider."""
-    client_secret: str
-    """Its secret, as a reference."""
-    audience: str
-    """Whom the token is for."""
-    resource: str | None = None
-    """An RFC 8707 resource, for a provider that wants one."""
-    scopes: tuple[str, ...] = ()
-    """The scopes to ask for."""
-
-
-class MintCredential(Section):
-    """A token for this upstream alone, from the built-in issuer."""
-
-    type: Literal["mint"]
-    audience: str | None = None
-    """By default the upstream's URL."""
-    scopes: tuple[str, ...] = ()
-    """The token's scopes."""
-    lifetime: Duration = 300
-    """At most 1d, and never past the caller's token."""
-
-
-class StaticCredential(Section):
-    """The same secret for every caller."""
-
-    type: Literal["static"]
-    headers: dict[str, str] = {}
-    """For an upstream with a `url`."""
-    env: dict[str, str] = {}
-    """For an upstream with a `command`."""
-
-
-CredentialSettings = Annotated[ExchangeCredential | MintCredential | StaticCredential, Field(discriminator="type")]
 
 
 class Throttle(Section):
@@ -123,6 +48,22 @@ class Breaker(Section):
     """After this many outages in a row, calls are refused without being tried. 0 switches it off."""
     pause: Duration = 5
     """Until one is tried again."""
+
+
+class UpstreamTls(Section):
+    ca: str | None = None
+    """A PEM file of the authorities to trust, in place of the system's. Paths are taken from the workspace."""
+    certificate: str | None = None
+    """A PEM file with the proxy's client certificate."""
+    key: str | None = None
+    """A PEM file with its key, unless that is in the same file."""
+
+
+class ListenerTls(Section):
+    certificate: str
+    """A PEM file with the certificate and its chain. Paths are taken from the workspace."""
+    key: str | None = None
+    """A PEM file with its key, unless that is in the same file."""
 
 
 class Agent(Section):
@@ -155,6 +96,12 @@ class Upstream(Section):
     """What the upstream is given to prove the proxy or the caller."""
     survey_credential: StaticCredential | None = None
     """For surveys outside any caller's request, where `credential` needs a caller."""
+    require_scopes: ScopesFor | None = None
+    """What the host's token must have. Without it, the host is challenged to ask for more."""
+    tls: UpstreamTls | None = None
+    """For a `url` with a private authority, or that wants a client certificate."""
+    proxy: str | None = None
+    """An HTTP proxy through which `url` is reached. Give a password in it as a reference."""
     labels: tuple[str, ...] = ()
     """Shown to policy as `input.upstream.labels`."""
     revisions: tuple[Revision, ...] | None = Field(default=None, min_length=1)
@@ -292,6 +239,8 @@ class Settings(Section):
     version: Literal[1]
     public_url: Origin | None = None
     """Where hosts reach the proxy. By default the loopback port served."""
+    tls: ListenerTls | None = None
+    """Serves both listeners over HTTPS. A change needs a restart."""
     allowed_origins: tuple[Origin, ...] = ()
     """Browser origins that may call the proxy, with CORS."""
     auth: Auth | None = None

@@ -1,8 +1,10 @@
 """One upstream, as its connections need to know it."""
 
 import logging
+import ssl
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from pratique.core.exchange import Unknown
@@ -12,7 +14,7 @@ from pratique.net.http import HttpClient
 from pratique.workspace.references import MissingSecret, References
 from pratique.workspace.settings import Limits, Upstream
 
-_OF_THE_GATE = {"labels", "recheck", "on_change", "prefix", "deadline", "survey_credential"}
+_OF_THE_GATE = {"labels", "recheck", "on_change", "prefix", "deadline", "survey_credential", "require_scopes"}
 _OF_THE_GATE |= {"limits", "breaker", "retries", "prices"}
 
 log = logging.getLogger(__name__)
@@ -24,7 +26,7 @@ class Site:
     upstream: Upstream
     limits: Limits
     references: References
-    http: HttpClient
+    shared_http: HttpClient
     root: Path
     """The workspace, from which a relative `cwd` is taken."""
     host_folder: Path | None = None
@@ -37,6 +39,13 @@ class Site:
         """What its connections depend on. An edit of anything else leaves them open."""
         limits = self.limits.model_dump_json(include={"result_size", "descriptors", "rounds"})
         return self.upstream.model_dump_json(exclude=_OF_THE_GATE) + limits
+
+    @cached_property
+    def http(self) -> HttpClient:
+        try:
+            return client_for(self.upstream, self.references, self.shared_http)
+        except MissingSecret as missing:
+            raise self.unavailable(str(missing)) from None
 
     def expand(self, text: str) -> str:
         try:
@@ -67,3 +76,17 @@ class Site:
             return Unknown(f"it answered HTTP {status}")
         advice = ", and redirects are not followed, so configure the final URL" if status < 400 else ""
         return self.unavailable(f"it answered HTTP {status}{advice}", sent=True)
+
+
+def client_for(upstream: Upstream, references: References, shared: HttpClient) -> HttpClient:
+    """Raises `MissingSecret`."""
+    context, tls = None, upstream.tls
+    if tls:
+        ca, certificate, key = (text and references.path(text) for text in (tls.ca, tls.certificate, tls.key))
+        try:
+            context = ssl.create_default_context(cafile=ca)
+            if certificate:
+                context.load_cert_chain(certificate, key, password="")
+        except OSError:
+            raise MissingSecret("the files of its tls must exist, be PEM with no password, and fit together") from None
+    return shared.by_way_of(context, upstream.proxy and references.expand(upstream.proxy))

@@ -17,8 +17,8 @@ from pratique.core.tasks import Shared
 from pratique.credentials import static
 from pratique.net.egress import same_origin
 from pratique.net.http import Unreachable
+from pratique.workspace.access import StaticCredential
 from pratique.workspace.references import MissingSecret
-from pratique.workspace.settings import StaticCredential
 from pratique.workspace.site import Site
 
 MAX_CARD = 1 << 20

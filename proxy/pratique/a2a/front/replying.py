@@ -7,7 +7,7 @@ from pratique.a2a import errors, legacy, methods
 from pratique.a2a.front.reading import Request
 from pratique.core import jsonrpc
 from pratique.core.exchange import Answers, Event, Questions, Unanswered
-from pratique.core.refusals import Refusal
+from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.strictjson import Object
 from pratique.net.asgi import Exchange
 
@@ -42,6 +42,8 @@ class Reply:
             await self._exchange.finish(200, jsonrpc.error(self._request.id, error))
 
     async def refusal(self, refusal: Refusal, code: int | None = None) -> None:
+        if refusal.type is RefusalType.INSUFFICIENT_SCOPE and not self._exchange.has_begun:
+            raise refusal  # The server answers it with a challenge.
         if refusal.retry_after is not None:
             self._exchange.add_header("retry-after", str(math.ceil(refusal.retry_after)))
         await self.error(errors.of_refusal(refusal, code), refusal)

@@ -3,7 +3,7 @@
 from pratique.core import jsonrpc
 from pratique.core.descriptors import Descriptor, Kind
 from pratique.core.exchange import Clearance, Held, Question, Result, Unknown, UpstreamError
-from pratique.core.jsonrpc import Response, member
+from pratique.core.jsonrpc import INTERNAL_ERROR, REFUSED, Response, member
 from pratique.core.refusals import RefusalType
 from pratique.core.strictjson import Object, lookalike_key
 from pratique.mcp import methods
@@ -22,6 +22,11 @@ def invalid(cause: str) -> Unknown:
 def answer_from(clearance: Clearance, response: Response) -> Result | UpstreamError:
     body, operation = response.body, clearance.operation
     if response.is_error:
+        if body["code"] == REFUSED or "may_have_been_sent" in member(body, "data"):
+            body = {
+                "code": INTERNAL_ERROR,
+                "message": body.get("message", ""),
+            }  # It would pass for the proxy's refusal.
         return UpstreamError(body, clearance.offer, questions=tuple(visits_in(response).values()))
     if lookalike_key(body, _MEANINGFUL):
         raise invalid("its result has a key that differs from a known one only by case or Unicode folding")

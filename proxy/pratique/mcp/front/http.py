@@ -146,6 +146,14 @@ class HttpFront:
 
 async def _finish(exchange: Exchange, status: int, response: Object | None) -> None:
     refusal = member(response, "result", "_meta", REFUSAL) or member(response, "error", "data")
+    if (
+        "may_have_been_sent" in refusal
+        and refusal["type"] == RefusalType.INSUFFICIENT_SCOPE.slug
+        and not exchange.has_begun
+    ):
+        details, operation_id = {"scope": str(refusal.get("scope"))}, refusal.get("operation_id")
+        message = f"This needs a token with the scope {details['scope']}."
+        raise Refusal(RefusalType.INSUFFICIENT_SCOPE, message, details=details, operation_id=operation_id)
     if type(refusal.get("retry_after")) in (int, float):
         exchange.add_header("retry-after", str(math.ceil(refusal["retry_after"])))
     await exchange.finish(status, response)

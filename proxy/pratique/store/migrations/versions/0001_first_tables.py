@@ -154,3 +154,24 @@ def upgrade() -> None:
         Column("created_at", Double, nullable=False),
         Column("expires_at", Double, nullable=False),
     )
+    op.create_table(
+        "tokens",
+        Column("id", Text, primary_key=True),
+        Column("digest", Text, nullable=False),
+        Column("claims", Text, nullable=False),
+        Column("expires_at", Double, nullable=False),
+    )
+    op.create_table(
+        "logins",
+        Column("upstream", Text, primary_key=True),
+        Column("owner", Text, primary_key=True),
+        Column("subject", Text, nullable=False),
+        Column("sealed", LargeBinary, nullable=False),
+        Column("taken_until", Double, nullable=False),
+    )
+    op.create_table(
+        "registrations",
+        Column("id", Text, primary_key=True),
+        Column("sealed", LargeBinary, nullable=False),
+        Column("expires_at", Double, nullable=False),
+    )

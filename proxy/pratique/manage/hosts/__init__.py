@@ -1,0 +1,1 @@
+"""The configuration files of agent hosts: importing their servers, and pointing them at the proxy."""
