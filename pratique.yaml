@@ -1,4 +1,5 @@
 # This repository is itself a workspace. After scripts/setup, serve it with: .venv/bin/pratique serve
+# yaml-language-server: $schema=pratique.schema.json
 version: 1
 upstreams:
   time:

@@ -12,11 +12,17 @@ from pratique.core.refusals import RefusalType
 from pratique.mcp import methods
 from pratique.mcp.features import FEATURES
 from pratique.policy.check import INPUT_SCHEMA
-from pratique.workspace import settings
+from pratique.workspace import access, schema, settings
 from pratique.workspace.quantities import format_duration, parse_duration, parse_size
+from pratique.workspace.section import Section
 
 DOCS = Path(__file__).parents[1] / "docs"
 BLOCK = re.compile(r"(<!-- generated: ([\w ]+) -->\n).*?(<!-- end -->)", re.DOTALL)
+SECTIONS = {
+    name: value
+    for name, value in (vars(settings) | vars(access)).items()
+    if isinstance(value, type) and issubclass(value, Section) and value is not Section
+}
 
 
 def table(heads, rows):
@@ -29,7 +35,7 @@ def default_of(field):
     default = field.default
     if field.is_required():
         return "required"
-    if isinstance(default, BaseModel) or default in (None, (), {}):
+    if isinstance(default, BaseModel) or default in (None, (), {}, ""):
         return ""
     if parse_duration in parsers:
         return f"`{format_duration(default)}`"
@@ -40,7 +46,10 @@ def default_of(field):
 
 def section(name):
     rows = []
-    for key, field in getattr(settings, name).model_fields.items():
+    model = SECTIONS[name]
+    for key, field in model.model_fields.items():
+        if key not in model.__annotations__:
+            continue
         fixed = typing.get_args(field.annotation) if field.is_required() and key in ("type", "version") else None
         assert fixed or field.description, f"{name}.{key} has no docstring"
         rows.append([f"`{key}`", default_of(field), f"`{fixed[0]}`" if fixed else field.description])
@@ -93,8 +102,11 @@ def main():
     for page in DOCS.glob("*.md"):
         if (fresh := BLOCK.sub(generate, page.read_text())) != page.read_text():
             stale[page] = fresh
+    published = DOCS.parent / schema.FILE
+    if not published.exists() or published.read_text() != schema.settings_schema():
+        stale[published] = schema.settings_schema()
     documented = set(re.findall(r"generated: section (\w+)", "".join(page.read_text() for page in DOCS.glob("*.md"))))
-    if missing := {each.__name__ for each in settings.Section.__subclasses__()} - documented:
+    if missing := SECTIONS.keys() - documented:
         raise SystemExit(f"No page has a table for these settings: {', '.join(sorted(missing))}")
     if stale and "--check" in sys.argv:
         names = ", ".join(page.name for page in stale)

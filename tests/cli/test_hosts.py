@@ -64,7 +64,8 @@ async def test_every_hosts_file_is_found_and_a_second_run_changes_nothing(proxy,
     )
     save(files["codex"][0], '[mcp_servers.c]\nurl = "https://c.example.com"\nbearer_token_env_var = "TOKEN"\n')
     save(project / ".env", "DB_PASSWORD='correct horse'\n")
-    entry = '{"command": "v", "args": ["${workspaceFolder}/src",], "env": {"K": "${input:key}"}, "envFile": "${workspaceFolder}/.env"}'
+    entry = '{"command": "v", "args": ["${workspaceFolder}/src",], "env": {"K": "${input:key}"}, '
+    entry += '"envFile": "${workspaceFolder}/.env"}'
     save(files["vscode"][1], f'// mine\n{{"servers": {{"v": {entry}, /* more */}}, "inputs": []}}')
     proxy.write("pratique.yaml", "# keep me\nversion: 1\nupstreams:  # and me\n")
 
@@ -192,7 +193,8 @@ async def test_write_rewrites_what_passes_and_undo_restores_every_byte(proxy, im
 
 
 async def test_undo_keeps_what_the_host_wrote_meanwhile(proxy, imported):
-    toml = '# mine\nmodel = "a"\n\n[mcp_servers.good]  # works\nurl = "GOOD"\nstartup_timeout_sec = 9\n\n[mcp_servers.bad]\nurl = "BAD"\n'
+    toml = '# mine\nmodel = "a"\n\n[mcp_servers.good]  # works\nurl = "GOOD"\nstartup_timeout_sec = 9\n'
+    toml += '\n[mcp_servers.bad]\nurl = "BAD"\n'
     file = await imported("codex", toml)
     original = tomllib.loads(file.read_text())
 

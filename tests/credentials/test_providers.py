@@ -102,7 +102,7 @@ async def test_scopes_are_narrowed_to_the_call(proxy, calendar, era):
     (
         await host.call("echo", text="x"),
         await host.call("create_event", title="x"),
-        await host.call("delete_event", id="1"),
+        await host.call("delete_event", title="x"),
     )
 
     def scope(request):

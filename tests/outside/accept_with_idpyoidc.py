@@ -2,7 +2,7 @@
 
 import json
 import sys
-from urllib.parse import parse_qsl, urlencode
+from urllib.parse import parse_qsl
 
 from idpyoidc.message.oauth2 import AuthorizationRequest
 from idpyoidc.server import Server
@@ -37,7 +37,7 @@ subject = grant.mint_token(
 )
 
 endpoint = server.get_endpoint("token")
-form = urlencode({**dict(parse_qsl(sent["body"])), "subject_token": subject.value})
+form = {**dict(parse_qsl(sent["body"])), "subject_token": subject.value}
 request = endpoint.parse_request(form, {"headers": sent["headers"]})
 answer = request if "error" in request else endpoint.process_request(request)
 print(json.dumps(dict(answer.get("response_args", answer))))

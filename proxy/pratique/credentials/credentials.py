@@ -11,7 +11,6 @@ from pratique.core.strictjson import Object
 from pratique.core.tasks import Shared
 from pratique.credentials import static
 from pratique.credentials.held import Issued
-from pratique.credentials.oauth import OAuth
 from pratique.credentials.token import Token, refused, unavailable
 from pratique.net.http import HttpClient
 from pratique.workspace.access import ExchangeCredential, MintCredential, OAuthCredential, StaticCredential
@@ -19,6 +18,7 @@ from pratique.workspace.references import REFERENCE, MissingSecret, References
 from pratique.workspace.settings import Upstream
 
 if TYPE_CHECKING:
+    from pratique.credentials.oauth import OAuth
     from pratique.keys.keyring import Keyring
 
 CACHED_TOKENS = 4096
@@ -49,7 +49,7 @@ class Credentials:
     """Lives across releases. The JWT library is imported only once an upstream needs a token."""
 
     def __init__(
-        self, references: References, http: HttpClient, keyring: "Keyring", public_url: str, oauth: OAuth
+        self, references: References, http: HttpClient, keyring: "Keyring", public_url: str, oauth: "OAuth"
     ) -> None:
         self._oauth = oauth
         self._references = references

@@ -4,6 +4,9 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from pratique.core.caller import LOCAL_CALLER
+from pratique.core.descriptors import Effect
+from pratique.core.exchange import Target
 from pratique.core.refusals import Refusal
 from pratique.credentials.oauth import no_client
 from pratique.credentials.service import CALLBACK, way_in
@@ -14,6 +17,7 @@ from pratique.net.http import Unreachable
 from pratique.net.metadata import Undiscovered, fetch_metadata
 from pratique.net.oauth import Declined
 from pratique.policy.engine import open_policy
+from pratique.policy.inquiry import Inquiry
 from pratique.runtime import packages
 from pratique.runtime.services import Services
 from pratique.runtime.survey import Outside
@@ -22,6 +26,8 @@ from pratique.workspace.problems import BrokenWorkspace
 from pratique.workspace.references import MissingSecret
 from pratique.workspace.release import Release
 from pratique.workspace.settings import LOGIN_PORT, Settings, Upstream
+
+_ANY_CALL = Inquiry("mcp", "2026-07-28", "tools/call", LOCAL_CALLER, "check"), Target("tool", "check", Effect.READ)
 
 
 @dataclass(frozen=True)
@@ -41,7 +47,11 @@ def floating(settings: Settings) -> Iterator[str]:
 
 async def check_engine(services: Services, release: Release) -> Check:
     try:
-        await (await open_policy(release, services.references, services.http)).close()
+        engine = await open_policy(release, services.references, services.http)
+        try:
+            await engine.decide(*_ANY_CALL, {})
+        finally:
+            await engine.close()
     except (BrokenWorkspace, Refusal, MissingSecret) as failure:
         return Check("policy engine", [str(failure)])
     return Check("policy engine")

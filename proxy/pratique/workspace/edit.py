@@ -70,7 +70,8 @@ def create_workspace(root: Path) -> Workspace:
                 copy.write_bytes(source.read_bytes())
         with suppress(FileExistsError), workspace.settings_file.open("x") as stream:
             stream.write(_STARTER_SETTINGS)
-        (workspace.root / schema.FILE).write_text(schema.settings_schema())
+        if schema.FILE.encode() in workspace.settings_file.read_bytes():
+            (workspace.root / schema.FILE).write_text(schema.settings_schema())
     return workspace
 
 
