@@ -9,6 +9,9 @@ hide if not permitted
 
 confirm contains "this cannot be undone" if input.target.effect == "irreversible"
 
+# To hold the calls that a prompt injection would make, take the `#` off the next line.
+# confirm contains reason if some reason in data.lib.containment.reasons
+
 # Until data.yaml has roles, every caller is permitted everything.
 permitted if not has_roles
 

@@ -28,7 +28,8 @@ call(groups, upstream, effect) := {
 	"upstream": {"name": upstream, "audience": null, "labels": []},
 	"target": {"kind": "tool", "name": "example", "digest": null, "effect": effect, "labels": []},
 	"arguments": {},
-	"history": {"labels": []},
+	"history": {"labels": [], "sources": {}, "complete": true},
+	"provenance": [],
 }
 
 offered(given, request) if {

@@ -99,6 +99,7 @@ async def _person(services: "Services") -> "Person":
 
 def _print_approval(approval: "Approval") -> None:
     from pratique.cli.values import print_value
+    from pratique.gate.history import origins_in_words
     from pratique.store.statements import timestamp_of
 
     request = approval.request
@@ -107,6 +108,7 @@ def _print_approval(approval: "Approval") -> None:
     say((approval.id, "bold"), state, (f"{request['upstream']} {target['name']}", "bold"), f"  {target['effect']}")
     rows = [("caller", ", ".join(f"{name} {value}" for name, value in caller.items() if value))]
     rows += [(rule, reason) for rule in ("confirm", "escalate") for reason in request[rule]]
+    rows += [("origin", line) for line in origins_in_words(request["provenance"])]
     rows += [("approvers", ", ".join(request["approvers"]) if request["escalate"] else "")]
     rows += [("agreed", f"{person['subject']}, to {rule}") for rule, person in approval.consents.items()]
     rows += [("price", str(request["price"] or "")), ("expires", f"{timestamp_of(approval.expires_at)[:19]}Z")]

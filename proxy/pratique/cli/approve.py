@@ -1,5 +1,6 @@
 """`pratique approve` and `pratique upgrade`."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -35,6 +36,7 @@ def approve(
     effect: Annotated[Effect | None, typer.Option(help="The tools' effect, in place of the suggested one.")] = None,
     label: Annotated[list[str] | None, typer.Option(metavar="L", help="Add a label. May be repeated.")] = None,
     remove_label: Annotated[list[str] | None, typer.Option(metavar="L", help="Take a label off.")] = None,
+    suggested_labels: Annotated[bool, typer.Option("--suggested-labels", help="Add the suggested labels.")] = False,
     yes: YesOption = False,
     as_json: JsonOption = False,
     workspace: WorkspaceOption = None,
@@ -44,8 +46,8 @@ def approve(
     from pratique.workspace.load import load_settings
 
     folder = find_workspace(workspace)
-    request = Request(descriptors or (), effect, label or (), remove_label or ())
-    if name is None and (request.sets_terms or as_json):
+    request = Request(descriptors or (), effect, label or (), remove_label or (), suggested_labels)
+    if name is None and (effect or label or remove_label or as_json):
         raise Mistake("With --effect, a label or --json, name the upstream.")
     is_settled = True
     for each in [name] if name else load_settings(folder).upstreams:
@@ -64,6 +66,7 @@ def approve(
 def upgrade(
     name: NameArgument,
     to: Annotated[str | None, typer.Option(metavar="VERSION", help="Or a tag. By default, the latest.")] = None,
+    accept: Annotated[list[str] | None, typer.Option(metavar="DIGEST", help="With --yes, despite its warning.")] = None,
     yes: YesOption = False,
     workspace: WorkspaceOption = None,
 ) -> None:
@@ -82,7 +85,9 @@ def upgrade(
         return
     say(f"{found.old.spelt} to ", (found.new.spelt, "bold"))
     _print_proposal(found.proposal, in_full=True)
-    if not (yes or ask_person("Approve and switch?", "switched")):
+    if not (
+        _is_calm(found.proposal, accept or (), "--accept") if yes else ask_person("Approve and switch?", "switched")
+    ):
         raise typer.Exit(NEEDS_ATTENTION)
     warn_of_servers(with_services(folder, lambda services: switch(services, found, local_person())).behind)
     _print_outcome(found.proposal, everything=True)
@@ -104,7 +109,11 @@ def _approve(folder: Workspace, name: str, request: "Request", *, yes: bool, as_
         return proposal
 
     proposal = with_services(folder, show)
-    agreed = bool(proposal.terms) and (yes or ask_person("Approve?", "approved", shown=not as_json))
+    agreed = bool(proposal.terms) and (
+        _is_calm(proposal, request.descriptors, f"pratique approve {name}")
+        if yes
+        else ask_person("Approve?", "approved", shown=not as_json)
+    )
     if agreed:
         warn_of_servers(with_services(folder, lambda services: admit(services, proposal, local_person())).behind)
     if as_json:
@@ -113,6 +122,21 @@ def _approve(folder: Workspace, name: str, request: "Request", *, yes: bool, as_
         _print_outcome(proposal, everything=not request.descriptors)
     declined = proposal.terms and not agreed
     return not (declined or proposal.unfit or (proposal.left and not request.descriptors))
+
+
+def _is_calm(proposal: "Proposal", words: Sequence[str], how: str) -> bool:
+    """`--yes` does not reach past a serious warning."""
+    from pratique.cli.findings import title
+    from pratique.manage.naming import short
+
+    alarming = proposal.alarming(words)
+    for entry in alarming:
+        first, digest = entry.warnings[0], short(entry.descriptor.digest)
+        warn(f"{title(entry.descriptor.key)}: {first.field or 'it'} {first.message}")
+        say(f"To admit it all the same, name its digest: {how} {digest} --yes", margin="  ", err=True)
+    if alarming:
+        say("Nothing was approved, because of a serious warning.", err=True)
+    return not alarming
 
 
 def _print_proposal(proposal: "Proposal", *, in_full: bool) -> None:

@@ -122,7 +122,7 @@ def _effect(entry: Entry) -> list[Part]:
         return []
     effect: Part = (entry.effect, EFFECT_STYLES[entry.effect])
     if entry.pin is None:
-        return ["  suggested effect: ", effect]
+        return ["  suggested effect: ", effect, f"  suggested labels: {' '.join(entry.labels)}" if entry.labels else ""]
     if entry.effect is not entry.pin.effect:
         return ["  ", (f"effect rises from {entry.pin.effect} to ", "bold"), effect]
     hinted = hinted_effect(entry.descriptor)
@@ -132,6 +132,9 @@ def _effect(entry: Entry) -> list[Part]:
 def _print_notes(entry: Entry) -> None:
     if entry.closed:
         say((f"This form was {entry.closed} earlier.", "bold red"), margin=(f"{_INDENT}! ", "red"))
+    for each in entry.warnings:
+        style, weight = ("bold red", "Serious warning") if each.serious else ("yellow", "Warning")
+        say((f"{weight}: {each.field or 'it'} {each.message}", style), margin=(f"{_INDENT}! ", style))
     if entry.problem:
         say((f"It can't be approved: {entry.problem}", "red"), margin=(f"{_INDENT}! ", "red"))
     if entry.offered is False:

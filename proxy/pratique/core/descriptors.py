@@ -48,6 +48,8 @@ CARD = Key(Kind.CARD, "public")
 EXTENDED_CARD = Key(Kind.CARD, "extended")
 ACTING = (Kind.TOOL, Kind.CARD)
 """The kinds whose pin has an effect."""
+UNTRUSTED, PRIVATE, EXTERNAL = "untrusted", "private", "external"
+"""Labels: a stranger may have written its results; they are not for everybody; a call reaches the outside."""
 LISTED = (Kind.TOOL, Kind.PROMPT, Kind.TEMPLATE, Kind.RESOURCE)
 
 

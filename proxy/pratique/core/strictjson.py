@@ -1,6 +1,6 @@
 """JSON read once, strictly, and written back with its numbers intact."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, TypeAlias
 
 import jiter
@@ -8,6 +8,8 @@ import msgspec
 
 Object: TypeAlias = dict[str, Any]
 """A JSON object that belongs to somebody else. Its fractions are `Decimal`s."""
+
+Path: TypeAlias = tuple[str | int, ...]
 
 MAX_NESTING = 200
 """The parser's own limit."""
@@ -57,3 +59,20 @@ def map_strings(value: Any, change: Callable[[str], str]) -> Any:
     if isinstance(value, list):
         return [map_strings(item, change) for item in value]
     return value
+
+
+def texts(value: Any, path: Path = ()) -> Iterator[tuple[Path, str]]:
+    """Every string and key at any depth, with its place, and every whole number as its digits."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield (*path, key), key
+            yield from texts(item, (*path, key))
+    elif isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from texts(item, (*path, index))
+    elif isinstance(value, str) or type(value) is int:
+        yield path, str(value)
+
+
+def spelt(path: Path) -> str:
+    return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path).removeprefix(".")

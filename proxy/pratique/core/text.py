@@ -13,6 +13,11 @@ def is_invisible(character: str) -> bool:
     return character not in " \n" and (unicodedata.category(character)[0] in "CZ" or bool(_BLANK.match(character)))
 
 
+def without_invisible(text: str) -> str:
+    """Spaces of every kind stay."""
+    return _BEYOND_ASCII.sub(lambda match: "" if is_invisible(match[0]) and not match[0].isspace() else match[0], text)
+
+
 def visible(text: str) -> str:
     """Spell out control, zero-width and bidirectional characters, and decode tag characters. Line feeds stay."""
     return _BEYOND_ASCII.sub(_spell, _TAGS.sub(_decode_tags, text))
@@ -30,3 +35,10 @@ def _spell(match: re.Match[str]) -> str:
 
 def _decode_tags(match: re.Match[str]) -> str:
     return "<hidden text: " + "".join(chr(ord(tag) - 0xE0000) for tag in match[0]) + ">"
+
+
+def ago(seconds: float) -> str:
+    for unit, length in (("day", 86400), ("hour", 3600), ("minute", 60)):
+        if (number := int(seconds // length)) > 0:
+            return f"{number} {unit}{'s' * (number > 1)} ago"
+    return "less than a minute ago"

@@ -5,20 +5,23 @@ from dataclasses import replace
 from pratique.core.descriptors import LISTED, Descriptor, Effect, Kind
 from pratique.core.exchange import Decision, Method, Offer, Operation, Target, Viewer
 from pratique.core.refusals import Refusal, RefusalType
+from pratique.core.strictjson import Object
 from pratique.core.text import one_line
 from pratique.credentials.credentials import audience
+from pratique.gate.history import HistoryStep
 from pratique.gate.parts import Parts
 from pratique.policy.inquiry import Inquiry
 
 
 class PolicyStep:
-    def __init__(self, parts: Parts) -> None:
+    def __init__(self, parts: Parts, history: HistoryStep) -> None:
+        self._history = history
         self._parts = parts
         self._pins = parts.release.registry[parts.name]
         self._audience = audience(parts.upstream)
 
     async def decide(self, operation: Operation, target: Target) -> Decision:
-        inquiry = self._inquiry(operation.method, operation.viewer)
+        inquiry = await self._inquiry(operation.method, operation.viewer, operation.arguments)
         return await self._parts.policy.decide(inquiry, target, operation.arguments)
 
     async def without_hidden(self, method: Method, viewer: Viewer, offer: Offer) -> Offer:
@@ -26,9 +29,8 @@ class PolicyStep:
         if not listed:
             return offer
         targets = [self._target(method, descriptor) for descriptor in listed]
-        hidden = {
-            listed[index].key for index in await self._parts.policy.hidden(self._inquiry(method, viewer), targets)
-        }
+        inquiry = await self._inquiry(method, viewer, {})
+        hidden = {listed[index].key for index in await self._parts.policy.hidden(inquiry, targets)}
         return replace(offer, served={key: value for key, value in offer.served.items() if key not in hidden})
 
     def _target(self, method: Method, descriptor: Descriptor) -> Target:
@@ -37,9 +39,12 @@ class PolicyStep:
         pin = self._pins[descriptor.key]
         return Target(method.target, descriptor.name, pin.effect, descriptor.digest, pin.labels)
 
-    def _inquiry(self, method: Method, viewer: Viewer) -> Inquiry:
+    async def _inquiry(self, method: Method, viewer: Viewer, arguments: Object) -> Inquiry:
+        past = await self._history.recall(viewer.caller, arguments)
         name, labels = self._parts.name, self._parts.upstream.labels
-        return Inquiry(method.protocol, viewer.revision, method.name, viewer.caller, name, self._audience, labels)
+        return Inquiry(
+            method.protocol, viewer.revision, method.name, viewer.caller, name, self._audience, labels, *past
+        )
 
 
 def enforce(decision: Decision) -> None:

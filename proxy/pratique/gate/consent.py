@@ -8,6 +8,7 @@ from functools import partial
 
 from sqlalchemy import Connection
 
+from pratique.core import strictjson
 from pratique.core.digests import value_digest
 from pratique.core.exchange import Decision, Host, Operation, Unanswered
 from pratique.core.refusals import Refusal, RefusalType
@@ -71,6 +72,7 @@ class ApprovalStep:
             "method": operation.method.name,
             "target": {"kind": target.kind, "name": target.name, "effect": target.effect, "digest": target.digest},
             "arguments": operation.arguments,
+            "provenance": strictjson.loads(decision.input)["provenance"] if decision.input else [],
             "price": record.price,
             "confirm": sorted(decision.confirm),
             "escalate": sorted(decision.escalate),

@@ -27,6 +27,7 @@ from pratique.gate.again import Again
 from pratique.gate.authorize import PolicyStep, enforce
 from pratique.gate.budgets import price_of, reservations
 from pratique.gate.consent import ApprovalStep
+from pratique.gate.history import HistoryStep
 from pratique.gate.holdings import Origin, OwnershipStep, origin_of
 from pratique.gate.limits import LISTS, Admission
 from pratique.gate.login import has_signed_in
@@ -51,12 +52,13 @@ class Gate:
         """Itself while it serves, then the next release's gate, or None if its upstream was removed."""
         self._listeners: set[Listener] = set()
         self._pins = PinStep(parts, self.announce)
-        self._policy = PolicyStep(parts)
+        history = HistoryStep(parts)
+        self._policy = PolicyStep(parts, history)
         self._holdings = OwnershipStep(parts)
         self._repeats = RepeatStep(parts)
         self._approvals = ApprovalStep(parts)
         self._sending = SendStep(parts, self._pins)
-        self._steps = Steps(parts, self._pins, self._policy, self._holdings, self._approvals)
+        self._steps = Steps(parts, self._pins, self._policy, self._holdings, self._approvals, history)
 
     async def run(self, operation: Operation, host: Host) -> Outcome:
         """However the operation ends, it leaves one refusal or one receipt."""

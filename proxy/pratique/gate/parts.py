@@ -10,6 +10,7 @@ from pratique.credentials.credentials import Credentials
 from pratique.credentials.held import HeldSecrets
 from pratique.effects.approvals import Approvals
 from pratique.effects.claims import Claims
+from pratique.effects.history import History
 from pratique.evidence.ledger import Ledger
 from pratique.gate.health import Health
 from pratique.gate.limits import Throttles
@@ -34,6 +35,7 @@ class Stores:
     ownership: Ownership
     approvals: Approvals
     claims: Claims
+    history: History
 
 
 @dataclass(frozen=True)

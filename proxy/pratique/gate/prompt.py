@@ -4,6 +4,7 @@ from pratique.core import strictjson
 from pratique.core.exchange import Method, Question, Viewer
 from pratique.core.strictjson import Object
 from pratique.core.text import one_line, visible
+from pratique.gate.history import origins_in_words
 
 LONGEST_TEXT = 2000
 LONGEST_ARGUMENTS = 20_000
@@ -23,6 +24,7 @@ def question(request: Object) -> Question:
     lines = [
         f"pratique asks: may {name} run on {request['upstream']}?",
         *(f"Why it is held: {one_line(reason, 500)}" for reason in request["confirm"]),
+        *origins_in_words(request["provenance"])[:20],
         *price,
         f"Arguments: {_shown(request['arguments'])}",
     ]

@@ -25,6 +25,7 @@ from pratique.effects.stakes import Contended
 from pratique.gate.again import Again
 from pratique.gate.authorize import PolicyStep, enforce
 from pratique.gate.consent import ApprovalStep
+from pratique.gate.history import HistoryStep
 from pratique.gate.holdings import Origin, OwnershipStep
 from pratique.gate.parts import Parts, Visit
 from pratique.gate.pins import PinStep
@@ -42,6 +43,7 @@ class Steps:
     policy: PolicyStep
     holdings: OwnershipStep
     approvals: ApprovalStep
+    history: HistoryStep
 
 
 class Screen:
@@ -65,16 +67,19 @@ class Screen:
         result = method.result_in(body) if method.result_in and isinstance(answer, Result) else None
         for descriptor in self._descriptors if result is not None else ():
             check_result(descriptor, result or {})
+        is_own_result = isinstance(answer, Result) and not method.lists and body.get("isError") is not True
+        await self._giving(body, self._origin, vouches=is_own_result)
         return answer if body is answer.body else replace(answer, body=body)
 
     async def notify(self, event: Event) -> None:
         self.has_spoken = True
-        params = self._masked(event.params)
+        params, origin = self._masked(event.params), self._origin
         try:
             if event.about:
                 origin = await self._steps.holdings.origin(self._visit.viewer.caller, event.about)
                 params = self._redaction_for(origin).apply(params)
             await self._pass_on(event.questions)
+            await self._giving(params, origin)
         except Refusal:
             return
         await self._host.notify(replace(event, params=params))
@@ -98,12 +103,17 @@ class Screen:
         self.has_spoken = True
         questions = {key: replace(one, params=self._masked(one.params)) for key, one in questions.items()}
         async with self._authorized(questions.values()) as records:
+            await self._giving({key: one.params for key, one in questions.items()}, self._origin)
             answers = await self._host.ask(questions)
             # A person may take minutes to answer, and a revocation holds at once.
             await self._steps.pins.require_approved(self._descriptors)
         for key, record in zip(questions, records, strict=True):
             await record.host_answer(answers[key])
         return answers
+
+    async def _giving(self, body: Object, origin: Origin, *, vouches: bool = False) -> None:
+        operation = self._record.operation if self._record else None
+        await self._steps.history.note(self._visit.viewer.caller, body, origin.descriptor, operation, vouches=vouches)
 
     def _redaction_for(self, origin: Origin) -> Redaction:
         return Redaction(origin.redact, self._steps.parts.release.settings.detectors)

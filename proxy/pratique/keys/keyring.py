@@ -1,6 +1,7 @@
 """A workspace's private keys: one use each, and an id in everything they make, so that a key can be succeeded."""
 
 import base64
+import hmac
 import os
 import secrets
 import tempfile
@@ -27,12 +28,14 @@ class _File(msgspec.Struct, frozen=True):
     token: dict[str, bytes]
     card: dict[str, bytes]
     seal: dict[str, bytes]
+    index: dict[str, bytes]
 
 
 class Keyring:
     def __init__(self, file: _File) -> None:
         self._signers = {name: Ed25519PrivateKey.from_private_bytes(key) for name, key in file.checkpoint.items()}
         self._sealers = {name: AESGCMSIV(key) for name, key in file.seal.items()}
+        *_, self._index_key = file.index.values()
         *_, self._signer_id = file.checkpoint
         *_, self._sealer_id = file.seal
         *_, self.token_key_id = file.token
@@ -63,6 +66,10 @@ class Keyring:
         except (ValueError, KeyError, InvalidSignature):
             return False
         return True
+
+    def blind(self, text: str) -> str:
+        """A keyed hash, by which a text can be found again without being kept."""
+        return hmac.digest(self._index_key, text.encode(), "sha256")[:16].hex()
 
     def encrypt(self, purpose: str, plaintext: bytes, bound_to: str) -> bytes:
         """It opens only for the same `purpose` and `bound_to`."""
@@ -97,6 +104,7 @@ def _create(path: Path) -> None:
         token={secrets.token_hex(4): _new_ec_key()},
         card={secrets.token_hex(4): _new_ec_key()},
         seal={secrets.token_hex(4): AESGCMSIV.generate_key(256)},
+        index={secrets.token_hex(4): secrets.token_bytes(32)},
     )
     # The draft has mode 0600. A link appears whole and replaces nothing, so of several processes exactly one wins.
     with tempfile.NamedTemporaryFile(dir=path.parent, prefix="keys-") as draft:

@@ -1,11 +1,12 @@
 """Whether a workspace would work: its files, its policy, its secret references, its providers and each upstream."""
 
 import asyncio
+import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from pratique.core.descriptors import Kind
+from pratique.core.descriptors import UNTRUSTED, Kind
 from pratique.core.text import one_line
 from pratique.manage import doctor
 from pratique.manage.doctor import Check
@@ -57,7 +58,14 @@ async def check(
     # A URI can't be given a prefix, so two of one server will always share theirs.
     shared_uris = _collisions(release, (Kind.TEMPLATE, Kind.PAGE))
     return Checked(
-        checks, found, [*exposure_warnings(services.workspace, settings), *shared_uris, *_idle_prices(release)]
+        checks,
+        found,
+        [
+            *exposure_warnings(services.workspace, settings),
+            *shared_uris,
+            *_idle_prices(release),
+            *_idle_containment(release),
+        ],
     )
 
 
@@ -79,6 +87,12 @@ def _idle_prices(release: Release) -> Iterator[str]:
     for name, upstream in release.settings.upstreams.items():
         for priced in upstream.prices.keys() - {"*", name, *(key.name for key in release.registry[name])}:
             yield f"upstreams.{name}.prices has {one_line(priced)}, but nothing of that name is approved."
+
+
+def _idle_containment(release: Release) -> Iterator[str]:
+    is_on = any(re.search(r"(?m)^[^#\n]*data\.lib\.containment", each) for each in release.policies.modules.values())
+    if is_on and UNTRUSTED not in release.labels:
+        yield "Nothing is labelled untrusted, so containment holds no call. Run: pratique approve --suggested-labels"
 
 
 def _collisions(release: Release, kinds: Collection[Kind]) -> Iterator[str]:

@@ -7,7 +7,9 @@ from functools import cached_property
 from pratique.core.descriptors import Descriptor, Effect, Kind, Pin
 from pratique.registry.diff import Change, changes
 from pratique.registry.effects import suggested_effect
+from pratique.registry.labels import suggested_labels
 from pratique.registry.schemas import schema_problem
+from pratique.registry.warnings import Caution, Neighbours, cautions
 
 BINDING = (Kind.ORIGIN, Kind.PACKAGE, Kind.REVISION, Kind.CAPABILITY, Kind.SERVER)
 """The kinds that say which upstream this is and how it is spoken to."""
@@ -24,6 +26,7 @@ class Entry:
     """Whether a reviewer has seen this very form before."""
     offered: bool | None
     """Whether the survey just made offered it. None without a survey."""
+    neighbours: Neighbours
 
     @property
     def closed(self) -> str | None:
@@ -45,6 +48,15 @@ class Entry:
     @property
     def effect(self) -> Effect:
         return suggested_effect(self.descriptor, self.pin)
+
+    @property
+    def labels(self) -> list[str]:
+        """Those that are suggested, and that its pin lacks."""
+        return sorted(suggested_labels(self.descriptor, self.effect).difference(self.pin.labels if self.pin else ()))
+
+    @cached_property
+    def warnings(self) -> tuple[Caution, ...]:
+        return cautions(self.descriptor, self.nearest, self.neighbours)
 
     @cached_property
     def problem(self) -> str | None:

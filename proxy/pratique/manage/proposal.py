@@ -9,6 +9,7 @@ from pratique.manage.mistake import Mistake
 from pratique.manage.naming import is_digest, named, require_named, short
 from pratique.manage.review import Review
 from pratique.registry.effects import highest
+from pratique.registry.labels import suggested_labels
 
 _NEEDED_CAPABILITY = {Kind.TOOL: "tools", Kind.PROMPT: "prompts", Kind.TEMPLATE: "resources", Kind.PAGE: "resources"}
 _LABELLED = (*_NEEDED_CAPABILITY, Kind.CARD)
@@ -22,10 +23,11 @@ class Request:
     effect: Effect | None = None
     labels: Sequence[str] = ()
     remove_labels: Sequence[str] = ()
+    suggested_labels: bool = False
 
     @property
     def sets_terms(self) -> bool:
-        return bool(self.effect or self.labels or self.remove_labels)
+        return bool(self.effect or self.labels or self.remove_labels or self.suggested_labels)
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,15 @@ class Proposal:
         """What would still wait."""
         admitted = set(self.entries)
         return [entry for entry in self.review.waiting if entry not in admitted]
+
+    def alarming(self, words: Sequence[str]) -> list[Entry]:
+        """The forms with a serious warning, unless their digest is among the words."""
+        return [
+            entry
+            for entry in self.entries
+            if any(each.serious for each in entry.warnings)
+            and not any(is_digest(word, entry.descriptor) and named(word, [entry.descriptor]) for word in words)
+        ]
 
     @property
     def confirming(self) -> list[Key]:
@@ -154,5 +165,9 @@ def _terms(key: Key, pin: Pin | None, entries: list[Entry], request: Request) ->
     if key.kind in ACTING:
         effect = request.effect or effect
     if key.kind in _LABELLED:
+        forms = [entry.descriptor for entry in entries] or [
+            form.descriptor for form in (pin.forms.values() if pin else ())
+        ]
+        labels.update(*(suggested_labels(form, effect) for form in forms if request.suggested_labels))
         labels = (labels | set(request.labels)) - set(request.remove_labels)
     return Terms(effect, tuple(sorted(labels)))

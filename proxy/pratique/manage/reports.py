@@ -111,6 +111,8 @@ def _entry_json(entry: Entry) -> Object:
         "changes": [_change_json(change) for change in entry.changes],
         "effect": entry.pin and entry.pin.effect,
         "suggested_effect": entry.effect,
+        "suggested_labels": entry.labels,
+        "warnings": [asdict(each) for each in entry.warnings],
         "offered": entry.offered,
         "problem": entry.problem,
     }

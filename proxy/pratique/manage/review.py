@@ -12,6 +12,7 @@ from pratique.manage.mistake import Mistake
 from pratique.manage.naming import did_you_mean
 from pratique.registry.compare import standing
 from pratique.registry.findings import Finding
+from pratique.registry.warnings import Neighbours
 from pratique.runtime.services import Services
 from pratique.runtime.survey import survey_upstream
 from pratique.workspace.release import Release
@@ -102,6 +103,15 @@ async def stored_review(services: Services, release: Release, name: str, surveys
     shown = _by_form(each.descriptor for each in waiting if each.shown_at)
     pinned = _by_form(form.descriptor for pin in pins.values() for form in pin.forms.values())
     known = pinned | _by_form(each.descriptor for each in waiting) | rejected | offered
+    neighbours = Neighbours(
+        {key.name for key, _ in known if key.kind is Kind.TOOL},
+        {
+            key.name: other
+            for other, its in release.registry.items()
+            for key in its
+            if key.kind is Kind.TOOL and other != name
+        },
+    )
     entries = [
         Entry(
             descriptor,
@@ -110,6 +120,7 @@ async def stored_review(services: Services, release: Release, name: str, surveys
             revoked=form in revoked,
             shown=form in shown,
             offered=form in offered or (False if surveys else None),
+            neighbours=neighbours,
         )
         for form, descriptor in known.items()
         if standing(pins, descriptor, revoked) is not None

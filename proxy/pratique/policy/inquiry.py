@@ -1,11 +1,14 @@
 """What policy is asked: the `input` document. `input.schema.json` is its published shape."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from pratique.core.caller import Caller
 from pratique.core.exchange import Target
 from pratique.core.strictjson import Object
+
+NO_HISTORY: Object = {"labels": [], "sources": {}, "complete": True}
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,7 +22,8 @@ class Inquiry:
     upstream: str
     audience: str | None = None
     upstream_labels: tuple[str, ...] = ()
-    history: Object = field(default_factory=lambda: {"labels": []})
+    history: Object = field(default_factory=lambda: NO_HISTORY)
+    provenance: Sequence[Object] = ()
     time: datetime = field(default_factory=lambda: datetime.now(UTC))
 
 
@@ -49,6 +53,7 @@ def context_document(inquiry: Inquiry) -> Object:
         },
         "upstream": {"name": inquiry.upstream, "audience": inquiry.audience, "labels": list(inquiry.upstream_labels)},
         "history": inquiry.history,
+        "provenance": inquiry.provenance,
     }
 
 

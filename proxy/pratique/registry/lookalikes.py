@@ -8,13 +8,11 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, NoReturn
 
 import jsonschema_rs
 
-from pratique.core.strictjson import Object, lookalike_key
-
-Path: TypeAlias = tuple[str | int, ...]
+from pratique.core.strictjson import Object, Path, lookalike_key
 
 _BASE = "json-schema:///"
 _SAME_PLACE = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else")

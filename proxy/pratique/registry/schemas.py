@@ -8,9 +8,9 @@ import jsonschema_rs
 from pratique.core.cache import Cache
 from pratique.core.descriptors import Descriptor, Kind
 from pratique.core.refusals import Refusal, RefusalType
-from pratique.core.strictjson import Object, lookalike_key
+from pratique.core.strictjson import Object, Path, lookalike_key
 from pratique.core.text import one_line
-from pratique.registry.lookalikes import Path, Shape, find_lookalike, shape_of
+from pratique.registry.lookalikes import Shape, find_lookalike, shape_of
 
 BACKTRACK_LIMIT = 100_000
 CACHED_TOOLS = 4096

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from pratique.effects.approvals import Approvals
 from pratique.effects.claims import Claims
+from pratique.effects.history import History
 from pratique.evidence.ledger import Ledger
 from pratique.gate.parts import Stores
 from pratique.keys.keyring import Keyring
@@ -54,4 +55,5 @@ async def open_services(workspace: Workspace, role: str) -> AsyncIterator[Servic
             ownership=Ownership(store),
             approvals=Approvals(store, keyring),
             claims=Claims(store),
+            history=History(store, keyring),
         )

@@ -35,11 +35,13 @@ def attempt(connection: Connection, *steps: Callable[[Connection], Any]) -> tupl
     return result, error
 
 
-def insert_rows(connection: Connection, table: str, columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
+def insert_rows(
+    connection: Connection, table: str, columns: Sequence[str], rows: Sequence[Sequence[Any]], tail: str = ""
+) -> None:
     """For the call path: straight to the driver, and many rows a statement, since each gives up the interpreter."""
     placeholders = dialect_of(connection.dialect.name).placeholders
     cursor = connection.connection.cursor()
     for start in range(0, len(rows), _ROWS_AT_ONCE):
         some = rows[start : start + _ROWS_AT_ONCE]
         statement = f"INSERT INTO {table} ({','.join(columns)}) VALUES {placeholders(len(columns), len(some))}"
-        cursor.execute(statement, [value for row in some for value in row])
+        cursor.execute(statement + tail, [value for row in some for value in row])

@@ -207,5 +207,17 @@ registrations = Table(
     Column("expires_at", Double, nullable=False),
 )
 
-EXPIRING = (approvals, allowances, claims, spending, tasks, relays, pushes, tokens, registrations)
+sightings = Table(
+    "sightings",
+    metadata,
+    Column("owner", Text, primary_key=True),
+    Column("kind", Text, primary_key=True),
+    Column("id", Text, primary_key=True),
+    Column("subject", Text, nullable=False),
+    Column("source", Text, nullable=False),
+    Column("seen_at", Double, nullable=False),
+    Column("expires_at", Double, nullable=False),
+)
+
+EXPIRING = (sightings, approvals, allowances, claims, spending, tasks, relays, pushes, tokens, registrations)
 """Their rows are removed once `expires_at` has passed."""

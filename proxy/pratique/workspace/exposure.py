@@ -12,13 +12,17 @@ from pratique.workspace.references import MissingSecret, References
 from pratique.workspace.settings import Settings, Upstream
 
 
+def gate_parts(root: Path) -> set[Path]:
+    return {(root / part).resolve() for part in ("pratique.yaml", "policies", "registry", ".pratique")}
+
+
 def exposure_warnings(workspace: Workspace, settings: Settings, default_cwd: Path | None = None) -> list[str]:
     """`default_cwd` is where a child without a `cwd` starts, if that is not an empty private folder."""
     root = workspace.root.resolve()
-    parts = {(root / part).resolve() for part in ("pratique.yaml", "policies", "registry", ".pratique")}
+    parts = gate_parts(root)
     warnings = []
     for name, upstream in settings.upstreams.items():
-        for path in _paths(upstream, root, default_cwd) if upstream.command else ():
+        for path in _paths(upstream, root, default_cwd) if upstream.command and not upstream.sandbox else ():
             if any(part.is_relative_to(path) for part in parts):
                 relation = "contains" if root.is_relative_to(path) else "holds part of"
                 warnings.append(

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from pratique.core.descriptors import Pins
 from pratique.core.strictjson import Object
@@ -24,3 +25,9 @@ class Release:
     policies: Policies
     registry: Mapping[str, Pins]
     """By upstream. Every configured upstream has an entry, empty until something is approved."""
+
+    @cached_property
+    def labels(self) -> frozenset[str]:
+        """All that any pin or upstream has."""
+        pinned = (pin.labels for pins in self.registry.values() for pin in pins.values())
+        return frozenset().union(*pinned, *(upstream.labels for upstream in self.settings.upstreams.values()))

@@ -24,6 +24,7 @@ LOGIN_PORT = 8752
 DEFAULT_URL = f"http://127.0.0.1:{DEFAULT_PORT}"
 
 NAME = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$"
+HOST = r"^([A-Za-z0-9_.-]+|\[[0-9A-Fa-f:]+\])(:[0-9]{1,5})?$"
 Name = Annotated[str, StringConstraints(pattern=NAME)]
 Origin = Annotated[str, AfterValidator(lambda url: url.removesuffix("/").lower())]
 Revision = Literal["2026-07-28", "2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"]
@@ -66,6 +67,23 @@ class ListenerTls(Section):
     """A PEM file with its key, unless that is in the same file."""
 
 
+class Sandbox(Section):
+    read: tuple[str, ...] = ()
+    """Paths that it may read, besides the system's programs, libraries and certificates."""
+    write: tuple[str, ...] = ()
+    """Paths that it may also change. It has an empty `/tmp` of its own, which is its home."""
+    network: Literal["off", "on"] | tuple[Annotated[str, StringConstraints(pattern=HOST)], ...] = "off"
+    """`off`, `on`, or a list of `HOST` and `HOST:PORT`. A host with no port is reached on 80 and 443."""
+    processes: PositiveInt | None = None
+    """The most processes and threads at once."""
+    memory: Size | None = None
+    """Of each process's data, and of its `/tmp`."""
+    cpu_time: Duration | None = None
+    """Of each process."""
+    lifetime: Duration | None = None
+    """After this long it is killed. The next call starts another."""
+
+
 class Agent(Section):
     keys: str | None = None
     """The JSON Web Key Set that must have signed its card, as a reference such as `${file:PATH}`."""
@@ -92,6 +110,8 @@ class Upstream(Section):
     """Where the command starts. By default an empty private folder, or the host's under `pratique stdio`."""
     env: dict[str, str] = {}
     """Variables for the command. It inherits only `PATH`, `HOME`, locale, certificate and proxy settings."""
+    sandbox: Sandbox | None = None
+    """Confines the command. Where that is not possible, it does not start."""
     credential: CredentialSettings | None = None
     """What the upstream is given to prove the proxy or the caller."""
     survey_credential: StaticCredential | None = None
@@ -138,6 +158,8 @@ class Upstream(Section):
     def _is_coherent(self) -> Self:
         if (self.command is None) == (self.url is None):
             raise ValueError("needs either command or url, and not both")
+        if self.sandbox and not self.command:
+            raise ValueError("has a sandbox, which only a command can be put in")
         return self
 
     @property
@@ -218,6 +240,11 @@ class Retention(Section):
     """The same for the results that idempotency keys return."""
 
 
+class HistoryWindow(Section):
+    window: Duration = 3600
+    """For how long policy is told of what a caller was given. With `0s` nothing is kept."""
+
+
 class Webhook(Section):
     url: str
     """Is told of pending approvals and new findings."""
@@ -261,6 +288,8 @@ class Settings(Section):
     """By a name of your choice."""
     detectors: dict[Name, str] = {}
     """Regular expressions, by the name that `redact` gives."""
+    history: HistoryWindow = HistoryWindow()
+    """What callers have been given."""
     retention: Retention = Retention()
     """How long payloads are kept."""
     webhook: Webhook | None = None

@@ -13,8 +13,10 @@ from pratique.core.strictjson import Object
 from pratique.core.tasks import Background
 from pratique.core.text import one_line
 from pratique.mcp.back.calls import Call
+from pratique.mcp.back.sandbox import confined
 from pratique.mcp.back.wire import Headers, Inbox
 from pratique.net.children import Child
+from pratique.net.doorway import Doorway
 from pratique.net.http import TooLarge, Unreachable
 from pratique.workspace.site import Site
 
@@ -26,6 +28,7 @@ class StdioWire:
         self._site = site
         self._credential = credential
         self._child: Child | None = None
+        self._doorway: Doorway | None = None
         self._cleanup = ExitStack()
         self._background = Background()
 
@@ -33,6 +36,10 @@ class StdioWire:
         written = self._site.upstream.command or ()
         folder = self._folder()
         command = [self._site.expand(part) for part in written]
+        if sandbox := self._site.upstream.sandbox:
+            if isinstance(sandbox.network, tuple):
+                self._doorway = Doorway(sandbox.network, self._output)
+            command = confined(self._site, sandbox, command, folder, self._doorway.path if self._doorway else None)
         try:
             self._child = await Child.start(command, self._credential.env, folder, self._output)
         except (OSError, ValueError) as error:
@@ -57,6 +64,8 @@ class StdioWire:
                     await self._child.stop()
             finally:
                 await self._background.close()
+                if self._doorway:
+                    await self._doorway.close()
 
     def _folder(self) -> Path:
         site = self._site

@@ -175,3 +175,13 @@ def upgrade() -> None:
         Column("sealed", LargeBinary, nullable=False),
         Column("expires_at", Double, nullable=False),
     )
+    op.create_table(
+        "sightings",
+        Column("owner", Text, primary_key=True),
+        Column("kind", Text, primary_key=True),
+        Column("id", Text, primary_key=True),
+        Column("subject", Text, nullable=False),
+        Column("source", Text, nullable=False),
+        Column("seen_at", Double, nullable=False),
+        Column("expires_at", Double, nullable=False),
+    )
