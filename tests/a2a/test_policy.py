@@ -122,3 +122,14 @@ async def test_a_file_at_a_private_address_is_not_handed_to_the_agent(proxy, pla
         assert (await alice.send("hi", parts=[{"url": url}])).refusal == "invalid-arguments", url
     for url in ("https://example.com/a.pdf", "gs://bucket/a.pdf", "data:text/plain,hi", "http://127.0.0.1/allowed"):
         assert (await alice.send("hi", parts=[{"url": url}])).refusal == "denied", url
+
+
+async def test_what_an_agent_says_counts_in_the_history_of_tool_calls(proxy, planner, alice, calendar):
+    await proxy.approve("planner", "card:public", labels=["untrusted"])
+    await proxy.approve("calendar")
+    await proxy.policy('deny contains "exposed" if "untrusted" in input.history.labels')
+    assert (await proxy.call("calendar", "echo")).refusal is None
+
+    await alice.send("hello")
+
+    assert (await proxy.call("calendar", "echo")).refusal == "denied"

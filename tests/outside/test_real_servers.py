@@ -136,3 +136,19 @@ async def test_twenty_restarts_quarantine_nothing(proxy, tmp_path, name):
     assert lists == [lists[0]] * 20
     assert await proxy.findings() == []
     assert read_pins(proxy.workspace, "real") == pins
+
+
+async def test_no_real_server_gets_a_serious_warning_even_beside_the_others(proxy, tmp_path):
+    for name in SERVERS:
+        await proxy.add(name, command=command_of(name, tmp_path), approve=True)
+    serious = {}
+    for name in SERVERS:
+        pins = proxy.root / f"registry/{name}.json"
+        approved = pins.read_bytes()
+        pins.unlink()
+        [review] = (await proxy.cli("review", name, "--json")).json["upstreams"]
+        pins.write_bytes(approved)
+
+        assert any(finding["kind"] == "tool" for finding in review["findings"])
+        serious |= {(name, f["name"]): w for f in review["findings"] for w in f["warnings"] if w["serious"]}
+    assert serious == {}

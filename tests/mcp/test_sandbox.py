@@ -1,0 +1,104 @@
+"""A server in real bubblewrap. Each limit is shown beside what the same server may do."""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.harness import programs
+from tests.harness.receiver import Receiver
+from tests.harness.waiting import eventually
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="bubblewrap is for Linux")
+
+PRISONER = Path(__file__).parents[2] / "fixtures/prisoner.py"
+COMMAND = [str(Path(sys.executable).resolve()), "-I", "-S", str(PRISONER)]
+
+
+@pytest.fixture
+def confine(proxy, monkeypatch):
+    monkeypatch.setenv("PATH", f"{os.environ['PATH']}{os.pathsep}{programs.conda('bubblewrap=0.11')}")
+
+    async def call(tool, **arguments):
+        return (await proxy.call("jail", tool, **arguments)).text
+
+    async def confine(read=(), **sandbox):
+        sandbox["read"] = [sys.base_prefix, str(PRISONER), *map(str, read)]
+        await proxy.add("jail", command=COMMAND, revisions=["2025-11-25"], sandbox=sandbox, approve=True)
+        return call
+
+    return confine
+
+
+@pytest.mark.parametrize("limits", [{}, {"processes": 8, "network": ["example.com"]}], ids=["plain", "limited"])
+async def test_only_declared_paths_are_seen_and_never_the_workspace(proxy, confine, tmp_path, tmp_path_factory, limits):
+    outside, out = tmp_path_factory.mktemp("outside") / "secret", tmp_path / "out"
+    outside.write_text("secret")
+    out.mkdir()
+    (tmp_path / "notes").write_text("notes")
+    (out / "link").symlink_to(outside)
+    call = await confine(read=[tmp_path], write=[str(out)], **limits)
+
+    assert await call("read", path=str(tmp_path / "notes")) == "did: notes"
+    assert await call("write", path=str(out / "new")) == "did: 1" and (out / "new").exists()
+    assert "Read-only" in await call("write", path=str(tmp_path / "notes"))
+    assert await call("list", path=str(proxy.root)) == "did: []"
+    for hidden in (outside, out / "link", proxy.root / ".pratique/keys.json", f"/proc/{os.getpid()}/environ"):
+        assert "FileNotFoundError" in await call("read", path=str(hidden))
+    assert "Read-only" in await call("write", path=str(proxy.root / "pratique.yaml"))
+
+
+async def test_the_network_is_off_on_or_limited_to_listed_hosts(confine, receiver):
+    async with Receiver() as unlisted:
+        good, bad = (int(each.url.split(":")[2].split("/")[0]) for each in (receiver, unlisted))
+        assert "ConnectionRefused" in await (await confine())("connect", port=good)
+        assert await (await confine(network="on"))("connect", port=good) == "did: None"
+
+        call = await confine(network=[f"127.0.0.1:{good}"])
+
+        for way in ("post", "tunnel"):
+            assert (await call(way, port=good)).startswith("did: 20")
+            assert "Not among the sandbox's hosts" in (await call(way, port=bad)).replace("\\", "")
+        assert "ConnectionRefused" in await call("connect", port=bad)
+
+
+async def test_processes_and_memory_are_limited(confine):
+    call = await confine(processes=6, memory="128MiB")
+
+    assert await call("spawn", count=2) == "did: 2"
+    assert "BlockingIOError" in await call("spawn", count=8)
+    assert await call("allocate", size=1 << 20) == f"did: {1 << 20}"
+    assert "MemoryError" in await call("allocate", size=256 << 20)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("limit", "tool"), [("cpu_time", "spin"), ("lifetime", "sleep")])
+async def test_time_is_limited_and_the_next_call_starts_afresh(confine, limit, tool):
+    call = await confine(**{limit: "2s"})
+    await call("allocate", size=1)
+    family = [each for each in psutil.Process().children(recursive=True) if str(PRISONER) in each.cmdline()]
+
+    assert "its process" in await call(tool)
+
+    await eventually(lambda: not any(each.is_running() and each.status() != "zombie" for each in family))
+    assert family and (await call("allocate", size=1)).startswith("did: 1")
+
+
+@pytest.mark.parametrize(
+    ("sandbox", "cause"),
+    [
+        ({"write": [".."]}, ".. is writable and holds the workspace"),
+        ({"read": ["${workspace}/.pratique"]}, "is part of the workspace"),
+        ({"read": ["/no/such/folder"]}, "/no/such/folder does not exist"),
+        ({}, "bwrap is not installed"),
+    ],
+)
+async def test_without_its_sandbox_it_does_not_start(proxy, confine, tmp_path, sandbox, cause):
+    await proxy.add("jail", command=[shutil.which("touch"), str(tmp_path / "started")], sandbox=sandbox)
+
+    done = await proxy.cli("review", env={"PATH": os.environ["PATH"] if sandbox else str(tmp_path)})
+
+    assert done.status == 1 and cause in done.stdout and not (tmp_path / "started").exists()
