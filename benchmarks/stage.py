@@ -76,8 +76,7 @@ class Stage(contextlib.AsyncExitStack):
         """Upstreams with the same settings are approved once, and their pins copied."""
         root = Path(tempfile.mkdtemp(dir=self.folder))
         (await run(*PRATIQUE, "init", root)).succeeded()
-        for file in (root / "policies").iterdir():
-            file.unlink()
+        (root / "policies/data.yaml").unlink()
         (root / "policies/main.rego").write_text((HERE / "policy.rego").read_text())
         data = {
             "groups": {"engineering": ["developer"], "support": ["reader"]},

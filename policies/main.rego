@@ -15,20 +15,8 @@ confirm contains "this cannot be undone" if input.target.effect == "irreversible
 # Until data.yaml has roles, every caller is permitted everything.
 permitted if not has_roles
 
-permitted if {
-	some role in data.roles
-	includes_any(role.groups, input.caller.groups)
-	includes_any(role.upstreams, [input.upstream.name])
-	includes_any(role.effects, [input.target.effect])
-}
+permitted if data.lib.roles.permits(data.roles, input)
 
 has_roles if not_empty(data.roles)
 
 not_empty(value) if not value in {null, {}, []}
-
-includes_any(listed, _) if "*" in listed
-
-includes_any(listed, values) if {
-	some value in values
-	value in listed
-}

@@ -3,11 +3,12 @@
 import contextlib
 import io
 
+import aiohttp
 from ruamel.yaml import YAML
 
 from fixtures.upstream import STATELESS
 from pratique.evidence import queries
-from pratique.manage import consents
+from pratique.manage import consents, passes
 from pratique.manage.approval import approve
 from pratique.manage.withdrawal import reject, revoke
 from pratique.server.listeners import serving
@@ -155,6 +156,16 @@ class Proxy:
         """As whoever holds the workspace."""
         services = await self.services()
         await consents.grant(services, await services.approvals.get(approval_id), consents.Person(APPROVER), seconds)
+
+    async def console_link(self):
+        return await passes.new_link(await self.services(), self.server.admin_url)
+
+    async def api(self, path, body=None, *, role="MAINTAINER", headers=None):
+        """The status and the answer of the management API. With a `body` it is a POST."""
+        token = await passes.issue(await self.services(), "token", {"name": APPROVER, "role": role})
+        url, headers = f"{self.server.admin_url}/api/v1{path}", {"authorization": f"Bearer {token}", **(headers or {})}
+        async with aiohttp.request("GET" if body is None else "POST", url, json=body, headers=headers) as answer:
+            return answer.status, await (answer.text() if "/export" in path else answer.json(content_type=None))
 
     async def pending(self):
         """Wait until a call is held, and return its approval's id."""

@@ -39,8 +39,8 @@ async def send_page(exchange: Exchange, template: str, /, status: int = 200, **v
     await exchange.respond(status, page.encode(), b"text/html; charset=utf-8", HEADERS)
 
 
-async def send_notice(exchange: Exchange, title: str, text: str, status: int = 200) -> None:
-    await send_page(exchange, "notice.html", status, title=title, text=text)
+async def send_notice(exchange: Exchange, title: str, text: str, status: int = 200, *, back: bool = False) -> None:
+    await send_page(exchange, "notice.html", status, title=title, text=text, back=back)
 
 
 async def send_static(exchange: Exchange) -> bool:

@@ -1,6 +1,7 @@
-"""`pratique login`, `pratique logout` and `pratique token`."""
+"""`pratique login`, `pratique logout`, `pratique token` and `pratique console`."""
 
-from typing import Annotated
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -8,6 +9,11 @@ from pratique.cli.options import JsonOption, NameArgument, WorkspaceOption, find
 from pratique.cli.output import count, print_json, say
 from pratique.cli.running import with_services
 from pratique.manage.mistake import Mistake
+
+if TYPE_CHECKING:
+    from pratique.runtime.services import Services
+
+_Role = StrEnum("_Role", ["viewer", "approver", "maintainer"])
 
 tokens = typer.Typer(help="Issue and revoke the proxy's own tokens for callers.", no_args_is_help=True)
 
@@ -115,3 +121,34 @@ def revoke(
 
     ended = with_services(find_workspace(workspace), lambda services: tokens.revoke(services, word, local_person()))
     say(f"Revoked {count(len(ended), 'token')}.")
+
+
+def console(
+    token: Annotated[bool, typer.Option("--token", help="Print a token for the API, in place of a link.")] = False,
+    role: Annotated[_Role, typer.Option(help="The token's.")] = _Role.maintainer,
+    lifetime: Annotated[str, typer.Option(metavar="DURATION", help="The token's.")] = "8h",
+    end_all: Annotated[bool, typer.Option("--sign-out-all", help="End every link, session and token.")] = False,
+    workspace: WorkspaceOption = None,
+) -> None:
+    """Print a link that signs you in to the running server's console, once."""
+    from pratique.manage import passes
+    from pratique.manage.acts import local_person
+    from pratique.manage.servers import live_servers
+    from pratique.workspace.quantities import parse_duration
+
+    async def work(services: "Services") -> str:
+        if end_all:
+            await passes.end_all(services)
+            return "Everybody is signed out of the console."
+        if token:
+            return await passes.issue(services, "token", {"name": local_person(), "role": role.upper()}, seconds)
+        urls = [server.console for server in await live_servers(services) if server.console]
+        if not urls:
+            raise Mistake("No server is running. Start one with: pratique serve")
+        return await passes.new_link(services, urls[-1])
+
+    try:
+        seconds = min(parse_duration(lifetime), 366 * 86400)
+    except ValueError as error:
+        raise Mistake(f"--lifetime {error}") from None
+    say(with_services(find_workspace(workspace), work))

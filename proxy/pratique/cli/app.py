@@ -6,7 +6,7 @@ import typer
 from typer.core import TyperGroup
 
 from pratique import VERSION
-from pratique.cli import access, add, approvals, approve, history, hosts, log, review, serve, status, usage
+from pratique.cli import access, add, approvals, approve, history, hosts, log, policy, review, serve, status, usage
 from pratique.cli.options import WorkspaceOption
 from pratique.cli.output import explaining_failures, say
 
@@ -59,3 +59,5 @@ app.command()(access.login)
 app.command()(access.logout)
 app.add_typer(access.tokens, name="token")
 app.add_typer(history.app, name="history")
+app.add_typer(policy.app, name="policy")
+app.command()(access.console)

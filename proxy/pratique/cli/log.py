@@ -1,6 +1,5 @@
 """`pratique log`."""
 
-import sys
 from collections.abc import Awaitable, Callable
 from dataclasses import asdict
 from enum import StrEnum
@@ -11,6 +10,7 @@ import typer
 
 from pratique.cli.options import JsonOption, WorkspaceOption, find_workspace, moment_of
 from pratique.cli.output import NEEDS_ATTENTION, count, print_json, say
+from pratique.cli.progress import progress_bar
 from pratique.cli.running import with_services
 from pratique.core import strictjson
 from pratique.core.text import one_line
@@ -158,17 +158,11 @@ def _with_store(workspace: Path | None, work: Callable[["Store"], Awaitable[T]])
 
 
 async def _verify(store: "Store", state: Path) -> "Report":
-    from rich.console import Console
-    from rich.progress import Progress
-
     from pratique.evidence.verify import verify
     from pratique.keys.keyring import Keyring
 
-    if not sys.stderr.isatty():
-        return await verify(store, Keyring.open(state))
-    with Progress(console=Console(stderr=True), transient=True) as bar:
-        task = bar.add_task("Verifying", total=None)
-        return await verify(store, Keyring.open(state), lambda done, of: bar.update(task, completed=done, total=of))
+    with progress_bar("Verifying") as progress:
+        return await verify(store, Keyring.open(state), progress)
 
 
 async def _print_records(store: "Store", wanted: "Filter", limit: int | None, follow: bool, as_json: bool) -> None:
@@ -207,7 +201,9 @@ def _print_line(record: "Record") -> None:
 
     what = first("outcome", "act", "kind")
     cells = [first("caller.subject", "by"), first("upstream"), first("target.name", "method")]
-    why = ": ".join(filter(None, [first("refusal", "state"), first("reason")]))
+    why = ": ".join(filter(None, [first("refusal", "state"), first("reason")])) or (
+        first("observed") and f"would {first('observed')}"
+    )
     say(
         (f"{first('time')[:19]}Z  {first('operation_id') or '-'}  ", "dim"),
         (f"{what:<10}  ", _STYLES.get(what, "")),

@@ -29,3 +29,14 @@ def showing_progress() -> Iterator[Callable[[str, str], None]]:
 
     with display:
         yield show
+
+
+@contextmanager
+def progress_bar(title: str) -> Iterator[Callable[[int, int], None]]:
+    """It is told how much is done, and of how much. Only a terminal shows it."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
+        task = bar.add_task(title, total=None)
+        yield lambda done, of: bar.update(task, completed=done, total=of)

@@ -11,7 +11,7 @@ from pratique.cli.output import say
 from pratique.manage.mistake import Mistake
 
 PortOption = Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="For hosts. 0 is any free port.")]
-AdminPortOption = Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="For management, on loopback.")]
+AdminPortOption = Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="For the console and its API.")]
 BindOption = Annotated[str, typer.Option(metavar="ADDRESS", help="Any but a loopback address needs auth.")]
 
 
@@ -19,23 +19,28 @@ def serve(
     port: PortOption = 8750,
     admin_port: AdminPortOption = 8751,
     bind: BindOption = "127.0.0.1",
+    admin_bind: Annotated[str, typer.Option(metavar="ADDRESS", help="Any other needs console.")] = "127.0.0.1",
     workspace: WorkspaceOption = None,
 ) -> None:
     """Serve the workspace over HTTP, taking up edits as they are made."""
     import asyncio
 
+    from pratique.manage.passes import new_link
     from pratique.server.listeners import serving
 
     folder = find_workspace(workspace)
 
     async def run() -> None:
-        async with serving(folder, bind, port, admin_port) as served:
+        async with serving(folder, bind, port, admin_port, admin_bind) as served:
             live = served.runtime.live
+            console = live.gates.release.settings.console
+            link = console.url if console else await new_link(served.runtime.services, served.admin_url)
             mode = "callers need a token" if live.gates.release.settings.auth else "local mode, this machine only"
             say(("pratique", "bold"), f" serves {served.url} ({mode})", err=True)
             for name, gate in live.gates.by_name.items():
                 say(f"{live.perimeter.public_url}/{gate.parts.upstream.protocol}/{name}", margin="  ", err=True)
             say(f"{live.perimeter.public_url}/mcp", ("  every MCP server together", "dim"), margin="  ", err=True)
+            say(("console", "bold"), f"  {link}", err=True)
             await asyncio.Event().wait()
 
     _run_until_signalled(run())

@@ -66,10 +66,13 @@ def _print_status(status: "Status", reasons: bool) -> None:
     from pratique.cli.capabilities import print_statement
     from pratique.manage.capabilities import pairings
     from pratique.manage.naming import short
+    from pratique.workspace.settings import OBSERVING
 
     release = status.release
     if release:
         say(short(release.digest), margin=_label("release"))
+        if release.settings.mode == "observe":
+            say((OBSERVING, "bold red"), margin=_label("mode"))
         issuers = release.settings.auth.issuers if release.settings.auth else ()
         say(", ".join(each.issuer for each in issuers) or "local mode: this machine only", margin=_label("callers"))
     else:

@@ -52,6 +52,19 @@ class Decision:
     input: bytes | None = field(default=None, compare=False, repr=False)
     """What the policy was asked, as JSON."""
 
+    @property
+    def verdict(self) -> str:
+        """`allow`, `deny`, `confirm`, `escalate` or `confirm and escalate`."""
+        if self.hide or self.deny or not self.allow:
+            return "deny"
+        return " and ".join(rule for rule in ("confirm", "escalate") if getattr(self, rule)) or "allow"
+
+    def summary(self) -> Object:
+        """The rules that fired, short enough for a record. `Decision(**summary)` has the same verdict."""
+        rules = {rule: getattr(self, rule) for rule in ("deny", "confirm", "escalate", "approvers", "redact")}
+        fired = {rule: [text[:2048] for text in texts[:20]] for rule, texts in rules.items() if texts}
+        return {"allow": self.allow, **({"hide": True} if self.hide else {}), **fired}
+
 
 @dataclass(frozen=True, slots=True)
 class Credential:

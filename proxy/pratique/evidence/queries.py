@@ -62,13 +62,18 @@ async def between(store: Store, wanted: Filter, after: int, until: int) -> list[
     return await _fetch(store, _RECORDS.where(page).order_by(records.c.position))
 
 
-async def every(store: Store, wanted: Filter) -> AsyncIterator[Record]:
-    """Oldest first, a page at a time, of what was there when this began."""
+async def pages(store: Store, wanted: Filter) -> AsyncIterator[list[Record]]:
+    """Oldest first, of what was there when this began."""
     after, until = 0, await last_position(store)
     while page := await between(store, wanted, after, until):
+        yield page
+        after = page[-1].position
+
+
+async def every(store: Store, wanted: Filter) -> AsyncIterator[Record]:
+    async for page in pages(store, wanted):
         for record in page:
             yield record
-        after = page[-1].position
 
 
 async def position_before(store: Store, wanted: Filter, count: int, until: int) -> int:

@@ -3,13 +3,14 @@
 from dataclasses import replace
 
 from pratique.core.descriptors import LISTED, Descriptor, Effect, Kind
-from pratique.core.exchange import Decision, Method, Offer, Operation, Target, Viewer
+from pratique.core.exchange import Decision, Method, Offer, Target, Viewer
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.strictjson import Object
 from pratique.core.text import one_line
 from pratique.credentials.credentials import audience
 from pratique.gate.history import HistoryStep
 from pratique.gate.parts import Parts
+from pratique.gate.record import Record
 from pratique.policy.inquiry import Inquiry
 
 
@@ -18,15 +19,25 @@ class PolicyStep:
         self._history = history
         self._parts = parts
         self._pins = parts.release.registry[parts.name]
+        self._only_observes = parts.release.settings.mode == "observe"
         self._audience = audience(parts.upstream)
 
-    async def decide(self, operation: Operation, target: Target) -> Decision:
+    async def clear(self, record: Record) -> Decision:
+        """What still narrows an operation that policy allows. A policy that fails refuses it, in either mode."""
+        operation = record.operation
         inquiry = await self._inquiry(operation.method, operation.viewer, operation.arguments)
-        return await self._parts.policy.decide(inquiry, target, operation.arguments)
+        decision = await self._parts.policy.decide(inquiry, record.target, operation.arguments)
+        record.decided(decision)
+        if self._only_observes:
+            if decision.verdict != "allow":
+                record.note(observed=decision.verdict)
+            return replace(decision, confirm=(), escalate=())
+        _enforce(decision)
+        return decision
 
     async def without_hidden(self, method: Method, viewer: Viewer, offer: Offer) -> Offer:
         listed = [descriptor for descriptor in offer.served.values() if descriptor.kind in (*LISTED, Kind.CARD)]
-        if not listed:
+        if not listed or self._only_observes:
             return offer
         targets = [self._target(method, descriptor) for descriptor in listed]
         inquiry = await self._inquiry(method, viewer, {})
@@ -47,7 +58,7 @@ class PolicyStep:
         )
 
 
-def enforce(decision: Decision) -> None:
+def _enforce(decision: Decision) -> None:
     """Nothing proceeds without `allow`, and every other rule only narrows it."""
     if decision.deny and not decision.hide:
         raise Refusal(

@@ -24,7 +24,7 @@ from pratique.core.exchange import (
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.effects.stakes import Contended
 from pratique.gate.again import Again
-from pratique.gate.authorize import PolicyStep, enforce
+from pratique.gate.authorize import PolicyStep
 from pratique.gate.budgets import price_of, reservations
 from pratique.gate.consent import ApprovalStep
 from pratique.gate.history import HistoryStep
@@ -85,9 +85,7 @@ class Gate:
         require_scopes(self.parts.upstream.require_scopes, operation.caller, target)
         held = await self._holdings.require(operation)
 
-        decision = await self._policy.decide(operation, target)
-        record.decided(decision)
-        enforce(decision)
+        decision = await self._policy.clear(record)
         origin = origin_of(descriptor, decision, held)
         screen = Screen(self._steps, visit, host, origin, record)
 

@@ -20,6 +20,8 @@ class Health:
         self._failures = 0
         self._closed_until = 0.0
         self._saved = MOST_SAVED
+        self.state = "idle"
+        """Until it is first called, and then `answering` or `failing`."""
 
     def admit(self) -> None:
         """After a pause one operation goes through as a trial, and starts the next pause for the others."""
@@ -33,12 +35,12 @@ class Health:
         self._closed_until = now + self._breaker.pause
 
     def answered(self) -> None:
-        self._failures = 0
+        self._failures, self.state = 0, "answering"
         self._saved = min(self._saved + RETRY_SHARE, MOST_SAVED)
 
     def ended_with(self, failure: BaseException, *, sent: bool) -> None:
         if is_outage(failure) or (sent and isinstance(failure, TimeoutError)):
-            self._failures += 1
+            self._failures, self.state = self._failures + 1, "failing"
             self._closed_until = time.monotonic() + self._breaker.pause
         else:
             self._closed_until = 0  # It says nothing of the upstream, so the next operation may be the trial.

@@ -65,9 +65,7 @@ class Record:
     def decided(self, decision: Decision) -> None:
         self._mark("policy_ms")
         self._input = decision.input
-        rules = {rule: getattr(decision, rule) for rule in ("deny", "confirm", "escalate", "approvers", "redact")}
-        fired = {rule: [text[:MAX_TEXT] for text in texts[:20]] for rule, texts in rules.items() if texts}
-        self._notes["decision"] = {"allow": decision.allow, **({"hide": True} if decision.hide else {}), **fired}
+        self._notes["decision"] = decision.summary()
 
     def cleared(self, clearance: Clearance) -> None:
         self.note(upstream_revision=clearance.offer.survey.revision, audience=clearance.credential.audience)

@@ -23,7 +23,7 @@ from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.strictjson import Object
 from pratique.effects.stakes import Contended
 from pratique.gate.again import Again
-from pratique.gate.authorize import PolicyStep, enforce
+from pratique.gate.authorize import PolicyStep
 from pratique.gate.consent import ApprovalStep
 from pratique.gate.history import HistoryStep
 from pratique.gate.holdings import Origin, OwnershipStep
@@ -155,9 +155,7 @@ class Screen:
 
     async def _clear(self, operation: Operation, record: Record) -> None:
         while True:
-            decision = await self._steps.policy.decide(operation, record.target)
-            record.decided(decision)
-            enforce(decision)
+            decision = await self._steps.policy.clear(record)
             try:
                 await record.intent(await self._steps.approvals.satisfy(operation, decision, self._host, record))
                 return

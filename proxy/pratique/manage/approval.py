@@ -8,14 +8,15 @@ from pratique.core.descriptors import ORIGIN, Effect, Form, Key, Pin, Pins
 from pratique.core.strictjson import Object
 from pratique.manage.acts import local_person, mention, record_act
 from pratique.manage.mistake import Mistake
-from pratique.manage.naming import named
-from pratique.manage.proposal import Proposal, Request, proposal_for, terms_of, was_reviewed
+from pratique.manage.naming import named, require_digests
+from pratique.manage.proposal import Choice, Proposal, Request, exact_proposal, proposal_for, terms_of, was_reviewed
 from pratique.manage.review import Progress, Review, quietly, stored_findings, stored_review, surveyed_review
 from pratique.manage.servers import Server, servers_behind
 from pratique.runtime.services import Services
 from pratique.store.statements import timestamp
 from pratique.workspace.load import load_release
 from pratique.workspace.pinfile import edit_pins, read_pins
+from pratique.workspace.release import Release
 
 _LABEL = re.compile(r"\w[\w.:/=-]{0,63}")
 
@@ -44,9 +45,7 @@ async def approve(
 
 async def propose(services: Services, name: str, request: Request, progress: Progress = quietly) -> Proposal:
     """Survey first, unless an earlier review showed what is asked for. This approves nothing."""
-    for label in request.labels:
-        if not _LABEL.fullmatch(label):
-            raise Mistake(f'"{label}" can\'t be a label. Use up to 64 letters, digits and . : / = _ -')
+    _require_labels(request.labels)
     release = load_release(services.workspace)
     review = await stored_review(services, release, name)
     if was_reviewed(review, request):
@@ -58,6 +57,12 @@ async def propose(services: Services, name: str, request: Request, progress: Pro
     if review.outage and not _can_do_without_survey(review, request):
         raise review.outage
     return proposal_for(review, request)
+
+
+async def propose_exactly(services: Services, release: Release, name: str, choices: Sequence[Choice]) -> Proposal:
+    require_digests([choice.descriptor for choice in choices])
+    _require_labels([label for choice in choices for label in choice.labels or ()])
+    return exact_proposal(await stored_review(services, release, name), choices)
 
 
 async def admit(
@@ -83,6 +88,12 @@ async def admit(
     behind = await servers_behind(services)
     await services.findings.remove(await stored_findings(services, name, proposal.review.origin, descriptors))
     return Approved(proposal, behind)
+
+
+def _require_labels(labels: Sequence[str]) -> None:
+    for label in labels:
+        if not _LABEL.fullmatch(label):
+            raise Mistake(f'"{label}" can\'t be a label. Use up to 64 letters, digits and . : / = _ -')
 
 
 def _mention_terms(proposal: Proposal) -> list[Object]:

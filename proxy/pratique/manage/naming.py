@@ -1,6 +1,7 @@
 """How a person names descriptors: `git_show`, `tool:git_show`, a digest, or `tool:git_show@DIGEST`."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
 from pratique.core.descriptors import Descriptor, Key, Kind
@@ -59,3 +60,9 @@ def is_digest(word: str, descriptor: Descriptor) -> bool:
     if name not in ("", descriptor.name, spell(descriptor.key)):
         return False
     return len(digest) >= SHORT_DIGEST and descriptor.digest.startswith(digest)
+
+
+def require_digests(words: Sequence[str]) -> Sequence[str]:
+    if not words or not all(re.search(r"(\A|@)sha256:[0-9a-f]{16,64}\Z", word) for word in words):
+        raise Mistake("Choose at least one descriptor, and name each by its digest.")
+    return words

@@ -31,6 +31,15 @@ class Request:
 
 
 @dataclass(frozen=True)
+class Choice:
+    """One form, with terms of its own. What is left out stays as it is, or as suggested."""
+
+    descriptor: str
+    effect: Effect | None = None
+    labels: tuple[str, ...] | None = None
+
+
+@dataclass(frozen=True)
 class Terms:
     effect: Effect
     labels: tuple[str, ...]
@@ -101,6 +110,24 @@ def proposal_for(review: Review, request: Request) -> Proposal:
         if key in forms or wanted != terms_of(review.pins[key]):
             terms[key] = wanted
     return Proposal(review, chosen, unfit, terms)
+
+
+def exact_proposal(review: Review, choices: Sequence[Choice]) -> Proposal:
+    """Nothing rides along, not even a binding that the chosen forms need."""
+    known = [*(entry.descriptor for entry in review.entries), *review.approved]
+    entries: list[Entry] = []
+    terms: dict[Key, Terms] = {}
+    for choice in choices:
+        [form] = require_named([choice.descriptor], known, f"{review.upstream} has no form")
+        found, pin = _entries_for(review, [form]), review.pins.get(form.key)
+        if found and found[0].problem:
+            raise Mistake(f"{form.name} can't be approved: {found[0].problem}")
+        dropped = set(pin.labels) - set(choice.labels) if pin and choice.labels is not None else ()
+        wanted = _terms(form.key, pin, found, Request((), choice.effect, choice.labels or (), tuple(dropped)))
+        if (found or wanted != terms_of(pin)) and terms.setdefault(form.key, wanted) != wanted:
+            raise Mistake(f"The forms of {form.name} share one effect and one set of labels. Give them the same.")
+        entries += found
+    return Proposal(review, tuple(dict.fromkeys(entries)), (), terms)
 
 
 def _open(review: Review) -> list[Entry]:

@@ -34,6 +34,21 @@ def review_json(review: Review) -> Object:
     }
 
 
+def pins_json(review: Review) -> list[Object]:
+    """Each by its newest form."""
+    newest = ((pin, list(pin.forms.values())[-1]) for pin in review.pins.values())
+    return [
+        {
+            **mention(form.descriptor),
+            "effect": pin.effect,
+            "labels": pin.labels,
+            "approved_by": form.approved_by,
+            "approved_at": form.approved_at,
+        }
+        for pin, form in newest
+    ]
+
+
 def approval_json(proposal: Proposal, *, approved: bool) -> Object:
     return report(
         upstream=proposal.review.upstream,
@@ -49,6 +64,7 @@ def status_json(status: Status) -> Object:
     return report(
         ok=not status.needs_attention,
         release=status.release and status.release.digest,
+        mode=status.release and status.release.settings.mode,
         problems=status.problems,
         servers=[asdict(server) for server in status.servers],
         upstreams=[_upstream_json(review, status.release) for review in status.reviews if status.release],
@@ -110,6 +126,7 @@ def _entry_json(entry: Entry) -> Object:
         "compared_with": entry.nearest and entry.nearest.digest,
         "changes": [_change_json(change) for change in entry.changes],
         "effect": entry.pin and entry.pin.effect,
+        "labels": entry.pin.labels if entry.pin else [],
         "suggested_effect": entry.effect,
         "suggested_labels": entry.labels,
         "warnings": [asdict(each) for each in entry.warnings],

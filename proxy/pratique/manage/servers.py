@@ -21,12 +21,20 @@ class Server:
     release: str | None
     problem: str | None
     """Why it did not take up the last edit."""
+    console: str | None = None
 
 
 async def live_servers(services: Services) -> list[Server]:
     announced = [(writer.started_at, writer.status) for writer in await live_writers(services.store)]
     return [
-        Server(status.get("pid"), status.get("url"), started_at, status["release"], status.get("problem"))
+        Server(
+            status.get("pid"),
+            status.get("url"),
+            started_at,
+            status["release"],
+            status.get("problem"),
+            status.get("console"),
+        )
         for started_at, status in announced
         if "release" in status
     ]

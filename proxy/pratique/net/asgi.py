@@ -123,6 +123,22 @@ class Exchange:
         await self._begin(status, [*described, (b"content-length", b"%d" % len(body)), *headers])
         await self._end(body)
 
+    async def respond_in_parts(self, media_type: bytes, headers: RawHeaders, parts: AsyncIterator[bytes]) -> None:
+        await self._begin(200, [(b"content-type", media_type), *headers])
+        watching = asyncio.ensure_future(self._hung_up())
+        try:
+            async for part in parts:
+                if watching.done():
+                    return
+                await self._write(part)
+        finally:
+            watching.cancel()
+        await self._end(b"")
+
+    async def _hung_up(self) -> None:
+        while (await self._receive())["type"] != "http.disconnect":
+            pass
+
     async def begin_stream(self) -> None:
         if not self.has_begun:
             await self._begin(200, _STREAM)

@@ -33,8 +33,11 @@ def bundle_folder(policies: Policies) -> Iterator[Path]:
         yield folder
 
 
-async def run_opa(opa: Path, folder: Path, *arguments: str) -> tuple[int, bytes]:
-    """Run one command in the folder. Returns its status, and its output or, if it failed, its complaint."""
+async def run_opa(opa: Path, folder: Path, *arguments: str, keeps_output: bool = False) -> tuple[int, bytes]:
+    """Run one command in the folder. Returns its status, and its output or, if it failed, its complaint.
+
+    `keeps_output` is for a command that still reports when it fails.
+    """
     try:
         process = await asyncio.create_subprocess_exec(
             opa, *arguments, cwd=folder, env={}, stdin=DEVNULL, stdout=PIPE, stderr=PIPE
@@ -49,6 +52,8 @@ async def run_opa(opa: Path, folder: Path, *arguments: str) -> tuple[int, bytes]
         if process.returncode is None:
             process.kill()
         status = await process.wait()
+    if keeps_output:
+        return status, output or complaint
     return status, (complaint or output) if status else output
 
 

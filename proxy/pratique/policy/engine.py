@@ -2,7 +2,8 @@
 
 import asyncio
 import re
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 from pratique.core.exchange import Decision, Target
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.strictjson import Object, dumps
+from pratique.core.tasks import closing
 from pratique.net.http import HttpClient, Unreachable
 from pratique.policy.answers import Server, policy_error, read_decision, read_flag
 from pratique.policy.batches import Batches
@@ -40,6 +42,9 @@ class Engine:
                 RefusalType.INVALID_ARGUMENTS,
                 "A number in the arguments has an exponent beyond 999, or more than 999 decimal places.",
             )
+        return await self.decide_on(document)
+
+    async def decide_on(self, document: bytes) -> Decision:
         return read_decision(await self._batches.answer(document), document)
 
     async def hidden(self, inquiry: Inquiry, targets: Sequence[Target]) -> set[int]:
@@ -78,7 +83,7 @@ class Engine:
 
 async def open_policy(release: Release, references: References, http: HttpClient) -> Engine:
     """Check a release's policies and start serving them. Raises `BrokenWorkspace`."""
-    opa = await _find_opa()
+    opa = await require_opa()
     settings = release.settings.policy
     server: Server
     if settings.url is None:
@@ -94,12 +99,21 @@ async def open_policy(release: Release, references: References, http: HttpClient
     return Engine(server, settings.timeout)
 
 
+@asynccontextmanager
+async def local_engine(policies: Policies, timeout: float) -> AsyncIterator[Engine]:
+    """For trying policies out, which must never load them into the organisation's server."""
+    server = ManagedServer(await require_opa(), policies)
+    async with closing(Engine(server, timeout)) as engine:
+        await server.start()
+        yield engine
+
+
 async def check_policy(policies: Policies) -> None:
     """The check that `open_policy` makes, with no server. Raises `BrokenWorkspace`."""
-    await check(await _find_opa(), policies)
+    await check(await require_opa(), policies)
 
 
-async def _find_opa() -> Path:
+async def require_opa() -> Path:
     try:
         return await find_opa()
     except MissingProgram as error:

@@ -37,7 +37,7 @@ from pratique.workspace.exposure import exposure_warnings
 from pratique.workspace.load import load_release
 from pratique.workspace.problems import BrokenWorkspace, Problem
 from pratique.workspace.release import Release
-from pratique.workspace.settings import DEFAULT_PORT
+from pratique.workspace.settings import DEFAULT_PORT, OBSERVING
 from pratique.workspace.site import Site
 from pratique.workspace.watch import changes
 
@@ -51,6 +51,7 @@ class Place:
     bind: str = "127.0.0.1"
     port: int | None = None
     host_folder: Path | None = None
+    console: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,7 +138,7 @@ class Runtime:
                 health = holding.make((back, upstream.breaker), partial(Health, name, upstream.breaker))
                 shared = policy, credentials, secrets, self._throttles, webhook, services
                 gates[name] = Gate(Parts(name, release, back, health, *shared))
-        for warning in exposure_warnings(services.workspace, settings):
+        for warning in exposure_warnings(services.workspace, settings) + [OBSERVING] * (settings.mode == "observe"):
             log.warning("%s", warning)
         return Live(
             Gates(release, gates, services.ledger),
@@ -181,7 +182,7 @@ class Runtime:
         url = self.live.perimeter.public_url if self._place.port else None
         status = {"release": self.gates().release.digest, "problem": self.problem, "url": url, "pid": os.getpid()}
         with suppress(Refusal):
-            await self.services.ledger.announce(status)
+            await self.services.ledger.announce({**status, "console": self._place.console})
 
     async def _keep_house(self) -> None:
         while True:

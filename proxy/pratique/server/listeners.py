@@ -40,16 +40,21 @@ class Serving:
 
 
 @asynccontextmanager
-async def serving(workspace: Workspace, bind: str, port: int, admin_port: int) -> AsyncIterator[Serving]:
+async def serving(
+    workspace: Workspace, bind: str, port: int, admin_port: int, admin_bind: str = LOOPBACK
+) -> AsyncIterator[Serving]:
     """Port 0 is any free one. Nothing is accepted until the release has loaded."""
     settings = load_settings(workspace)
     Perimeter(settings, bind, port)  # An address that local mode refuses is never even bound.
+    if admin_bind != LOOPBACK and settings.console is None:
+        raise BrokenWorkspace(Problem("pratique.yaml", None, "--admin-bind needs console, so that people sign in"))
     tls = _tls(settings, References(workspace.root))
     async with AsyncExitStack() as stack:
         hosts = stack.enter_context(_bound(bind, port, "--port"))
-        people = stack.enter_context(_bound(LOOPBACK, admin_port, "--admin-port"))
+        people = stack.enter_context(_bound(admin_bind, admin_port, "--admin-port"))
         services = await stack.enter_async_context(open_services(workspace, "serve"))
-        runtime = await stack.enter_async_context(running(services, Place(bind, hosts.getsockname()[1])))
+        place = Place(bind, hosts.getsockname()[1], console=_url(people, tls))
+        runtime = await stack.enter_async_context(running(services, place))
         routes = Routes(runtime)
         stack.push_async_callback(routes.close)
         await stack.enter_async_context(_listening({people: Management(runtime), hosts: routes}, tls))
@@ -81,6 +86,7 @@ def _tls(settings: Settings, references: References) -> ssl.SSLContext | None:
 
 def _url(bound: socket.socket, tls: ssl.SSLContext | None) -> str:
     address, port = bound.getsockname()[:2]
+    address = {"0.0.0.0": LOOPBACK, "::": "::1"}.get(address, address)
     return f"{'https' if tls else 'http'}://{f'[{address}]' if ':' in address else address}:{port}"
 
 

@@ -1,6 +1,6 @@
 """Arguments and results. They are encrypted and lie apart from the chain, so erasing them leaves it valid."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, TypeAlias
 
 from sqlalchemy import ColumnElement, Connection, delete, select
@@ -45,6 +45,13 @@ class Payloads:
     async def get(self, operation_id: str, part: str) -> Object | None:
         query = select(table.c.sealed).where(table.c.operation_id == operation_id, table.c.part == part)
         return self.open(operation_id, part, await self._store.read(lambda connection: connection.scalar(query)))
+
+    async def documents(self, operation_ids: Collection[str], part: str) -> dict[str, bytes]:
+        query = select(table.c.operation_id, table.c.sealed).where(
+            table.c.operation_id.in_(operation_ids), table.c.part == part
+        )
+        rows = await self._store.read(lambda connection: connection.execute(query).all())
+        return {id: document for id, sealed in rows if (document := self._decrypt(part, sealed, id))}
 
     async def erase(self, operation_id: str) -> int:
         return await self._erase(table.c.operation_id == operation_id)

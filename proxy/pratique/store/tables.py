@@ -219,5 +219,14 @@ sightings = Table(
     Column("expires_at", Double, nullable=False),
 )
 
-EXPIRING = (sightings, approvals, allowances, claims, spending, tasks, relays, pushes, tokens, registrations)
+passes = Table(
+    "passes",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("kind", Text, nullable=False),
+    Column("holder", Text, nullable=False),
+    Column("expires_at", Double, nullable=False),
+)
+
+EXPIRING = (passes, sightings, approvals, allowances, claims, spending, tasks, relays, pushes, tokens, registrations)
 """Their rows are removed once `expires_at` has passed."""

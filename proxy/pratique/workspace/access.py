@@ -104,6 +104,19 @@ class Auth(Section):
     """What the metadata tells hosts to ask for."""
 
 
+class Console(Section):
+    url: str
+    """Where people reach the management listener, such as `https://console.example.com`."""
+    issuer: str
+    """Where they sign in: one of `auth.issuers`, which has `sign_in`."""
+    viewers: tuple[str, ...] = ()
+    """The groups or roles that may see everything, of every tenant."""
+    approvers: tuple[str, ...] = ()
+    """Those that may also grant and deny held calls."""
+    maintainers: tuple[str, ...] = ()
+    """Those that may also survey upstreams, and approve and reject descriptors."""
+
+
 class ScopesFor(Section):
     read: tuple[str, ...] | None = None
     """For a read."""

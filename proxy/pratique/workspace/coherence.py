@@ -32,6 +32,7 @@ _OF_MCP = ("command", "revisions", "on_change", "shared", "idle", "max_connectio
 def faults(settings: Settings) -> Faults:
     yield from _listener(settings)
     yield from _issuers(settings)
+    yield from _console(settings)
     yield from _url(("policy", "url"), settings.policy.url)
     if settings.policy.token is not None and settings.policy.url is None:
         yield ("policy", "token"), "needs policy.url"
@@ -99,6 +100,17 @@ def _issuers(settings: Settings) -> Faults:
             yield (*place, "introspection"), "is set for two issuers, and one would be shown the other's tokens"
         if issuer.sign_in:
             yield from _client((*place, "sign_in"), issuer.sign_in, needs_proof=False)
+
+
+def _console(settings: Settings) -> Faults:
+    if console := settings.console:
+        if not _ORIGIN.fullmatch(console.url):
+            yield ("console", "url"), _NO_ORIGIN
+        yield from _url(("console", "url"), console.url, secure=True)
+        if not any(
+            each.issuer == console.issuer and each.sign_in for each in (settings.auth.issuers if settings.auth else ())
+        ):
+            yield ("console", "issuer"), "must be one of auth.issuers that has sign_in"
 
 
 def _client(place: Place, client: ProviderClient, *, needs_proof: bool) -> Faults:

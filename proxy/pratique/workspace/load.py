@@ -11,7 +11,7 @@ from pratique.workspace.folder import Workspace
 from pratique.workspace.pinfile import format_pins, read_pins
 from pratique.workspace.policyfiles import parse_policies
 from pratique.workspace.problems import BrokenWorkspace, Problem
-from pratique.workspace.release import Release
+from pratique.workspace.release import Policies, Release
 from pratique.workspace.settings import Settings
 from pratique.workspace.yamlfile import read_yaml
 
@@ -21,8 +21,7 @@ SETTINGS = "pratique.yaml"
 def load_release(workspace: Workspace) -> Release:
     document = _read_settings(workspace)
     settings = _validated(document)
-    files = [file for file in policy_files(workspace) if not file.endswith("_test.rego")]
-    policies = parse_policies({file: read_text(workspace, file) for file in files})
+    policies = load_policies(workspace)
     registry = {name: read_pins(workspace, name) for name in settings.upstreams}
     # The settings count as they were written, so that a later version's new defaults rename no release.
     content = {
@@ -31,6 +30,11 @@ def load_release(workspace: Workspace) -> Release:
         "registry": {name: bytes_digest(format_pins(pins).encode()) for name, pins in registry.items()},
     }
     return Release(value_digest(content), settings, policies, registry)
+
+
+def load_policies(workspace: Workspace, *, with_tests: bool = False) -> Policies:
+    files = [file for file in policy_files(workspace) if with_tests or not file.endswith("_test.rego")]
+    return parse_policies({file: read_text(workspace, file) for file in files})
 
 
 def load_settings(workspace: Workspace) -> Settings:

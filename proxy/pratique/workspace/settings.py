@@ -14,7 +14,7 @@ from pydantic import (
 )
 
 from pratique.core.descriptors import ORIGIN, Descriptor
-from pratique.workspace.access import Auth, CredentialSettings, ScopesFor, StaticCredential
+from pratique.workspace.access import Auth, Console, CredentialSettings, ScopesFor, StaticCredential
 from pratique.workspace.quantities import Amount, Duration, Rate, Size
 from pratique.workspace.section import Section
 
@@ -22,6 +22,8 @@ CALLER_CONCURRENCY = 1024
 DEFAULT_PORT = 8750
 LOGIN_PORT = 8752
 DEFAULT_URL = f"http://127.0.0.1:{DEFAULT_PORT}"
+
+OBSERVING = "OBSERVE ONLY: policy refuses and holds nothing. Authentication and pins are still enforced."
 
 NAME = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$"
 HOST = r"^([A-Za-z0-9_.-]+|\[[0-9A-Fa-f:]+\])(:[0-9]{1,5})?$"
@@ -264,6 +266,8 @@ class StoreLocation(Section):
 
 class Settings(Section):
     version: Literal[1]
+    mode: Literal["enforce", "observe"] = "enforce"
+    """With `observe`, what policy would refuse or hold is recorded and let through."""
     public_url: Origin | None = None
     """Where hosts reach the proxy. By default the loopback port served."""
     tls: ListenerTls | None = None
@@ -272,6 +276,8 @@ class Settings(Section):
     """Browser origins that may call the proxy, with CORS."""
     auth: Auth | None = None
     """Absent means local mode."""
+    console: Console | None = None
+    """Lets a team sign in to the console."""
     host_revisions: tuple[Revision, ...] | None = Field(default=None, min_length=1)
     """The revisions that hosts may speak. By default, all."""
     upstreams: dict[Name, Upstream] = {}

@@ -185,3 +185,10 @@ def upgrade() -> None:
         Column("seen_at", Double, nullable=False),
         Column("expires_at", Double, nullable=False),
     )
+    op.create_table(
+        "passes",
+        Column("id", Text, primary_key=True),
+        Column("kind", Text, nullable=False),
+        Column("holder", Text, nullable=False),
+        Column("expires_at", Double, nullable=False),
+    )

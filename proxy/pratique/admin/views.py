@@ -1,0 +1,108 @@
+"""What templates need beyond the API's answers: text split for marking, diffs, and the shapes of charts."""
+
+import math
+import re
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from itertools import groupby
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from pratique.core import strictjson
+from pratique.core.strictjson import Object
+from pratique.core.text import ago, visible
+from pratique.manage.naming import short
+from pratique.registry.diff import Stretch, word_changes
+
+__all__ = ["quote", "short"]
+
+DONE = {
+    "approve": "Approved, and written to the registry.",
+    "reject": "Rejected. Those forms stay refused.",
+    "survey": "Surveyed just now.",
+    "grant": "Granted.",
+    "deny": "Denied.",
+}
+TONES = dict.fromkeys(("ok", "allow", "read", "answering", "new", "granted"), "good")
+TONES |= dict.fromkeys(("refused", "error", "deny", "irreversible", "failing"), "bad")
+TONES |= dict.fromkeys(("tool-error", "unknown", "write", "changed", "pending", "confirm", "escalate"), "warn")
+
+
+def pieces(text: str) -> Iterator[tuple[bool, str]]:
+    """Each run of the text, and whether it stands for characters that can't be seen."""
+    for index, run in enumerate(re.split(r"([^\n\x20-\x7e]+)", text)):
+        yield bool(index % 2) and visible(run) != run, run
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else strictjson.pretty(value)
+
+
+def fields(body: Any) -> list[tuple[str, Any]]:
+    """A descriptor's, with its prose first."""
+    if not isinstance(body, dict):
+        return [("text", body)]
+    return list(({name: body[name] for name in ("title", "description") if name in body} | body).items())
+
+
+def field_name(change: Object) -> str:
+    return strictjson.spelt(change["path"]) or "text"
+
+
+def stretches(change: Object) -> list[Stretch]:
+    """A string is quoted where the other side is not one, so that `"1"` and `1` differ."""
+    sides = [change.get(side, "") for side in ("before", "after")]
+    if not all(
+        isinstance(each, str) and (each or side not in change)
+        for each, side in zip(sides, ("before", "after"), strict=True)
+    ):
+        sides = [strictjson.pretty(change[side]) if side in change else "" for side in ("before", "after")]
+    return word_changes(*sides)
+
+
+def grouped(review: Object) -> list[Object]:
+    """Findings that changed in the same fields come together, and the changes that all of them share are given once."""
+    groups = {(each["name"], each["digest"]): group for group in review["groups"] for each in group["descriptors"]}
+    found: dict[int, Object] = {}
+    for row, finding in enumerate(review["findings"]):
+        group = groups.get((finding["name"], finding["digest"]))
+        entry = found.setdefault(id(group or finding), {"fields": group and group["fields"], "findings": []})
+        entry["findings"].append({**finding, "row": row})
+    for entry in found.values():
+        spellings = [{strictjson.dumps(change): change for change in each["changes"]} for each in entry["findings"]]
+        shared = {
+            key: value for key, value in spellings[0].items() if entry["fields"] and all(key in s for s in spellings)
+        }
+        entry["shared"] = list(shared.values())
+        for finding, own in zip(entry["findings"], spellings, strict=True):
+            finding["changes"] = [change for key, change in own.items() if key not in shared]
+    return list(found.values())
+
+
+def word_for(form: Object) -> str:
+    return quote(f"{form['kind']}:{form['name']}@{form['digest']}")
+
+
+def since(time: str) -> str:
+    return ago((datetime.now(UTC) - datetime.fromisoformat(time)).total_seconds())
+
+
+def query(typed: dict[str, str], **changes: object) -> str:
+    return "?" + urlencode({name: value for name, value in (typed | changes).items() if value})
+
+
+def chart(steps: list[Object], *series: str, stacked: bool = False) -> Object:
+    """In a box of 100 by 100, with `top` at its upper edge. A line has a gap wherever a step has no value."""
+    combine = sum if stacked else max
+    highest = max(combine([step[name] or 0 for name in series]) for step in steps) or 1
+    unit = 10 ** math.floor(math.log10(highest))
+    top = max(next(unit * times for times in (1, 2, 4, 6, 8, 10) if unit * times >= highest), 2)
+    width = 100 / len(steps)
+    lines = {}
+    for name in series:
+        points = [
+            step[name] is not None and f"{(at + 0.5) * width:.2f},{100 - step[name] / top * 100:.2f}"
+            for at, step in enumerate(steps)
+        ]
+        lines[name] = " ".join(f"M{' L'.join(map(str, run))} h0" for is_run, run in groupby(points, bool) if is_run)
+    return {"top": top, "width": width, "lines": lines}

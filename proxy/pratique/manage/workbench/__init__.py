@@ -1,0 +1,1 @@
+"""For policy authors: testing rules, explaining a decision, and replaying recorded ones."""
