@@ -8,6 +8,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from pratique.admin.api import ENDPOINTS
 from pratique.core.refusals import RefusalType
 from pratique.mcp import methods
 from pratique.mcp.features import FEATURES
@@ -90,6 +91,11 @@ def features():
         reasons = dict.fromkeys(one.reason for one in supports if one.reason and "does not have it" not in one.reason)
         rows.append([f"`{name}`", *(one.level for one in supports), "; ".join(reasons)])
     return table(["Feature", *(f"{host} to {upstream}" for host, upstream in pairs), "Why"], rows)
+
+
+def management_api():
+    rows = [[f"`{each.method} {each.path}`", each.role.name.lower(), each.answer.__doc__] for each in ENDPOINTS]
+    return table(["Request", "Role", "Answer"], rows)
 
 
 def generate(match):

@@ -61,7 +61,7 @@ def stretches(change: Object) -> list[Stretch]:
 
 
 def grouped(review: Object) -> list[Object]:
-    """Findings that changed in the same fields come together, and the changes that all of them share are given once."""
+    """Those with warnings first. Findings that changed in the same fields come together, with what they share."""
     groups = {(each["name"], each["digest"]): group for group in review["groups"] for each in group["descriptors"]}
     found: dict[int, Object] = {}
     for row, finding in enumerate(review["findings"]):
@@ -76,7 +76,7 @@ def grouped(review: Object) -> list[Object]:
         entry["shared"] = list(shared.values())
         for finding, own in zip(entry["findings"], spellings, strict=True):
             finding["changes"] = [change for key, change in own.items() if key not in shared]
-    return list(found.values())
+    return sorted(found.values(), key=lambda entry: not any(each["warnings"] for each in entry["findings"]))
 
 
 def word_for(form: Object) -> str:

@@ -113,7 +113,7 @@ async def _explain(policies: Policies, document: Object) -> Object:
     fired = {
         (event["Location"]["file"], event["Location"]["row"]): event["Node"]["head"]
         for event in found["explanation"]
-        if event["Op"] == "Exit" and isinstance(event["Node"], dict) and event["Location"]["file"] in policies.modules
+        if event["Op"] == "Exit" and "head" in event["Node"] and event["Location"]["file"] in policies.modules
     }
     rules = [_rule(policies, *place, head) for place, head in sorted(fired.items()) if not head.get("args")]
     rules.sort(key=lambda rule: not rule["decides"])

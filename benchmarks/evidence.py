@@ -1,0 +1,93 @@
+"""The console and the commands over a large store: page times, and peak memory at a tenth of the size and in full."""
+
+import argparse
+import asyncio
+import subprocess
+import tempfile
+import time
+from contextlib import aclosing, suppress
+from pathlib import Path
+from statistics import median
+
+import psutil
+
+from fixtures.upstream import Upstream
+from pratique.core import strictjson
+from pratique.core.exchange import new_operation_id
+from pratique.evidence.records import RESERVED
+from tests.harness.browser import Browser
+from tests.harness.processes import PRATIQUE
+from tests.harness.proxy import Proxy
+
+
+async def fill(proxy, sample, count):
+    """Copies of one real call's receipt and input, through the real ledger."""
+    services = await proxy.services()
+    document = strictjson.dumps(await services.payloads.get(sample["operation_id"], "input"))
+    fields = {name: value for name, value in sample.items() if name not in RESERVED}
+
+    def append(number):
+        operation, caller = new_operation_id(), {**fields["caller"], "subject": f"caller-{number % 500}"}
+        kept = [services.payloads.row(operation, "input", document)]
+        return services.ledger.append("receipt", operation, {**fields, "caller": caller}, sync=False, kept=kept)
+
+    for _ in range(count // 1000):
+        await asyncio.gather(*map(append, range(1000)))
+
+
+def command(root, *words):
+    """Its seconds, and its peak memory with OPA's."""
+    began, peak = time.perf_counter(), 0
+    process = psutil.Popen([*PRATIQUE, *words], cwd=root, stdout=subprocess.PIPE, text=True)
+    while process.poll() is None:
+        with suppress(psutil.Error):
+            peak = max(peak, sum(each.memory_info().rss for each in (process, *process.children())))
+        time.sleep(0.1)
+    assert process.returncode == 0, process.stdout.read()
+    return f"{time.perf_counter() - began:.0f} s, {peak / 1e6:.0f} MB"
+
+
+async def pages(proxy, sample, count):
+    browser = Browser()
+    await browser.open(await proxy.console_link())
+    paths = {
+        "Activity, newest": "activity",
+        "Activity, half way back": f"activity?before={count // 2}",
+        "Activity, one caller of 500": "activity?subject=caller-7",
+        "Activity, a filter that matches nothing": "activity?subject=nobody",
+        "One operation by its id": f"activity/{sample['operation_id']}",
+        "Overview, with every record in its charts": "overview",
+    }
+    for name, path in paths.items():
+        times = []
+        for _ in range(7):
+            began = time.perf_counter()
+            assert (await browser.open(f"{proxy.server.admin_url}/{path}"))[0] == 200
+            times.append(time.perf_counter() - began)
+        yield name, f"{median(times) * 1000:.0f} ms"
+
+
+async def main(total):
+    rows = {}
+    with tempfile.TemporaryDirectory() as folder:
+        async with Upstream() as upstream, aclosing(Proxy(Path(folder, "workspace"))) as proxy:
+            await proxy.add("calendar", upstream, approve=True)
+            await proxy.call("calendar", "echo", text="x" * 200)
+            sample = await proxy.recorded(kind="receipt")
+            for more, count in ((total // 10, total // 10), (total - total // 10, total)):
+                await fill(proxy, sample, more)
+                async for name, took in pages(proxy, sample, count):
+                    rows.setdefault(name, []).append(took)
+                for words in (("log", "verify"), ("policy", "replay")):
+                    rows.setdefault(f"`{' '.join(words)}`", []).append(
+                        await asyncio.to_thread(command, proxy.root, *words)
+                    )
+    print(f"| Records | {total // 10:,} | {total:,} |\n|---|--:|--:|")
+    for name, cells in rows.items():
+        print(f"| {name} | {' | '.join(cells)} |")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--records", type=int, default=1_000_000)
+    asyncio.run(main(parser.parse_args().records))
