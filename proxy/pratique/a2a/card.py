@@ -47,6 +47,7 @@ def statement(version: str) -> dict[str, Support]:
     return {
         **bindings,
         "streaming": native,
+        "cancellation": native,
         "extended-card": native,
         "push": Support(Level.EMULATED, "pushes are stored, screened and delivered by the proxy"),
         "list-tasks": listing if LIST in BY_VERSION[version].values() else Support(Level.UNSUPPORTED, "0.3 has none"),

@@ -57,11 +57,6 @@ def signed(card: Object, keyring: Keyring, keys_url: str) -> Object:
     return {**card, "signatures": signatures}
 
 
-def public_keys(keyring: Keyring) -> Object:
-    key = jwt.get_algorithm_by_name(ALGORITHM).to_jwk(keyring.card_key.public_key(), as_dict=True)
-    return {"keys": [{**key, "kid": keyring.card_key_id, "use": "sig", "alg": ALGORITHM}]}
-
-
 def _as_specified(card: Object, signatures: list[Object], key: jwt.PyJWK) -> bool:
     for payload in {base64url_encode(rfc8785_form(form)).decode() for form in (card, _bare(card))}:
         for each in signatures:

@@ -31,7 +31,7 @@ from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.strictjson import Object
 from pratique.evidence.records import RecordKind
 from pratique.gate.gate import Gate
-from pratique.gate.gates import Gates
+from pratique.gate.gates import Current
 from pratique.keys.keyring import Keyring
 from pratique.store.store import Store
 from pratique.store.tables import tasks
@@ -64,7 +64,7 @@ class _Sighting:
 
 
 class Trail:
-    def __init__(self, current: Callable[[], Gates], store: Store, keyring: Keyring) -> None:
+    def __init__(self, current: Current, store: Store, keyring: Keyring) -> None:
         self._current = current
         self._store = store
         self._keyring = keyring
@@ -163,13 +163,11 @@ class Trail:
 
     async def _follow(self, row: Row[Any]) -> None:
         """Ask after a task as its owner, through the gate."""
-        gate, kept = (
-            self._current().agents.get(row.upstream),
-            self._keyring.decrypt("task", row.viewer, row.operation_id),
-        )
-        if gate is None or kept is None:
+        kept = self._keyring.decrypt("task", row.viewer, row.operation_id)
+        viewer = viewers.restored(strictjson.loads(kept)) if kept else None
+        gate = self._current(viewer.caller).agents.get(row.upstream) if viewer else None
+        if gate is None or viewer is None:
             return
-        viewer = viewers.restored(strictjson.loads(kept))
         viewer = replace(viewer, caller=self._callers.get((row.upstream, row.owner)) or viewer.caller)
         params = {"id": row.id, "historyLength": 0}
         operation = Operation(methods.FOLLOW, viewer, row.id, params, params, CARD, (Held(methods.TASK, row.id),))

@@ -15,13 +15,15 @@ from pratique.evidence.traffic import traffic
 from pratique.gate.history import origins_in_words
 from pratique.manage import consents, withdrawal
 from pratique.manage.acts import mentions, record_act
-from pratique.manage.approval import admit, propose_exactly
+from pratique.manage.approval import admit, patch_for, propose_exactly
 from pratique.manage.audit import account_of
 from pratique.manage.consents import Person
 from pratique.manage.mistake import Mistake
 from pratique.manage.naming import require_digests
 from pratique.manage.passes import Role
 from pratique.manage.proposal import Choice
+from pratique.manage.releases.differences import differences
+from pratique.manage.releases.standing import standing
 from pratique.manage.reports import approval_json, pins_json, review_json, status_json
 from pratique.manage.review import reviews, stored_review, surveyed_review
 from pratique.manage.status import status
@@ -119,8 +121,13 @@ async def survey(ask: Ask) -> Object:
 
 
 async def approve(ask: Ask) -> Object:
-    """Takes `descriptors`: each a `descriptor` named by its digest, and perhaps an `effect` and `labels`."""
+    """Takes `descriptors`: each a `descriptor` by its digest, with `effect` and `labels`. It may give a `patch`."""
     proposal = await propose_exactly(ask.services, ask.release, ask.name, ask.read(Choices).descriptors)
+    if ask.runtime.follower:
+        return {
+            **approval_json(proposal, approved=False),
+            "patch": await patch_for(ask.services, proposal, ask.person.name),
+        }
     await admit(ask.services, proposal, ask.person.name)
     return approval_json(proposal, approved=True)
 
@@ -128,7 +135,11 @@ async def approve(ask: Ask) -> Object:
 async def reject(ask: Ask) -> Object:
     """Takes `descriptors`, as `approve` does."""
     words = require_digests([each.descriptor for each in ask.read(Choices).descriptors])
-    return {"rejected": mentions(await withdrawal.reject(ask.services, ask.name, words, by=ask.person.name))}
+    return {
+        "rejected": mentions(
+            await withdrawal.reject(ask.services, ask.name, words, by=ask.person.name, release=ask.release)
+        )
+    }
 
 
 async def approvals(ask: Ask) -> Object:
@@ -186,6 +197,15 @@ async def try_call(ask: Ask) -> Object:
     return {**await tools(ask), "explained": await explain_trial(ask.release, ask.read(Trial))}
 
 
+async def releases(ask: Ask) -> Object:
+    """As `release status --json`, with the `changes` that a canary brings."""
+    stable, *candidate = (gates.release for gates in ask.runtime.lineup.every)
+    return {
+        **await standing(ask.services),
+        "changes": [line for each in candidate for line in differences(stable, each)],
+    }
+
+
 @dataclass(frozen=True)
 class Endpoint:
     method: str
@@ -211,4 +231,5 @@ ENDPOINTS = [
     Endpoint("GET", "/policy", Role.VIEWER, tools, "policy.html"),
     Endpoint("POST", "/policy", Role.VIEWER, try_call, "policy.html"),
     Endpoint("GET", "/policy/ID", Role.VIEWER, explain_operation, "policy.html"),
+    Endpoint("GET", "/releases", Role.VIEWER, releases, "releases.html"),
 ]

@@ -95,12 +95,13 @@ class Console:
                 raise
             answer, problem = await api.tools(ask), str(failure)  # What was typed stays on the page.
         section, verb = endpoint.path.split("/")[1], endpoint.path.split("/")[-1]
-        if endpoint.template is None:
+        template = "patch.html" if "patch" in answer else endpoint.template
+        if template is None:
             await redirect(exchange, f"/{section}{f'/{name}' if section == 'review' else ''}?done={verb}")
             return
         frame = {"visitor": visitor, "section": section, "done": done, "typed": typed, "problem": problem}
         values = {**frame, "settings": ask.release.settings, "views": views, "it": answer}
-        await send_page(exchange, endpoint.template, 400 if problem else 200, **values)
+        await send_page(exchange, template, 400 if problem else 200, **values)
 
 
 def _find(method: str, path: str, visitor: Visitor) -> tuple[Endpoint, str]:

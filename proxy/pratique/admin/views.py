@@ -23,8 +23,8 @@ DONE = {
     "grant": "Granted.",
     "deny": "Denied.",
 }
-TONES = dict.fromkeys(("ok", "allow", "read", "answering", "new", "granted"), "good")
-TONES |= dict.fromkeys(("refused", "error", "deny", "irreversible", "failing"), "bad")
+TONES = dict.fromkeys(("ok", "allow", "read", "answering", "new", "granted", "serving"), "good")
+TONES |= dict.fromkeys(("refused", "error", "deny", "irreversible", "failing", "unverified"), "bad")
 TONES |= dict.fromkeys(("tool-error", "unknown", "write", "changed", "pending", "confirm", "escalate"), "warn")
 
 

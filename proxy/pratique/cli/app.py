@@ -6,7 +6,22 @@ import typer
 from typer.core import TyperGroup
 
 from pratique import VERSION
-from pratique.cli import access, add, approvals, approve, history, hosts, log, policy, review, serve, status, usage
+from pratique.cli import (
+    access,
+    add,
+    approvals,
+    approve,
+    history,
+    hosts,
+    log,
+    policy,
+    release,
+    review,
+    serve,
+    state,
+    status,
+    usage,
+)
 from pratique.cli.options import WorkspaceOption
 from pratique.cli.output import explaining_failures, say
 
@@ -61,3 +76,6 @@ app.add_typer(access.tokens, name="token")
 app.add_typer(history.app, name="history")
 app.add_typer(policy.app, name="policy")
 app.command()(access.console)
+app.add_typer(release.app, name="release")
+app.add_typer(state.store, name="store")
+app.add_typer(state.keys, name="keys")

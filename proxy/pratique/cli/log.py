@@ -1,17 +1,16 @@
 """`pratique log`."""
 
-from collections.abc import Awaitable, Callable
 from dataclasses import asdict
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from pratique.cli.options import JsonOption, WorkspaceOption, find_workspace, moment_of
 from pratique.cli.output import NEEDS_ATTENTION, count, print_json, say
 from pratique.cli.progress import progress_bar
-from pratique.cli.running import with_services
+from pratique.cli.running import with_services, with_store
 from pratique.core import strictjson
 from pratique.core.text import one_line
 from pratique.manage.mistake import Mistake
@@ -20,8 +19,6 @@ if TYPE_CHECKING:
     from pratique.evidence.queries import Filter, Record
     from pratique.evidence.verify import Report
     from pratique.store.store import Store
-
-T = TypeVar("T")
 
 app = typer.Typer(help="Read and verify the evidence.")
 
@@ -58,7 +55,7 @@ def log(
 
     wanted = Filter(kind, outcome, upstream, caller, target, moment_of(since) if since else None)
     limit = 50 if limit is None and not as_json else limit
-    _with_store(workspace, lambda store: _print_records(store, wanted, limit, follow, as_json))
+    with_store(workspace, lambda store: _print_records(store, wanted, limit, follow, as_json))
 
 
 @app.command()
@@ -119,9 +116,32 @@ def erase(
 
 
 @app.command()
+def export(
+    cursor: Annotated[Path, typer.Option(metavar="FILE", help="Remembers how far the last run got.")],
+    workspace: WorkspaceOption = None,
+) -> None:
+    """Print as JSON lines the records that no earlier run has printed, for a SIEM. After a crash, some may repeat."""
+    from pratique.evidence import queries
+    from pratique.workspace.files import replace_file
+
+    async def work(store: "Store") -> None:
+        after, until = int(last), await queries.last_position(store)
+        while page := await queries.between(store, queries.Filter(), after, until):
+            for record in page:
+                print_json(record.to_json(), compact=True)
+            after = page[-1].position
+            replace_file(find_workspace(workspace), str(cursor.absolute()), f"{after}\n")
+
+    last = cursor.read_text(errors="replace").strip() if cursor.exists() else "0"
+    if not (last.isascii() and last.isdecimal()):
+        raise Mistake(f"{cursor} is no cursor, and was left as it is. Name a new file.")
+    with_store(workspace, work)
+
+
+@app.command()
 def verify(context: typer.Context, workspace: WorkspaceOption = None, as_json: JsonOption = False) -> None:
     """Check that no record was edited, removed or reordered. The exit status is 1 if one was."""
-    report = _with_store(workspace, lambda store: _verify(store, find_workspace(workspace).state()))
+    report = with_store(workspace, lambda store: _verify(store, find_workspace(workspace).state()))
     checkpoint = report.checkpoint
     if as_json or context.meta["pratique.json"]:
         signed = {"number": checkpoint.number, "time": checkpoint.time} if checkpoint.number else None
@@ -139,22 +159,6 @@ def verify(context: typer.Context, workspace: WorkspaceOption = None, as_json: J
             say(f"Chained, but not signed yet: the newest {count(report.unsigned, 'record')}.")
     if report.faults:
         raise typer.Exit(NEEDS_ATTENTION)
-
-
-def _with_store(workspace: Path | None, work: Callable[["Store"], Awaitable[T]]) -> T:
-    import asyncio
-
-    from pratique.store.store import Store
-    from pratique.workspace.location import locate_store
-
-    async def run() -> T:
-        store = await Store.open(locate_store(find_workspace(workspace)))
-        try:
-            return await work(store)
-        finally:
-            await store.close()
-
-    return asyncio.run(run())
 
 
 async def _verify(store: "Store", state: Path) -> "Report":

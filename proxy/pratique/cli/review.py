@@ -15,6 +15,7 @@ from pratique.cli.options import (
 from pratique.cli.output import NEEDS_ATTENTION, count, print_json, say
 from pratique.cli.progress import showing_progress
 from pratique.cli.running import warn_of_servers, with_services
+from pratique.manage.mistake import Mistake
 
 if TYPE_CHECKING:
     from pratique.core.descriptors import Descriptor
@@ -66,14 +67,25 @@ def reject(
 
 
 def revoke(
-    name: NameArgument,
+    name: Annotated[str, typer.Argument(metavar="[NAME]", help="The upstream.", show_default=False)] = "",
     descriptors: DescriptorsArgument = None,
+    caller: Annotated[str | None, typer.Option(metavar="SUBJECT", help="A caller, in place of an upstream.")] = None,
+    lift: Annotated[bool, typer.Option("--lift", help="Let that caller in again.")] = False,
     as_json: JsonOption = False,
     workspace: WorkspaceOption = None,
 ) -> None:
     """Withdraw approvals at once. By default, the whole upstream."""
     from pratique.manage import withdrawal
 
+    if bool(name) == bool(caller) or (lift and not caller):
+        raise Mistake("Name an upstream, or give --caller SUBJECT. Only a caller takes --lift.")
+    if caller:
+        with_services(find_workspace(workspace), lambda on: withdrawal.revoke_caller(on, caller, lift=lift))
+        if as_json:
+            print_json({"version": 1, "caller": caller, "revoked": not lift})
+        else:
+            say(f"{caller} is let in again." if lift else f"Every server refuses {caller} now.")
+        return
     revoked = with_services(find_workspace(workspace), lambda on: withdrawal.revoke(on, name, descriptors or ()))
     _report("revoked", name, list(revoked.descriptors), as_json)
     if not as_json:

@@ -1,7 +1,9 @@
 """`pratique serve` and `pratique stdio`."""
 
+import json
 import logging
 from collections.abc import Coroutine
+from datetime import UTC, datetime
 from typing import Annotated, Any
 
 import typer
@@ -19,20 +21,27 @@ def serve(
     port: PortOption = 8750,
     admin_port: AdminPortOption = 8751,
     bind: BindOption = "127.0.0.1",
-    admin_bind: Annotated[str, typer.Option(metavar="ADDRESS", help="Any other needs console.")] = "127.0.0.1",
+    admin_bind: Annotated[str, typer.Option(metavar="ADDRESS", help="Any other needs auth.")] = "127.0.0.1",
+    peer_url: Annotated[str | None, typer.Option(metavar="URL", help="Where other replicas reach this one.")] = None,
+    linger: Annotated[float, typer.Option(min=0, metavar="SECONDS", help="On SIGTERM, serve on while not ready.")] = 0,
+    grace: Annotated[float, typer.Option(min=1, max=3600, metavar="SECONDS", help="Then wait for running calls.")] = 5,
+    json_logs: Annotated[bool, typer.Option("--json-logs", help="Write the log as lines of JSON.")] = False,
     workspace: WorkspaceOption = None,
 ) -> None:
     """Serve the workspace over HTTP, taking up edits as they are made."""
     import asyncio
 
     from pratique.manage.passes import new_link
-    from pratique.server.listeners import serving
+    from pratique.server.listeners import Replica, serving
 
     folder = find_workspace(workspace)
 
     async def run() -> None:
-        async with serving(folder, bind, port, admin_port, admin_bind) as served:
+        async with serving(folder, bind, port, admin_port, admin_bind, Replica(peer_url, linger, grace)) as served:
             live = served.runtime.live
+            if json_logs:  # A log is collected, so it gets no link.
+                logging.getLogger("pratique").info("serving %s and the console at %s", served.url, served.admin_url)
+                await asyncio.Event().wait()
             console = live.gates.release.settings.console
             link = console.url if console else await new_link(served.runtime.services, served.admin_url)
             mode = "callers need a token" if live.gates.release.settings.auth else "local mode, this machine only"
@@ -43,7 +52,7 @@ def serve(
             say(("console", "bold"), f"  {link}", err=True)
             await asyncio.Event().wait()
 
-    _run_until_signalled(run())
+    _run_until_signalled(run(), _JsonLog() if json_logs else _Log())
 
 
 def stdio(
@@ -61,7 +70,7 @@ def stdio(
     folder = find_workspace(workspace)
     if name is not None and find_upstream(load_settings(folder), name).protocol == "a2a":
         raise Mistake(f"{name} is an A2A agent, and A2A has no stdio binding. Run: pratique serve")
-    _run_until_signalled(serve_stdio(folder, name))
+    _run_until_signalled(serve_stdio(folder, name), _Log())
 
 
 class _Log(logging.Handler):
@@ -74,14 +83,22 @@ class _Log(logging.Handler):
             return  # Nobody reads the log any more, which is no reason to stop serving.
 
 
-def _run_until_signalled(work: Coroutine[Any, Any, None]) -> None:
+class _JsonLog(logging.StreamHandler):  # type: ignore[type-arg]
+    def format(self, record: logging.LogRecord) -> str:
+        time = datetime.fromtimestamp(record.created, UTC).isoformat()
+        return json.dumps(
+            {"time": time, "level": record.levelname.lower(), "logger": record.name, "message": super().format(record)}
+        )
+
+
+def _run_until_signalled(work: Coroutine[Any, Any, None], handler: logging.Handler) -> None:
     import asyncio
     import gc
     import signal
 
     import uvloop
 
-    logging.basicConfig(level=logging.WARNING, format="%(message)s", handlers=[_Log()])
+    logging.basicConfig(level=logging.WARNING, format="%(message)s", handlers=[handler])
     logging.getLogger("pratique").setLevel(logging.INFO)
 
     # A call makes thousands of short-lived objects and almost no cycles, and what is imported lives for good.

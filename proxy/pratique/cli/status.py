@@ -44,14 +44,23 @@ def status(
         raise typer.Exit(NEEDS_ATTENTION)
 
 
-def check(no_survey: NoSurveyOption = False, as_json: JsonOption = False, workspace: WorkspaceOption = None) -> None:
+def check(
+    no_survey: NoSurveyOption = False,
+    release: Annotated[
+        str | None, typer.Option(metavar="DIGEST", help="Or `published`. By default, the files.")
+    ] = None,
+    as_json: JsonOption = False,
+    workspace: WorkspaceOption = None,
+) -> None:
     """Try the files, policy, secrets, issuers and each upstream, and say what to do about each failure."""
     from pratique.manage.check import check
+    from pratique.manage.releases.standing import find_release
     from pratique.manage.reports import check_json
 
     async def work(services: "Services") -> "Checked":
         with showing_progress() as progress:
-            return await check(services, survey=not no_survey, progress=progress)
+            chosen = await find_release(services, release) if release else None
+            return await check(services, survey=not no_survey, release=chosen, progress=progress)
 
     checked = with_services(find_workspace(workspace), work)
     if as_json:
@@ -71,6 +80,8 @@ def _print_status(status: "Status", reasons: bool) -> None:
     release = status.release
     if release:
         say(short(release.digest), margin=_label("release"))
+        for warning in status.warnings:
+            say((warning, "bold yellow"), margin=_UNDER)
         if release.settings.mode == "observe":
             say((OBSERVING, "bold red"), margin=_label("mode"))
         issuers = release.settings.auth.issuers if release.settings.auth else ()

@@ -15,6 +15,7 @@ from pratique.core.caller import Caller
 from pratique.core.descriptors import Descriptor, Effect, Key, Kind, Survey
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.strictjson import Object
+from pratique.core.tracing import Trace
 
 
 def new_operation_id() -> str:
@@ -140,7 +141,7 @@ class Operation:
     """What the caller must own."""
     progress: bool = False
     """Whether the host asked for progress."""
-    trace_id: str | None = None
+    trace: Trace = field(default_factory=dict)
     verify: Callable[[Descriptor], None] | None = None
     """The front's own check, where it needs the pinned descriptor. It raises a refusal."""
     idempotency_key: str | None = None
@@ -189,6 +190,7 @@ class Clearance:
     credential: Credential
     deadline: float
     """In seconds since the epoch."""
+    trace: Trace
     rechecked: bool = False
     """The offer was surveyed again after `Outdated`, so further news of changes need not hold the operation back."""
 

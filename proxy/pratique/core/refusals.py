@@ -33,6 +33,8 @@ class RefusalType(Enum):
     UNANSWERED = "unanswered", 400, False, "The host did not answer the upstream's question."
     POLICY_ERROR = "policy-error", 500, False, "The policy failed, or took too long."
     POLICY_UNAVAILABLE = "policy-unavailable", 503, True, "OPA is down."
+    RELEASE_EXPIRED = "release-expired", 503, False, "The published release is past its expiry."
+    NOT_READY = "not-ready", 503, True, "Only of `/readyz`: the server is stopping, or behind the fleet."
     ISSUER_UNAVAILABLE = "issuer-unavailable", 503, True, "The issuer's keys can't be fetched."
     LOGIN_REQUIRED = "login-required", 403, False, "The caller's person must sign in to the upstream first."
     CREDENTIAL_REFUSED = "credential-refused", 502, False, "The provider or the upstream refused it."

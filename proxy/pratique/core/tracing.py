@@ -1,10 +1,33 @@
-"""W3C trace context."""
+"""W3C trace context. It is passed on and recorded, and never decides anything."""
 
 import re
+from collections.abc import Collection, Mapping
+from typing import Any, TypeAlias
 
-_TRACEPARENT = re.compile(r"[0-9a-f]{2}-([0-9a-f]{32})-[0-9a-f]{16}-[0-9a-f]{2}")
+Trace: TypeAlias = Mapping[str, str]
+
+FIELDS = ("traceparent", "tracestate", "baggage")
+
+_TRACEPARENT = re.compile(r"[0-9a-f]{2}-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
+_FORMS = {"traceparent": _TRACEPARENT, "tracestate": re.compile("[ -~]{1,512}"), "baggage": re.compile("[ -~]{1,8192}")}
 
 
-def trace_id(traceparent: object) -> str | None:
-    match = _TRACEPARENT.match(str(traceparent))
-    return match[1] if match else None
+def trace_in(*carriers: Mapping[str, Any]) -> Trace:
+    """From the first that has any of it. What is malformed is dropped."""
+    for carrier in carriers:
+        if found := {name: carrier[name] for name in FIELDS if name in carrier}:
+            return {
+                name: text for name, text in found.items() if isinstance(text, str) and _FORMS[name].fullmatch(text)
+            }
+    return {}
+
+
+def trace_id(trace: Trace) -> str | None:
+    return trace.get("traceparent", "")[3:35] or None
+
+
+def with_baggage_of(trace: Trace, keys: Collection[str]) -> Trace:
+    kept = ",".join(
+        each.strip() for each in trace.get("baggage", "").split(",") if each.partition("=")[0].strip() in keys
+    )
+    return {name: text for name, text in {**trace, "baggage": kept}.items() if text}

@@ -98,9 +98,7 @@ class Credentials:
 
     def jwks(self) -> Object:
         """The key set that verifies minted tokens."""
-        from pratique.credentials.mint import jwks
-
-        return jwks(self._keyring)
+        return self._keyring.jwks("token")
 
     async def close(self) -> None:
         await self._requests.close()

@@ -7,7 +7,6 @@ import jwt
 
 from pratique.core import strictjson
 from pratique.core.caller import Caller
-from pratique.core.strictjson import Object
 from pratique.credentials.token import Token
 from pratique.keys.keyring import Keyring
 from pratique.workspace.access import MintCredential
@@ -37,8 +36,3 @@ def mint(settings: MintCredential, audience: str, caller: Caller, keyring: Keyri
     payload = strictjson.dumps({name: value for name, value in claims.items() if value is not None})
     header = {"typ": "at+jwt", "kid": keyring.token_key_id}
     return Token(jwt.PyJWS().encode(payload, keyring.token_key, ALGORITHM, header), expires_at)
-
-
-def jwks(keyring: Keyring) -> Object:
-    key = jwt.get_algorithm_by_name(ALGORITHM).to_jwk(keyring.token_key.public_key(), as_dict=True)
-    return {"keys": [{**key, "kid": keyring.token_key_id, "use": "sig", "alg": ALGORITHM}]}

@@ -9,6 +9,7 @@ from sqlalchemy import Connection, insert, select
 from pratique.core import strictjson
 from pratique.core.digests import value_digest
 from pratique.core.strictjson import Object
+from pratique.core.text import one_line
 from pratique.keys.keyring import Keyring
 from pratique.net import oauth
 from pratique.net.egress import Egress, same_origin
@@ -84,6 +85,15 @@ async def discover(url: str, settings: OAuthCredential, http: HttpClient, egress
     if "offline_access" in _texts(metadata, "scopes_supported"):
         scopes = list(dict.fromkeys([*scopes, "offline_access"]))
     return Service(metadata, stated, scopes, settings.issuer or url)
+
+
+async def stated_resource(url: str, http: HttpClient) -> str | None:
+    """The audience that an upstream says its tokens must have, if it says."""
+    place = (await challenge_of(url, http) or {}).get("resource_metadata")
+    if place is None or not same_origin(place, url):
+        return None
+    stated = oauth.object_in((await http.fetch("GET", place, timeout=5)).body).get("resource")
+    return one_line(stated, 2000) if isinstance(stated, str) else None
 
 
 def client_document(redirect_uri: str) -> Object:

@@ -5,7 +5,7 @@ from typing import Any, Literal
 import msgspec
 from sqlalchemy import Connection, Row, delete, insert, select
 
-from pratique.evidence.records import Head
+from pratique.evidence.records import EMPTY, Head
 from pratique.keys.keyring import Keyring
 from pratique.store.statements import timestamp
 from pratique.store.tables import checkpoints
@@ -27,6 +27,8 @@ class Checkpoint(msgspec.Struct, frozen=True):
     number: int
     time: str
     chains: dict[str, Mark]
+    pruned: dict[str, Head] = {}
+    """For each chain, the last record that retention has removed."""
 
 
 NO_CHECKPOINT = Checkpoint(version=1, number=0, time="", chains={})
@@ -52,7 +54,13 @@ def newest(connection: Connection, keyring: Keyring, remembered: Checkpoint = NO
     return remembered
 
 
-def succeed(connection: Connection, keyring: Keyring, last: Checkpoint, marks: dict[str, Mark]) -> Checkpoint:
+def succeed(
+    connection: Connection,
+    keyring: Keyring,
+    last: Checkpoint,
+    marks: dict[str, Mark],
+    pruned: dict[str, Head] | None = None,
+) -> Checkpoint:
     """Heads come from the last checkpoint and from `marks`, never from the records, which may have been rewritten."""
     number = last.number + 1
     for row in connection.execute(select(checkpoints)).all():
@@ -61,8 +69,15 @@ def succeed(connection: Connection, keyring: Keyring, last: Checkpoint, marks: d
         else:
             # It stays, for verification to report.
             number = max(number, row.number + 1)
-    chains = {writer: mark for writer, mark in (last.chains | marks).items() if mark.sequence or not mark.ended}
-    checkpoint = Checkpoint(version=1, number=number, time=timestamp(), chains=chains)
+    starts = last.pruned | (pruned or {})
+    chains = {
+        writer: mark
+        for writer, mark in (last.chains | marks).items()
+        if not mark.ended or mark.head != starts.get(writer, EMPTY)
+    }
+    checkpoint = Checkpoint(
+        1, number, timestamp(), chains, {writer: starts[writer] for writer in starts.keys() & chains.keys()}
+    )
     body = msgspec.json.encode(checkpoint)
     connection.execute(insert(checkpoints).values(number=number, body=body.decode(), signature=keyring.sign(body)))
     return checkpoint

@@ -16,6 +16,7 @@ from pratique.store.store import Store
 from pratique.store.tables import checkpoints, records
 
 MAX_FAULTS = 100
+ROWS = select(*(records.c[name] for name in COLUMNS), records.c.body, records.c.position)
 _ROWS_AT_ONCE = 1000
 
 _Row: TypeAlias = Row[*tuple[Any, ...]]
@@ -66,9 +67,9 @@ class _Pass:
 
     def run(self, keyring: Keyring, step: Callable[[int, int], None]) -> Report:
         self._read_checkpoints(keyring)
+        self._heads = dict(self._report.checkpoint.pruned)
         last = self._connection.scalar(select(func.max(records.c.position))) or 0
-        every = select(*(records.c[name] for name in COLUMNS), records.c.body, records.c.position)
-        every = every.order_by(records.c.position).execution_options(yield_per=_ROWS_AT_ONCE)
+        every = ROWS.order_by(records.c.position).execution_options(yield_per=_ROWS_AT_ONCE)
         with self._connection.execute(every) as result:
             for rows in result.partitions():
                 for row in rows:
@@ -100,7 +101,7 @@ class _Pass:
         self._heads[writer] = Head(sequence, digest)
         self._check_gap(writer, head.sequence + 1, sequence - 1)
 
-        previous = _previous_if_whole(row)
+        previous = previous_if_whole(row)
         if previous is None:
             self._blame_damage(row)
             # An edited record's digest proves nothing about the next one.
@@ -159,7 +160,7 @@ class _Pass:
             self._report.faults.append(fault)
 
 
-def _previous_if_whole(row: _Row) -> Any:
+def previous_if_whole(row: _Row) -> Any:
     """The digest that the record follows, provided that its body agrees with its digest and its columns."""
     writer, sequence, digest, *columns, body, _ = row
     try:

@@ -95,7 +95,7 @@ class Gate:
         approval = await self._approvals.satisfy(operation, decision, host, record)
         budgets = reservations(self.parts, operation, price, self._sending.most_attempts(target))
         credential = Credential() if operation.method.inbound else await visit.credential(target)
-        clearance = Clearance(operation, visit, offer, descriptor, credential, deadline)
+        clearance = Clearance(operation, visit, offer, descriptor, credential, deadline, record.span.sending())
         record.cleared(clearance)
         await record.intent([*([claim] if claim else []), *approval, *budgets])
 
@@ -131,12 +131,12 @@ class Gate:
         parts, lasting = self.parts, operation.method.lasting
         admission = Admission(parts.throttles, parts.release.settings, parts.name, operation.caller)
         if is_new:
-            admission.charge()
+            await admission.charge()
         parts.health.admit()
         try:
             async with self.shift.working(deadline, lasting):
                 if not lasting:
-                    await admission.enter()
+                    await admission.enter(deadline)
                 answer = await self._pass(operation, host, record, deadline)
         except BaseException as failure:
             if not lasting:

@@ -5,7 +5,9 @@ import logging
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Protocol
 
+from pratique.core.caller import Caller
 from pratique.core.exchange import Viewer, new_operation_id
 from pratique.core.refusals import Refusal
 from pratique.evidence.ledger import Ledger
@@ -14,6 +16,11 @@ from pratique.gate.record import MAX_TEXT
 from pratique.workspace.release import Release
 
 log = logging.getLogger(__name__)
+
+
+class Current(Protocol):
+    def __call__(self, caller: Caller | None = None) -> "Gates":
+        """The gates that serve this caller now. With no caller, the stable release's."""
 
 
 @dataclass(frozen=True, eq=False)

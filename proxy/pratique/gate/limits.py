@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import secrets
 import time
 from collections import deque
 from collections.abc import Hashable, Iterable
@@ -11,7 +12,9 @@ from dataclasses import dataclass, field
 from pratique.core.cache import Cache
 from pratique.core.caller import Caller
 from pratique.core.refusals import Refusal, RefusalType
-from pratique.workspace.settings import Settings, Throttle
+from pratique.core.tasks import Background
+from pratique.effects.quotas import Quotas
+from pratique.workspace.settings import CALLER_CONCURRENCY, Settings, Throttle
 
 MAX_BUCKETS = 100_000
 LISTS = Throttle.model_validate({"rate": "100/s", "burst": 1000})
@@ -30,9 +33,9 @@ class _Room:
 class Throttles:
     """Outlasts releases, so that an edit resets no count."""
 
-    def __init__(self) -> None:
-        self.replicas = 1
-        """Each of several replicas admits its share."""
+    def __init__(self, quotas: Quotas) -> None:
+        self.quotas = quotas
+        self._leaving = Background()
         self._buckets: Cache[Hashable, tuple[float, float]] = Cache(MAX_BUCKETS)
         self._rooms: dict[Hashable, _Room] = {}
 
@@ -43,8 +46,8 @@ class Throttles:
         for subject, key, throttle in limits:
             if throttle.rate is None:
                 continue
-            rate = throttle.rate.per_second / self.replicas
-            most = max(1.0, (throttle.burst or throttle.rate.count) / self.replicas)
+            rate = throttle.rate.per_second
+            most = float(throttle.burst or throttle.rate.count)
             level, then = self._buckets.get(key) or (most, now)
             level = min(most, level + (now - then) * rate)
             if level < 1:
@@ -56,7 +59,7 @@ class Throttles:
     async def enter(self, limit: _Limit) -> None:
         subject, key, throttle = limit
         room = self._rooms.get(key) or self._rooms.setdefault(key, _Room())
-        if room.inside < math.ceil((throttle.concurrency or 0) / self.replicas):
+        if room.inside < (throttle.concurrency or 0):
             room.inside += 1
             return
         if len(room.queue) >= throttle.queue:
@@ -83,6 +86,19 @@ class Throttles:
         if not room.inside:
             del self._rooms[key]
 
+    def leave_shared(self, key: str, holder: str) -> None:
+        async def leave() -> None:
+            for pause in (0, 1, 5, 30):
+                await asyncio.sleep(pause)
+                with suppress(Refusal):
+                    await self.quotas.leave(key, holder)
+                    return
+
+        self._leaving.start(leave())
+
+    async def close(self) -> None:
+        await self._leaving.close()
+
 
 class Admission:
     """Holds an operation's places while it passes the gate and runs. The narrowest limit is met first."""
@@ -90,23 +106,46 @@ class Admission:
     def __init__(self, throttles: Throttles, settings: Settings, upstream: str, caller: Caller) -> None:
         self._throttles = throttles
         self._entered: list[Hashable] = []
+        self._is_shared = settings.store.url is not None
+        self._shared_places: list[tuple[str, str]] = []
         self._limits: list[_Limit] = [("This caller", caller.key, settings.limits.caller)]
         if caller.tenant is not None:
             self._limits.append(("This tenant", (caller.issuer, caller.tenant), settings.limits.tenant))
         self._limits.append((upstream, (upstream,), settings.upstreams[upstream].limits))
 
-    def charge(self) -> None:
+    async def charge(self) -> None:
+        """This process counts first, so that a flood does not reach the store."""
         self._throttles.charge(self._limits)
+        rated = [(subject, key, each.rate, each.burst) for subject, key, each in self._limits if each.rate]
+        if self._is_shared and rated:
+            buckets = [(repr(key), rate.per_second, burst or rate.count) for _, key, rate, burst in rated]
+            if empty := await self._throttles.quotas.charge(buckets):
+                raise _limited(f"{rated[empty[0]][0]} has made too many requests", empty[1])
 
-    async def enter(self) -> None:
+    async def enter(self, deadline: float) -> None:
         for limit in self._limits:
             if limit[2].concurrency:
+                began = time.monotonic()
                 await self._throttles.enter(limit)
                 self._entered.append(limit[1])
+                # The default only keeps one caller from filling one process.
+                if self._is_shared and limit[2].concurrency != CALLER_CONCURRENCY:
+                    await self._enter_shared(limit, began + limit[2].queue_wait, deadline)
 
     def leave(self) -> None:
         while self._entered:
             self._throttles.leave(self._entered.pop())
+        while self._shared_places:
+            self._throttles.leave_shared(*self._shared_places.pop())
+
+    async def _enter_shared(self, limit: _Limit, give_up_at: float, deadline: float) -> None:
+        subject, key, throttle = limit
+        place = repr(key), secrets.token_hex(8)
+        self._shared_places.append(place)
+        while not await self._throttles.quotas.enter(*place, throttle.concurrency or 0, min(deadline, 1e11)):
+            if not throttle.queue or time.monotonic() >= give_up_at:
+                raise _limited(f"{subject} has too many calls running", 1)
+            await asyncio.sleep(0.1)
 
 
 def _limited(cause: str, seconds: float) -> Refusal:

@@ -1,11 +1,12 @@
 """What the steps of one upstream's gate work with."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
 from pratique.core.exchange import Back, Credential, Target, Viewer
 from pratique.core.masking import ends_within, scrub
+from pratique.core.strictjson import Object
 from pratique.credentials.credentials import Credentials
 from pratique.credentials.held import HeldSecrets
 from pratique.effects.approvals import Approvals
@@ -20,10 +21,13 @@ from pratique.registry.findings import Findings
 from pratique.registry.ownership import Ownership
 from pratique.registry.revocations import Revocations
 from pratique.store.payloads import Payloads
+from pratique.telemetry import Telemetry
 from pratique.workspace.release import Release
 from pratique.workspace.settings import Upstream
 
 T = TypeVar("T")
+OnEnd: TypeAlias = Callable[[Object, bytes | None], None]
+"""Is told each operation's last record, and what policy was asked."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,8 @@ class Parts:
     throttles: Throttles
     webhook: Announcer
     stores: Stores
+    telemetry: Telemetry
+    on_end: OnEnd
 
     @property
     def upstream(self) -> Upstream:

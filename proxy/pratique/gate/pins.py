@@ -35,6 +35,8 @@ class PinStep:
 
     async def visit(self, viewer: Viewer) -> Visit:
         """Nothing is started or contacted for an origin that nobody approved."""
+        self._parts.release.require_unexpired()
+        await self._parts.stores.revocations.require_not_barred(viewer.caller)
         revoked = await self._parts.stores.revocations.current(self._parts.name)
         if refusal := standing(self._pins, self._origin, revoked):
             if refusal is RefusalType.QUARANTINED:

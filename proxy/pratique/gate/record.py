@@ -15,6 +15,7 @@ from pratique.core.digests import value_digest
 from pratique.core.exchange import Answer, Clearance, Decision, Operation, Target, Unknown, UpstreamError
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.strictjson import Object
+from pratique.core.tracing import trace_id
 from pratique.effects.stakes import Ending, Stake
 from pratique.evidence.records import Along
 from pratique.gate.parts import Parts
@@ -43,6 +44,7 @@ class Record:
         """What a stream has answered. It stands if the stream breaks off."""
         self.has_waited = False
         self.operation = operation
+        self.span = parts.telemetry.begin(operation)
         self._began = self._lap = time.perf_counter()
         self._timings: dict[str, float] = {}
         self._notes: Object = {}
@@ -143,6 +145,8 @@ class Record:
     async def _end(self, outcome: str, answer: Answer | None = None, refusal: Refusal | None = None) -> None:
         self._timings["total_ms"] = round((time.perf_counter() - self._began) * 1000, 3)
         fields = {**self._describe(self.attempts), "outcome": outcome, "timings": self._timings}
+        self.parts.telemetry.end(self.span, fields)
+        self.parts.on_end(fields, self._input)
         kind = "receipt" if self.sent or self._intending or answer else "refusal"
         along = [self._settling(outcome, answer, refusal)] if self._stakes else []
         kept = () if self._intending else self._kept(False)
@@ -186,7 +190,7 @@ class Record:
             "release": self.parts.release.digest,
             "revision": operation.viewer.revision,
             "arguments_digest": self.arguments_digest,
-            "trace_id": operation.trace_id,
+            "trace_id": trace_id(self.span.trace),
             "target": {
                 "kind": target.kind,
                 "name": target.name[:MAX_TEXT],

@@ -112,6 +112,7 @@ class Screen:
         return answers
 
     async def _giving(self, body: Object, origin: Origin, *, vouches: bool = False) -> None:
+        await self._steps.parts.stores.revocations.require_not_barred(self._visit.viewer.caller)
         operation = self._record.operation if self._record else None
         await self._steps.history.note(self._visit.viewer.caller, body, origin.descriptor, operation, vouches=vouches)
 

@@ -17,11 +17,12 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCMSIV
 from pratique.core import strictjson
 from pratique.core.refusals import Refusal, RefusalType
 
+ROTATED = ("checkpoint", "token", "card", "seal")
 _NONCE_BYTES = 12
 
 
-class _File(msgspec.Struct, frozen=True):
-    """Each use maps key ids to 32 secret bytes. The last key of a use is the current one."""
+class KeyFile(msgspec.Struct, frozen=True):
+    """Each use maps key ids to 32 secret bytes. The last key of a use that is not staged is the current one."""
 
     version: Literal[1]
     checkpoint: dict[str, bytes]
@@ -29,32 +30,63 @@ class _File(msgspec.Struct, frozen=True):
     card: dict[str, bytes]
     seal: dict[str, bytes]
     index: dict[str, bytes]
+    staged: tuple[str, ...] = ()
+    """Keys that are accepted, and not used until every server has them."""
+
+    def current(self, use: str) -> str:
+        *_, name = (name for name in getattr(self, use) if name not in self.staged)
+        return str(name)
 
 
 class Keyring:
-    def __init__(self, file: _File) -> None:
-        self._signers = {name: Ed25519PrivateKey.from_private_bytes(key) for name, key in file.checkpoint.items()}
-        self._sealers = {name: AESGCMSIV(key) for name, key in file.seal.items()}
-        *_, self._index_key = file.index.values()
-        *_, self._signer_id = file.checkpoint
-        *_, self._sealer_id = file.seal
-        *_, self.token_key_id = file.token
-        *_, self.card_key_id = file.card
-        self.token_key = ec.derive_private_key(int.from_bytes(file.token[self.token_key_id]), ec.SECP256R1())
-        self.card_key = ec.derive_private_key(int.from_bytes(file.card[self.card_key_id]), ec.SECP256R1())
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._text = b""
+        self.refresh()
 
     @classmethod
     def open(cls, folder: Path) -> "Keyring":
-        path = folder / "keys.json"
+        """`PRATIQUE_KEYS` names a file elsewhere, such as a mounted secret."""
+        path = Path(os.environ.get("PRATIQUE_KEYS") or folder / "keys.json")
         if not path.exists():
             _create(path)
+        return cls(path)
+
+    def refresh(self) -> None:
+        """Take up a rotation."""
         try:
-            return cls(msgspec.json.decode(path.read_bytes(), type=_File))
-        except ValueError:
-            raise Refusal(
-                RefusalType.STORE_UNAVAILABLE,
-                f"{path} is damaged, or was written by a newer pratique. Restore it from a backup, or upgrade.",
-            ) from None
+            if (text := self.path.read_bytes()) != self._text:
+                self._load(msgspec.json.decode(text, type=KeyFile))
+                self._text = text
+        except (ValueError, OSError):
+            cause = f"{self.path} is damaged, or was written by a newer pratique. Restore it from a backup, or upgrade."
+            raise Refusal(RefusalType.STORE_UNAVAILABLE, cause) from None
+
+    def _load(self, file: KeyFile) -> None:
+        signers = {name: Ed25519PrivateKey.from_private_bytes(key) for name, key in file.checkpoint.items()}
+        sealers = {name: AESGCMSIV(key) for name, key in file.seal.items()}
+        self.token_keys, self.card_keys = (
+            {name: ec.derive_private_key(int.from_bytes(key), ec.SECP256R1()) for name, key in keys.items()}
+            for keys in (file.token, file.card)
+        )
+        self.file, self._signers, self._sealers = file, signers, sealers
+        self._signer_id, self.token_key_id, self.card_key_id, self._sealer_id = map(file.current, ROTATED)
+        self.token_key, self.card_key = self.token_keys[self.token_key_id], self.card_keys[self.card_key_id]
+        [self._index_key] = file.index.values()
+        self.identity = self.blind("keyring")
+        """It stays the same through every rotation."""
+        self.revision = self.blind(msgspec.json.encode(file).decode())
+
+    def jwks(self, use: Literal["token", "card"]) -> strictjson.Object:
+        from jwt.algorithms import ECAlgorithm
+
+        keys = {name: key.public_key() for name, key in (self.token_keys if use == "token" else self.card_keys).items()}
+        return {
+            "keys": [
+                {**ECAlgorithm.to_jwk(key, True), "kid": name, "use": "sig", "alg": "ES256"}
+                for name, key in keys.items()
+            ]
+        }
 
     def sign(self, data: bytes) -> str:
         return _join(self._signer_id, self._signers[self._signer_id].sign(data))
@@ -97,15 +129,15 @@ class Keyring:
             return None
 
 
+def new_keys() -> dict[str, dict[str, bytes]]:
+    """One for each use that is rotated."""
+    made = Ed25519PrivateKey.generate().private_bytes_raw(), _new_ec_key(), _new_ec_key(), AESGCMSIV.generate_key(256)
+    return {use: {secrets.token_hex(4): key} for use, key in zip(ROTATED, made, strict=True)}
+
+
 def _create(path: Path) -> None:
-    file = _File(
-        version=1,
-        checkpoint={secrets.token_hex(4): Ed25519PrivateKey.generate().private_bytes_raw()},
-        token={secrets.token_hex(4): _new_ec_key()},
-        card={secrets.token_hex(4): _new_ec_key()},
-        seal={secrets.token_hex(4): AESGCMSIV.generate_key(256)},
-        index={secrets.token_hex(4): secrets.token_bytes(32)},
-    )
+    keys = new_keys()
+    file = KeyFile(1, keys["checkpoint"], keys["token"], keys["card"], keys["seal"], {"1": secrets.token_bytes(32)})
     # The draft has mode 0600. A link appears whole and replaces nothing, so of several processes exactly one wins.
     with tempfile.NamedTemporaryFile(dir=path.parent, prefix="keys-") as draft:
         draft.write(msgspec.json.encode(file))

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from pratique.core.strictjson import Object
 from pratique.manage.acts import local_person, mentions, record_act
+from pratique.manage.literals import SECRET_NAME
 from pratique.manage.mistake import Mistake
 from pratique.manage.servers import Server, servers_behind
 from pratique.runtime import packages
@@ -17,8 +18,6 @@ from pratique.workspace.load import load_settings
 from pratique.workspace.problems import BrokenWorkspace
 from pratique.workspace.references import REFERENCE, MissingSecret
 from pratique.workspace.settings import NAME
-
-SECRET_NAME = re.compile(r"auth|token|secret|passw|key|cookie|credential", re.IGNORECASE)
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from difflib import unified_diff
 
 from pratique.core.descriptors import ORIGIN, Effect, Form, Key, Pin, Pins
 from pratique.core.strictjson import Object
@@ -15,7 +16,7 @@ from pratique.manage.servers import Server, servers_behind
 from pratique.runtime.services import Services
 from pratique.store.statements import timestamp
 from pratique.workspace.load import load_release
-from pratique.workspace.pinfile import edit_pins, read_pins
+from pratique.workspace.pinfile import edit_pins, format_pins, read_pins
 from pratique.workspace.release import Release
 
 _LABEL = re.compile(r"\w[\w.:/=-]{0,63}")
@@ -88,6 +89,16 @@ async def admit(
     behind = await servers_behind(services)
     await services.findings.remove(await stored_findings(services, name, proposal.review.origin, descriptors))
     return Approved(proposal, behind)
+
+
+async def patch_for(services: Services, proposal: Proposal, by: str) -> str:
+    """Under published releases nothing is approved here. This is the change to the registry, for `git apply`."""
+    review, pins = proposal.review, dict(proposal.review.pins)
+    await record_act(services, "propose", by, review.upstream, _mention_terms(proposal))
+    _pin(pins, proposal, by)
+    file = f"registry/{review.upstream}.json"
+    before, after = (re.findall(r".*\n", format_pins(each)) if each else [] for each in (review.pins, pins))
+    return "".join(unified_diff(before, after, f"a/{file}" if before else "/dev/null", f"b/{file}"))
 
 
 def _require_labels(labels: Sequence[str]) -> None:

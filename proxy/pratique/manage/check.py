@@ -9,6 +9,7 @@ from typing import Any
 from pratique.core.descriptors import UNTRUSTED, Kind
 from pratique.core.text import one_line
 from pratique.manage import doctor
+from pratique.manage.contract import breaches
 from pratique.manage.doctor import Check
 from pratique.manage.review import Progress, Review, quietly, reviews
 from pratique.mcp.names import PREFIXED, Names
@@ -35,11 +36,16 @@ class Checked:
 
 
 async def check(
-    services: Services, *, survey: bool = True, names: Collection[str] | None = None, progress: Progress = quietly
+    services: Services,
+    *,
+    survey: bool = True,
+    names: Collection[str] | None = None,
+    release: Release | None = None,
+    progress: Progress = quietly,
 ) -> Checked:
     """Findings are stored, but nobody is shown them here, so a later `approve` does not count them as reviewed."""
     try:
-        release = load_release(services.workspace)
+        release = release or load_release(services.workspace)
     except BrokenWorkspace as broken:
         return Checked([Check("files", [str(problem) for problem in broken.problems])])
     settings = release.settings
@@ -55,6 +61,9 @@ async def check(
     found = await reviews(
         services, release, settings.upstreams if names is None else sorted(names), survey=survey, progress=progress
     )
+    if survey and names is None:
+        broken_terms = [await breaches(services, release, each) for each in found if each.is_bound and each.surveys]
+        checks.append(Check("contracts", [line for lines in broken_terms for line in lines]))
     # A URI can't be given a prefix, so two of one server will always share theirs.
     shared_uris = _collisions(release, (Kind.TEMPLATE, Kind.PAGE))
     return Checked(

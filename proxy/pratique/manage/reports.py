@@ -66,6 +66,7 @@ def status_json(status: Status) -> Object:
         release=status.release and status.release.digest,
         mode=status.release and status.release.settings.mode,
         problems=status.problems,
+        warnings=status.warnings,
         servers=[asdict(server) for server in status.servers],
         upstreams=[_upstream_json(review, status.release) for review in status.reviews if status.release],
         pending_approvals=status.pending,
@@ -105,12 +106,12 @@ def _upstream_json(review: Review, release: Release) -> Object:
         },
         # `never` is infinity, which JSON writes as null.
         "seconds": durations,
-        "capabilities": [_pairing_json(pairing) for pairing in pairings(release, review.upstream)],
+        "capabilities": [pairing_json(pairing) for pairing in pairings(release, review.upstream)],
         "waiting": mentions(entry.descriptor for entry in review.waiting),
     }
 
 
-def _pairing_json(pairing: Pairing) -> Object:
+def pairing_json(pairing: Pairing) -> Object:
     return {
         "host_revision": pairing.host_revision,
         "upstream_revision": pairing.upstream_revision,

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 from pratique.evidence.writers import live_writers
 from pratique.runtime.services import Services
@@ -22,18 +22,18 @@ class Server:
     problem: str | None
     """Why it did not take up the last edit."""
     console: str | None = None
+    sequence: int | None = None
+    """Of the publication that it serves, unless it serves the files."""
+    ready: int | None = None
+    refusing: int | None = None
 
 
 async def live_servers(services: Services) -> list[Server]:
     announced = [(writer.started_at, writer.status) for writer in await live_writers(services.store)]
     return [
         Server(
-            status.get("pid"),
-            status.get("url"),
-            started_at,
-            status["release"],
-            status.get("problem"),
-            status.get("console"),
+            started_at=started_at,
+            **{field.name: status.get(field.name) for field in fields(Server) if field.name != "started_at"},
         )
         for started_at, status in announced
         if "release" in status
@@ -46,7 +46,7 @@ async def servers_behind(services: Services) -> list[Server]:
     seen: list[Server] = []
     behind: list[Server] = []
     while True:
-        servers = await live_servers(services)
+        servers = [server for server in await live_servers(services) if server.sequence is None]
         if servers != seen:
             # The files are read again, because somebody else's later edit takes the servers past this one.
             try:

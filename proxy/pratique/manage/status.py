@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from pratique.effects.approvals import State
 from pratique.evidence.queries import Record, unknown_outcomes
+from pratique.manage.releases.standing import enforced, expiry_warning
 from pratique.manage.review import Review, reviews
 from pratique.manage.servers import Server, live_servers
 from pratique.runtime.services import Services
-from pratique.workspace.load import load_release
 from pratique.workspace.problems import BrokenWorkspace
 from pratique.workspace.release import Release
 
@@ -26,12 +26,18 @@ class Status:
     """The newest calls that may or may not have had their effect."""
     pending: int
     """How many calls wait for approval."""
+    barred: Sequence[str] = ()
+
+    @property
+    def warnings(self) -> list[str]:
+        expiry = self.release and expiry_warning(self.release)
+        return [*([expiry] if expiry else []), *(f"The caller {each} is revoked." for each in self.barred)]
 
     @property
     def needs_attention(self) -> bool:
         stuck = any(server.problem for server in self.servers)
         return (
-            bool(self.problems or self.unknown or self.pending)
+            bool(self.problems or self.unknown or self.pending or (self.release and expiry_warning(self.release)))
             or stuck
             or any(review.waiting for review in self.reviews)
         )
@@ -42,8 +48,8 @@ async def status(services: Services) -> Status:
     unknown = await unknown_outcomes(services.store, MOST_UNKNOWN)
     pending = len(await services.approvals.listed(State.PENDING))
     try:
-        release = load_release(services.workspace)
+        release = await enforced(services)
     except BrokenWorkspace as broken:
         return Status(None, [str(problem) for problem in broken.problems], servers, [], unknown, pending)
     stored = await reviews(services, release, release.settings.upstreams, survey=False)
-    return Status(release, [], servers, stored, unknown, pending)
+    return Status(release, [], servers, stored, unknown, pending, await services.revocations.barred())

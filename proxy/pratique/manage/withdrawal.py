@@ -5,15 +5,18 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from pratique.core.descriptors import Descriptor
+from pratique.core.exchange import new_operation_id
 from pratique.manage.acts import local_person, mentions, record_act
 from pratique.manage.mistake import Mistake
 from pratique.manage.naming import require_named
+from pratique.manage.releases.standing import published_pins
 from pratique.manage.review import find_upstream, stored_findings, stored_review
 from pratique.manage.servers import Server, servers_behind
 from pratique.runtime.services import Services
 from pratique.workspace.load import load_release, load_settings
 from pratique.workspace.pinfile import edit_pins, read_pins
 from pratique.workspace.problems import BrokenWorkspace
+from pratique.workspace.release import Release
 
 
 @dataclass(frozen=True)
@@ -24,10 +27,15 @@ class Revoked:
 
 
 async def reject(
-    services: Services, name: str, descriptors: Sequence[str] = (), *, by: str | None = None
+    services: Services,
+    name: str,
+    descriptors: Sequence[str] = (),
+    *,
+    by: str | None = None,
+    release: Release | None = None,
 ) -> list[Descriptor]:
     """The forms stay refused, and no longer wait for anybody. No descriptors means all that wait."""
-    review = await stored_review(services, load_release(services.workspace), name)
+    review = await stored_review(services, release or load_release(services.workspace), name)
     waiting = [entry.descriptor for entry in review.waiting]
     chosen = require_named(descriptors, waiting, f"No finding of {name} waits as") if descriptors else waiting
     if chosen:
@@ -39,7 +47,10 @@ async def reject(
 async def revoke(services: Services, name: str, descriptors: Sequence[str] = (), *, by: str | None = None) -> Revoked:
     """No descriptors means the whole upstream. This is for emergencies, so only its registry file need be sound."""
     by = by or local_person()
-    approved = [form.descriptor for pin in read_pins(services.workspace, name).values() for form in pin.forms.values()]
+    # Every release that was ever published counts, since a rollback may return to it.
+    registries = [read_pins(services.workspace, name), *await published_pins(services, name)]
+    forms = (form.descriptor for pins in registries for pin in pins.values() for form in pin.forms.values())
+    approved = list({(form.key, form.digest): form for form in forms}.values())
     if not approved:
         find_upstream(load_settings(services.workspace), name)
         raise Mistake(f"Nothing of {name} is approved, so there is nothing to revoke.")
@@ -53,6 +64,13 @@ async def revoke(services: Services, name: str, descriptors: Sequence[str] = (),
         with suppress(BrokenWorkspace, Mistake):
             await _close(services, name, find_upstream(load_settings(services.workspace), name).origin, chosen)
     return Revoked(chosen, await servers_behind(services))
+
+
+async def revoke_caller(services: Services, subject: str, *, lift: bool = False) -> None:
+    """By subject, at every issuer and as an actor too: in an emergency, too wide is better than too narrow."""
+    act = {"act": "restore-caller" if lift else "revoke-caller", "by": local_person(), "subject": subject}
+    await services.ledger.append("act", new_operation_id(), act, sync=True)
+    await services.revocations.bar(subject, None if lift else local_person())
 
 
 async def _close(services: Services, name: str, origin: Descriptor, descriptors: Sequence[Descriptor]) -> None:

@@ -15,6 +15,7 @@ Receive: TypeAlias = Callable[[], Awaitable[MutableMapping[str, Any]]]
 Send: TypeAlias = Callable[[MutableMapping[str, Any]], Awaitable[None]]
 RawHeaders: TypeAlias = Sequence[tuple[bytes, bytes]]
 
+MOVED = "pratique.moved"
 JSON = b"application/json"
 BODY_TIMEOUT = 60.0
 KEEP_ALIVE = 15.0
@@ -38,6 +39,8 @@ class Exchange:
             name.decode("latin-1"): value.decode("latin-1").strip(" \t") for name, value in scope["headers"]
         }
         self.has_begun = False
+        self.body = b""
+        """Once it has been read."""
         self._scope = scope
         self._receive = receive
         self._send = send
@@ -64,6 +67,11 @@ class Exchange:
     def has_body(self) -> bool:
         return self.headers.get("content-length", "0") != "0" or "transfer-encoding" in self.headers
 
+    @property
+    def may_move(self) -> bool:
+        """A request is handed to another process at most once."""
+        return MOVED not in self._scope
+
     def is_connected(self) -> bool:
         return not self._is_over
 
@@ -88,11 +96,15 @@ class Exchange:
         if not is_json or not is_utf8 or self.headers.get("content-encoding", "identity") != "identity":
             message = "The body must be application/json, in UTF-8 and not compressed."
             raise Refusal(RefusalType.UNSUPPORTED_MEDIA, message)
+        return await self.raw_body(limit)
+
+    async def raw_body(self, limit: int) -> bytes:
         if int(self.headers.get("content-length", 0)) > limit:
             raise _too_large(limit)
         try:
             async with asyncio.timeout(BODY_TIMEOUT):
-                return await self._body(limit)
+                self.body = await self._body(limit)
+                return self.body
         except TimeoutError:
             raise Refusal(RefusalType.LAPSED, f"The body did not arrive within {BODY_TIMEOUT:g} s.") from None
 
@@ -101,12 +113,12 @@ class Exchange:
             return dict(parse_qsl((await self._body(MAX_FORM)).decode("latin-1")))
 
     @asynccontextmanager
-    async def while_connected(self) -> AsyncIterator[None]:
+    async def while_connected(self, *, keeps_alive: bool = True) -> AsyncIterator[None]:
         """Cancel the block, quietly, if the client hangs up."""
         watching: list[asyncio.Task[None]] = []
         block = asyncio.timeout(None)
         loop = asyncio.get_running_loop()
-        timer = loop.call_later(WATCH_AFTER, lambda: watching.append(loop.create_task(self._watch(block))))
+        timer = loop.call_later(WATCH_AFTER, lambda: watching.append(loop.create_task(self._watch(block, keeps_alive))))
         try:
             async with block:
                 yield
@@ -190,14 +202,14 @@ class Exchange:
         self._is_over = True
         await self._send({"type": "http.response.body", "body": data})
 
-    async def _watch(self, block: asyncio.Timeout) -> None:
+    async def _watch(self, block: asyncio.Timeout, keeps_alive: bool) -> None:
         while True:
             try:
                 async with asyncio.timeout(KEEP_ALIVE):
                     if (await self._receive())["type"] == "http.disconnect":
                         break
             except TimeoutError:
-                if self.has_begun and not self._is_over:
+                if keeps_alive and self.has_begun and not self._is_over:
                     await self._write(sse.KEEP_ALIVE)
         self._is_over = True
         block.reschedule(0)

@@ -8,10 +8,13 @@ from typing import TypeAlias
 
 from sqlalchemy import Connection, delete, insert, select
 
+from pratique.core.caller import Caller
 from pratique.core.descriptors import Key, Kind
+from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.tasks import Shared
 from pratique.store.statements import timestamp
 from pratique.store.store import Store
+from pratique.store.tables import barred
 from pratique.store.tables import revocations as table
 
 FRESH_FOR = 0.25
@@ -22,6 +25,7 @@ Revoked: TypeAlias = frozenset[tuple[Key, str]]
 
 _NONE: Revoked = frozenset()
 _EVERY = select(table.c.upstream, table.c.kind, table.c.name, table.c.digest)
+_BARRED = select(barred.c.subject)
 
 
 class Revocations:
@@ -29,6 +33,7 @@ class Revocations:
         self._store = store
         self._reading: Shared[None, None] = Shared()
         self._known: dict[str, Revoked] = {}
+        self._barred: frozenset[str] = frozenset()
         self._read_at = -math.inf
 
     async def current(self, upstream: str) -> Revoked:
@@ -38,6 +43,26 @@ class Revocations:
         while self._read_at <= oldest:
             await self._reading.run(None, self._refresh)
         return self._known.get(upstream, _NONE)
+
+    async def require_not_barred(self, caller: Caller) -> None:
+        await self.current("")
+        if self._barred and not self._barred.isdisjoint((caller.subject, *caller.actors)):
+            raise Refusal(RefusalType.REVOKED, "This caller has been revoked. Do not retry.")
+
+    async def barred(self) -> list[str]:
+        await self.current("")
+        return sorted(self._barred)
+
+    async def bar(self, subject: str, by: str | None) -> None:
+        """With nobody's name, the bar is lifted."""
+
+        def change(connection: Connection) -> None:
+            connection.execute(delete(barred).where(barred.c.subject == subject))
+            if by:
+                connection.execute(insert(barred).values(subject=subject, revoked_by=by, revoked_at=timestamp()))
+
+        await self._store.write(change, sync=True)
+        await asyncio.sleep(FRESH_FOR)
 
     async def revoke(self, upstream: str, forms: Iterable[tuple[Key, str]], by: str) -> None:
         rows = _rows(upstream, forms)
@@ -62,7 +87,8 @@ class Revocations:
     async def _refresh(self) -> None:
         began = time.monotonic()
         found: dict[str, set[tuple[Key, str]]] = {}
-        for upstream, kind, name, digest in await self._store.read(lambda connection: connection.execute(_EVERY).all()):
+        rows, self._barred = await self._store.read(lambda c: (c.execute(_EVERY).all(), frozenset(c.scalars(_BARRED))))
+        for upstream, kind, name, digest in rows:
             found.setdefault(upstream, set()).add((Key(Kind(kind), name), digest))
         self._known = {
             upstream: self._known[upstream] if self._known.get(upstream, _NONE) == forms else frozenset(forms)

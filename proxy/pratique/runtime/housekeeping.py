@@ -4,8 +4,10 @@ import time
 
 from sqlalchemy import Table, delete, select
 
+from pratique.evidence.retention import prune
 from pratique.runtime.services import Services
 from pratique.store import tables
+from pratique.store.statements import timestamp_of
 from pratique.store.store import Store
 from pratique.workspace.settings import Retention
 
@@ -17,6 +19,8 @@ async def tidy(services: Services, retention: Retention) -> None:
         await _remove_expired(services.store, table)
     await services.payloads.erase_before(time.time() - retention.arguments, "input")
     await services.payloads.erase_before(time.time() - retention.results, "result")
+    if retention.records < time.time():
+        await prune(services.store, services.ledger, services.keyring, timestamp_of(time.time() - retention.records))
 
 
 async def _remove_expired(store: Store, table: Table) -> None:

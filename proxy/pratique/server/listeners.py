@@ -1,20 +1,21 @@
 """The two listeners, from binding their ports to draining them."""
 
 import asyncio
+import math
 import socket
 import ssl
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import uvicorn
 
 from pratique.core.tasks import cancel
 from pratique.identity.perimeter import Perimeter
-from pratique.net.asgi import Receive, Scope, Send
-from pratique.runtime.runtime import Place, Runtime, running
+from pratique.runtime.building import Place
+from pratique.runtime.runtime import Runtime, running
 from pratique.runtime.services import open_services
+from pratique.server.handover import App
 from pratique.server.management import Management
 from pratique.server.routes import Routes
 from pratique.workspace.folder import Workspace
@@ -23,13 +24,19 @@ from pratique.workspace.problems import BrokenWorkspace, Problem
 from pratique.workspace.references import References
 from pratique.workspace.settings import Settings
 
-App: TypeAlias = Callable[[Scope, Receive, Send], Awaitable[None]]
-
-DRAIN = 5
-"""Seconds that running calls are given when the server stops."""
 KEEP_ALIVE = 75
 """Seconds. A balancer must be the one to close an idle connection, and most do so after 60."""
 LOOPBACK = "127.0.0.1"
+
+
+@dataclass(frozen=True)
+class Replica:
+    peer_url: str | None = None
+    """By default the bound address, or this machine's own where all are bound."""
+    linger: float = 0
+    """Seconds for which a stopping server goes on serving with `/readyz` failing, so that a balancer can notice."""
+    grace: float = 5
+    """Seconds that running calls are then given."""
 
 
 @dataclass(frozen=True)
@@ -41,25 +48,48 @@ class Serving:
 
 @asynccontextmanager
 async def serving(
-    workspace: Workspace, bind: str, port: int, admin_port: int, admin_bind: str = LOOPBACK
+    workspace: Workspace,
+    bind: str,
+    port: int,
+    admin_port: int,
+    admin_bind: str = LOOPBACK,
+    replica: Replica = Replica(),
 ) -> AsyncIterator[Serving]:
     """Port 0 is any free one. Nothing is accepted until the release has loaded."""
     settings = load_settings(workspace)
     Perimeter(settings, bind, port)  # An address that local mode refuses is never even bound.
-    if admin_bind != LOOPBACK and settings.console is None:
-        raise BrokenWorkspace(Problem("pratique.yaml", None, "--admin-bind needs console, so that people sign in"))
+    if admin_bind != LOOPBACK and settings.auth is None:
+        raise BrokenWorkspace(
+            Problem("pratique.yaml", None, "without auth, only loopback is served. Add auth, or leave out --admin-bind")
+        )
     tls = _tls(settings, References(workspace.root))
     async with AsyncExitStack() as stack:
         hosts = stack.enter_context(_bound(bind, port, "--port"))
         people = stack.enter_context(_bound(admin_bind, admin_port, "--admin-port"))
         services = await stack.enter_async_context(open_services(workspace, "serve"))
-        place = Place(bind, hosts.getsockname()[1], console=_url(people, tls))
+        place = Place(
+            bind, hosts.getsockname()[1], console=_url(people, tls), peer=replica.peer_url or _peer_url(hosts, tls)
+        )
         runtime = await stack.enter_async_context(running(services, place))
         routes = Routes(runtime)
         stack.push_async_callback(routes.close)
-        await stack.enter_async_context(_listening({people: Management(runtime), hosts: routes}, tls))
+        await stack.enter_async_context(_listening({people: Management(runtime), hosts: routes}, tls, replica.grace))
         stack.callback(routes.end_streams)
+        stack.push_async_callback(_linger, runtime, replica.linger)
         yield Serving(_url(hosts, tls), _url(people, tls), runtime)
+
+
+async def _linger(runtime: Runtime, seconds: float) -> None:
+    runtime.is_draining = True
+    await asyncio.sleep(seconds)
+
+
+def _peer_url(bound: socket.socket, tls: ssl.SSLContext | None) -> str:
+    address, port = bound.getsockname()[:2]
+    if address in ("0.0.0.0", "::"):
+        with suppress(OSError):
+            return f"{'https' if tls else 'http'}://{socket.gethostbyname(socket.gethostname())}:{port}"
+    return _url(bound, tls)
 
 
 def _bound(address: str, port: int, flag: str) -> socket.socket:
@@ -108,8 +138,10 @@ class _Server(uvicorn.Server):
 
 
 @asynccontextmanager
-async def _listening(apps: Mapping[socket.socket, App], tls: ssl.SSLContext | None) -> AsyncIterator[None]:
-    servers = [_server(app, bound, tls) for bound, app in apps.items()]
+async def _listening(
+    apps: Mapping[socket.socket, App], tls: ssl.SSLContext | None, grace: float
+) -> AsyncIterator[None]:
+    servers = [_server(app, bound, tls, grace) for bound, app in apps.items()]
     tasks = [asyncio.create_task(server.serve([bound])) for server, bound in zip(servers, apps, strict=True)]
     try:
         yield
@@ -117,7 +149,7 @@ async def _listening(apps: Mapping[socket.socket, App], tls: ssl.SSLContext | No
         await asyncio.gather(*map(_stop, servers, tasks))
 
 
-def _server(app: App, bound: socket.socket, tls: ssl.SSLContext | None) -> _Server:
+def _server(app: App, bound: socket.socket, tls: ssl.SSLContext | None, grace: float) -> _Server:
     config = uvicorn.Config(
         app,
         interface="asgi3",
@@ -129,7 +161,7 @@ def _server(app: App, bound: socket.socket, tls: ssl.SSLContext | None) -> _Serv
         server_header=False,
         proxy_headers=False,
         timeout_keep_alive=KEEP_ALIVE,
-        timeout_graceful_shutdown=DRAIN,
+        timeout_graceful_shutdown=math.ceil(grace),
     )
     # Accepted connections inherit it. Without it, a body waits 40 ms behind its headers.
     bound.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

@@ -6,7 +6,7 @@ from pratique.core.refusals import Refusal, RefusalType
 from pratique.identity.perimeter import Perimeter
 from pratique.net.asgi import Disconnected, Exchange, Receive, Scope, Send
 from pratique.runtime.runtime import Runtime
-from pratique.server.health import PROBES, answer_probe
+from pratique.server.health import PROBES, answer_probe, answer_scrape
 from pratique.server.problems import send_problem
 
 
@@ -18,6 +18,10 @@ class Management:
         exchange = Exchange(scope, receive, send)
         try:
             exchange.require_single_headers()
+            # A scraper comes by address, so it would fail the check of the Host header.
+            if exchange.path == "/metrics" and (metrics := self._runtime.telemetry.metrics):
+                await answer_scrape(exchange, self._runtime, metrics)
+                return
             origin = self._origin(exchange, scope["scheme"])
             if exchange.path in PROBES:
                 await answer_probe(exchange, self._runtime, exchange.path)

@@ -1,6 +1,5 @@
 """The listener for hosts: the perimeter, then the caller, then a front."""
 
-import asyncio
 import logging
 import re
 from functools import partial
@@ -16,8 +15,12 @@ from pratique.credentials.oauth import LINK_PATH
 from pratique.credentials.service import CALLBACK, CLIENT_DOCUMENT, client_document
 from pratique.identity import challenges
 from pratique.mcp.front.http import HttpFront
+from pratique.mcp.front.seals import Elsewhere
 from pratique.net.asgi import Disconnected, Exchange, Receive, Scope, Send
-from pratique.runtime.runtime import Live, Runtime
+from pratique.runtime.building import Live
+from pratique.runtime.runtime import Runtime
+from pratique.server.handover import PATH as PEER
+from pratique.server.handover import Handover
 from pratique.server.health import PROBES, answer_probe
 from pratique.server.problems import send_problem
 
@@ -32,6 +35,7 @@ class Routes:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self.mcp = HttpFront(runtime.gates, runtime.seals)
+        self._handover = Handover(runtime, self)
         services = runtime.services
         self.a2a = a2a.HttpFront(runtime.gates, lambda: runtime.live.egress, services.store, services.keyring)
 
@@ -48,7 +52,12 @@ class Routes:
         live = self._runtime.live
         path = exchange.path.removesuffix("/")
         try:
-            await self._route(exchange, live, path)
+            try:
+                await (
+                    self._handover.take(exchange, receive, send) if path == PEER else self._route(exchange, live, path)
+                )
+            except Elsewhere as elsewhere:
+                await self._handover.pass_on(elsewhere.process, exchange, scope, receive, send)
         except Disconnected:
             return
         except Refusal as refusal:
@@ -82,7 +91,7 @@ class Routes:
         elif path.startswith("/static/") and await send_static(exchange):
             return
         elif exchange.method == "GET" and path == KEYS_PATH:
-            await exchange.respond(200, strictjson.dumps(await asyncio.to_thread(self.a2a.cards.keys)))
+            await exchange.respond(200, strictjson.dumps(self._runtime.services.keyring.jwks("card")))
         elif exchange.method == "GET":
             await exchange.respond(200, strictjson.dumps(_document(live, path)))
         else:

@@ -228,5 +228,77 @@ passes = Table(
     Column("expires_at", Double, nullable=False),
 )
 
-EXPIRING = (passes, sightings, approvals, allowances, claims, spending, tasks, relays, pushes, tokens, registrations)
+bundles = Table(
+    "bundles",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    Column("bundle", LargeBinary, nullable=False),
+    Column("envelope", Text, nullable=False),
+)
+
+publications = Table(
+    "publications",
+    metadata,
+    Column("sequence", BigInteger, primary_key=True, autoincrement=False),
+    Column("envelope", Text, nullable=False),
+    Column("state", Text, nullable=False),
+    Column("effective_at", Double),
+    Column("halted", Text),
+)
+
+tallies = Table(
+    "tallies",
+    metadata,
+    Column("sequence", BigInteger, primary_key=True, autoincrement=False),
+    Column("writer", Text, primary_key=True),
+    Column("counts", Text, nullable=False),
+    Column("expires_at", Double, nullable=False),
+)
+
+barred = Table(
+    "barred",
+    metadata,
+    Column("subject", Text, primary_key=True),
+    Column("revoked_by", Text, nullable=False),
+    Column("revoked_at", Text, nullable=False),
+)
+
+buckets = Table(
+    "buckets",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("expires_at", Double, nullable=False),
+)
+
+places = Table(
+    "places",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("holder", Text, primary_key=True),
+    Column("writer", Text, nullable=False),
+    Column("expires_at", Double, nullable=False),
+)
+
+keyrings = Table(
+    "keyrings",
+    metadata,
+    Column("id", Text, primary_key=True),
+)
+
+EXPIRING = (
+    places,
+    buckets,
+    tallies,
+    passes,
+    sightings,
+    approvals,
+    allowances,
+    claims,
+    spending,
+    tasks,
+    relays,
+    pushes,
+    tokens,
+    registrations,
+)
 """Their rows are removed once `expires_at` has passed."""

@@ -36,6 +36,11 @@ def faults(settings: Settings) -> Faults:
     yield from _url(("policy", "url"), settings.policy.url)
     if settings.policy.token is not None and settings.policy.url is None:
         yield ("policy", "token"), "needs policy.url"
+    yield from _url(("telemetry", "otlp"), settings.telemetry.otlp)
+    if settings.retention.records < 3600:
+        yield ("retention", "records"), "must be at least 1h"
+    if not 0 < settings.releases.lifetime <= 3650 * 86400:
+        yield ("releases", "lifetime"), "must be more than 0s and at most 3650d"
     yield from _effects(settings)
     names: dict[str, str] = {}
     for name, upstream in settings.upstreams.items():

@@ -3,12 +3,13 @@
 import re
 from itertools import islice
 
-from pratique.core.digests import bytes_digest, value_digest
+from pratique.core.digests import bytes_digest
+from pratique.workspace.bundle import pack, unpack
 from pratique.workspace.coherence import faults
 from pratique.workspace.document import MAX_PROBLEMS, Document
 from pratique.workspace.files import policy_files, read_text
 from pratique.workspace.folder import Workspace
-from pratique.workspace.pinfile import format_pins, read_pins
+from pratique.workspace.pinfile import read_pins
 from pratique.workspace.policyfiles import parse_policies
 from pratique.workspace.problems import BrokenWorkspace, Problem
 from pratique.workspace.release import Policies, Release
@@ -23,13 +24,15 @@ def load_release(workspace: Workspace) -> Release:
     settings = _validated(document)
     policies = load_policies(workspace)
     registry = {name: read_pins(workspace, name) for name in settings.upstreams}
-    # The settings count as they were written, so that a later version's new defaults rename no release.
-    content = {
-        "settings": document.value,
-        "policies": policies.digest,
-        "registry": {name: bytes_digest(format_pins(pins).encode()) for name, pins in registry.items()},
-    }
-    return Release(value_digest(content), settings, policies, registry)
+    digest = bytes_digest(pack(document.value, policies, registry))
+    return Release(digest, settings, policies, registry, document.value)
+
+
+def release_in(bundle: bytes) -> Release:
+    written, policies, registry = unpack(bundle)
+    settings = _validated(Document(f"{SETTINGS} in the bundle", written, lambda place: 1))
+    pins = {name: registry.get(name, {}) for name in settings.upstreams}
+    return Release(bytes_digest(bundle), settings, policies, pins, written)
 
 
 def load_policies(workspace: Workspace, *, with_tests: bool = False) -> Policies:

@@ -1,5 +1,6 @@
 """The shape of `pratique.yaml`. References such as `${env:NAME}` stay unexpanded here, so no secret is held."""
 
+import math
 from typing import Annotated, Literal, Self
 
 from pydantic import (
@@ -126,6 +127,8 @@ class Upstream(Section):
     """An HTTP proxy through which `url` is reached. Give a password in it as a reference."""
     labels: tuple[str, ...] = ()
     """Shown to policy as `input.upstream.labels`."""
+    requires: tuple[str, ...] = ()
+    """Features or capabilities that `check` insists on, such as `cancellation` or `resources.subscribe`."""
     revisions: tuple[Revision, ...] | None = Field(default=None, min_length=1)
     """The revisions to survey and speak. By default, the newest that it takes in each era."""
     recheck: Duration = 60
@@ -240,6 +243,8 @@ class Retention(Section):
     """How long arguments are kept, encrypted. With `0s` they never are."""
     results: Duration = 86400
     """The same for the results that idempotency keys return."""
+    records: Duration = math.inf
+    """How long records are kept. What is left still verifies."""
 
 
 class HistoryWindow(Section):
@@ -262,6 +267,30 @@ class EgressRules(Section):
 class StoreLocation(Section):
     url: str | None = None
     """A PostgreSQL URL. By default the store is SQLite, in `.pratique/`. A change needs a restart."""
+
+
+class Releases(Section):
+    trusted_keys: tuple[Annotated[str, StringConstraints(pattern=r"^ed25519:[0-9a-f]{64}$")], ...] = ()
+    """With any, servers serve what is published and not the files. Each server goes by its own file's list."""
+    owners: tuple[str, ...] = ()
+    """Who answers for a release. This and the next two go into its statement."""
+    known_gaps: tuple[str, ...] = ()
+    """What it is known not to cover."""
+    lifetime: Duration = 90 * 86400
+    """From its signing until it expires."""
+
+
+class Telemetry(Section):
+    otlp: str | None = None
+    """Where spans go over OTLP/HTTP, such as `http://collector:4318/v1/traces`."""
+    headers: dict[str, str] = {}
+    """For that URL. Give a secret as a reference."""
+    sample: float = Field(default=1, ge=0, le=1)
+    """The share of traces that are kept, whatever a host asks for."""
+    baggage: tuple[str, ...] = ()
+    """The keys of a host's baggage that go on to upstreams."""
+    metrics: bool = False
+    """Serves `/metrics` on the management listener, with no credential."""
 
 
 class Settings(Section):
@@ -304,3 +333,7 @@ class Settings(Section):
     """For URLs that the operator didn't type."""
     store: StoreLocation = StoreLocation()
     """Where evidence and other state are kept."""
+    releases: Releases = Releases()
+    """Signed releases."""
+    telemetry: Telemetry = Telemetry()
+    """Traces and metrics. A change needs a restart."""

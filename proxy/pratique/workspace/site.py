@@ -15,7 +15,7 @@ from pratique.workspace.references import MissingSecret, References
 from pratique.workspace.settings import Limits, Upstream
 
 _OF_THE_GATE = {"labels", "recheck", "on_change", "prefix", "deadline", "survey_credential", "require_scopes"}
-_OF_THE_GATE |= {"limits", "breaker", "retries", "prices"}
+_OF_THE_GATE |= {"limits", "breaker", "retries", "prices", "requires"}
 
 log = logging.getLogger(__name__)
 

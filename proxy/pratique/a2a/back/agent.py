@@ -93,7 +93,7 @@ class _Errand:
     def _wire(self) -> Wire:
         clearance = self._clearance
         interface = self._agent.cards.interface(clearance.offer.served[CARD].body, self._operation.viewer.revision)
-        headers = {**clearance.credential.headers, **asking_for(self._extensions)}
+        headers = {**clearance.trace, **clearance.credential.headers, **asking_for(self._extensions)}
         return Wire(self._agent.site, interface, headers, clearance.visit.credential_failed)
 
     async def _message(self, wire: Wire, params: Object) -> Result:

@@ -28,16 +28,10 @@ class ServedCards:
         url = public_url + ROUTE + gate.parts.name
         sign_in = metadata_url(url) if gate.parts.release.settings.auth else None
         copy = cards.served(card, url, await pinned_versions(gate), sign_in)
-        digest = value_digest([copy, url])
+        digest = value_digest([copy, url, self._keyring.card_key_id])
         signed = self._signed.get(digest) or await asyncio.to_thread(self._sign, copy, public_url + KEYS_PATH)
         self._signed.put(digest, signed)
         return signed
-
-    def keys(self) -> Object:
-        """Call it in a thread."""
-        from pratique.a2a import signatures
-
-        return signatures.public_keys(self._keyring)
 
     def _sign(self, card: Object, keys_url: str) -> Object:
         from pratique.a2a import signatures

@@ -23,7 +23,7 @@ from pratique.core.jsonrpc import without
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.tasks import Background
 from pratique.gate.gate import Gate
-from pratique.gate.gates import Gates
+from pratique.gate.gates import Current
 from pratique.keys.keyring import Keyring
 from pratique.net.asgi import Exchange
 from pratique.net.egress import Egress
@@ -41,7 +41,7 @@ class Arrival:
 
 
 class HttpFront:
-    def __init__(self, current: Callable[[], Gates], egress: Callable[[], Egress], store: Store, keys: Keyring) -> None:
+    def __init__(self, current: Current, egress: Callable[[], Egress], store: Store, keys: Keyring) -> None:
         self.cards = ServedCards(keys)
         self._current = current
         self._egress = egress
@@ -64,7 +64,7 @@ class HttpFront:
             await self._card(arrival)
         else:
             caller = await arrival.authenticate()
-            gate = self._gate(arrival.name)
+            gate = self._gate(arrival.name, caller)
             if path or exchange.method == "POST":
                 await self._call(arrival, gate, caller)
             else:
@@ -78,10 +78,11 @@ class HttpFront:
     async def close(self) -> None:
         await self._background.close()
 
-    def _gate(self, name: str) -> Gate:
-        if name not in self._current().agents:
+    def _gate(self, name: str, caller: Caller) -> Gate:
+        gate = self._current(caller).agents.get(name)
+        if gate is None:
             raise Refusal(RefusalType.NOT_FOUND, "There is no agent of this name.")
-        return self._current().agents[name]
+        return gate
 
     async def _call(self, arrival: Arrival, gate: Gate, caller: Caller) -> None:
         exchange, request = arrival.exchange, reading.begin(arrival.exchange, arrival.path)
@@ -96,7 +97,7 @@ class HttpFront:
             operation = operation_for(call, params, arrival.name, viewer, exchange)
         except (reading.Unreadable, Refusal) as failure:
             why, code = (failure, None) if isinstance(failure, Refusal) else (failure.refusal, failure.code)
-            why = await self._current().turn_away(methods.PROTOCOL, request.method, viewer, arrival.name, why)
+            why = await self._current(caller).turn_away(methods.PROTOCOL, request.method, viewer, arrival.name, why)
             await reply.refusal(why, code)
             return
         async with exchange.while_connected():
@@ -119,7 +120,7 @@ class HttpFront:
                 while True:
                     outcome = await self._trail.run(gate, operation, reply)
                     has_lapsed = isinstance(outcome, Refusal) and outcome.type is RefusalType.LAPSED
-                    following = self._current().agents.get(gate.parts.name, gate)
+                    following = self._current(operation.caller).agents.get(gate.parts.name, gate)
                     if not has_lapsed or following is gate or time.time() >= (operation.caller.expires_at or 1e18):
                         return outcome
                     gate, operation = following, replace(operation, id=new_operation_id())
@@ -138,7 +139,7 @@ class HttpFront:
             approved = (await gate.approved()).get(CARD)
         else:
             caller = await arrival.authenticate()
-            approved = await _offered(gate := self._gate(arrival.name), caller)
+            approved = await _offered(gate := self._gate(arrival.name, caller), caller)
         if approved is None:
             raise Refusal(RefusalType.NOT_FOUND, "There is no agent of this name.")
         served = await self.cards.served(approved.body, gate, arrival.public_url)

@@ -9,7 +9,7 @@ from pratique.core.exchange import Held, Operation, Viewer
 from pratique.core.jsonrpc import without
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.strictjson import Object
-from pratique.core.tracing import trace_id
+from pratique.core.tracing import trace_in
 from pratique.net.asgi import Exchange
 from pratique.net.egress import Egress
 
@@ -40,7 +40,7 @@ def operation_for(call: Call, params: Object, agent: str, viewer: Viewer, exchan
         params=params,
         pin=CARD,
         held=tuple(Held(TASK, name) for name in tasks),
-        trace_id=trace_id(exchange.headers.get("traceparent")),
+        trace=trace_in(exchange.headers),
         idempotency_key=message.get("messageId"),
         content=message or None,
         host_is_there=exchange.is_connected,

@@ -16,7 +16,7 @@ from pratique.core.descriptors import CARD
 from pratique.core.exchange import Answers, Event, Held, Operation, Questions, Unanswered
 from pratique.core.jsonrpc import member
 from pratique.core.refusals import Refusal, RefusalType
-from pratique.gate.gates import Gates
+from pratique.gate.gates import Current
 from pratique.net.egress import Egress
 from pratique.net.http import Unreachable
 
@@ -32,9 +32,7 @@ log = logging.getLogger(__name__)
 
 
 class Courier:
-    def __init__(
-        self, current: Callable[[], Gates], egress: Callable[[], Egress], relays: Relays, trail: Trail
-    ) -> None:
+    def __init__(self, current: Current, egress: Callable[[], Egress], relays: Relays, trail: Trail) -> None:
         self._current = current
         self._egress = egress
         self._relays = relays
@@ -67,7 +65,7 @@ class Courier:
             await self._relays.put_back(relay.id, seen, 0, None)
 
     async def _deliver(self, relay: Relay, webhook: "_Webhook", *, flush: bool) -> Refusal | None:
-        gate, task_id = self._current().agents.get(relay.upstream), relay.task_id or ""
+        gate, task_id = self._current(relay.viewer.caller).agents.get(relay.upstream), relay.task_id or ""
         if gate is None:
             return Refusal(RefusalType.NOT_FOUND, "The agent has been removed from the configuration.")
         flush = flush or webhook.waiting[0].created_at + HOLD <= time.time()

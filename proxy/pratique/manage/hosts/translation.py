@@ -12,8 +12,9 @@ from dotenv import dotenv_values
 from pratique.core import strictjson
 from pratique.core.detectors import BUILT_IN
 from pratique.core.strictjson import Object
-from pratique.manage.adding import SECRET_NAME, NewUpstream
+from pratique.manage.adding import NewUpstream
 from pratique.manage.hosts.known import Host
+from pratique.manage.literals import NO_SECRET, SECRET_NAME
 from pratique.manage.mistake import Mistake
 from pratique.workspace.references import REFERENCE
 
@@ -27,7 +28,6 @@ SECRETS = "@secrets@"
 
 _VARIABLE = re.compile(r"\$\{(?:(env|input):)?([\w.-]+|/)(?::-([^}]*))?\}")
 _SCHEME = re.compile(r"(?i)(?:bearer|basic|token) +|")
-_NO_SECRET = re.compile(r"(?i)true|false|[0-9]{1,5}|[~.]?/.*|[a-z]:\\.*|https?://[^@?]*")
 
 
 @dataclass
@@ -103,7 +103,7 @@ class Translation:
             return re.sub(
                 r"(?<=[?&])([^=&]+=)([^&]+)", lambda pair: pair[1] + self._word(pair[1][:-1], pair[2], pair[1]), text
             )
-        is_named = SECRET_NAME.search(called) and not _NO_SECRET.fullmatch(text)
+        is_named = SECRET_NAME.search(called) and not NO_SECRET.fullmatch(text)
         if not is_named and BUILT_IN["secrets"](text) == text:
             return text
         scheme = _SCHEME.match(text)

@@ -166,7 +166,10 @@ class Link(ABC):
         call = self.switchboard.open(host, clearance.operation if clearance else None)
         call.lasting = method == methods.LISTEN
         if clearance and not call.lasting:
-            params = with_meta(params, _stamps(clearance, call))
+            params, headers = (
+                with_meta(params, {**_stamps(clearance, call), **clearance.trace}),
+                {**headers, **clearance.trace},
+            )
             if key := upstream_key(clearance):
                 params, headers = with_meta(params, {IDEMPOTENCY_KEY: key}), {**headers, "idempotency-key": key}
         try:

@@ -1,9 +1,11 @@
 """`/mcp`: every upstream on one endpoint. One that is dead or slow hides only itself."""
 
 import asyncio
+import copy
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
+from weakref import WeakKeyDictionary
 
 from pratique.core.cache import Cache
 from pratique.core.descriptors import Key, Kind
@@ -39,11 +41,17 @@ _ALWAYS: Object = {
 class Combined(Endpoint):
     def __init__(self, current: Callable[[], Gates]) -> None:
         super().__init__(current)
-        self._names: tuple[Gates, Names] | None = None
+        self._names: WeakKeyDictionary[Gates, Names] = WeakKeyDictionary()
         self._late: Counter[str] = Counter()
         self._surveys = Background()
         self._linked: Cache[tuple[str, str], str] = Cache(50_000)
         """The upstream whose result gave a caller a URI."""
+
+    def seen_by(self, current: Callable[[], Gates]) -> "Combined":
+        """The same endpoint, on one caller's gates."""
+        view = copy.copy(self)
+        view._current = current
+        return view
 
     def members(self) -> dict[str, Gate]:
         return dict(self.gates.servers)
@@ -99,9 +107,9 @@ class Combined(Endpoint):
 
     def _table(self) -> Names:
         gates = self.gates
-        if self._names is None or self._names[0] is not gates:
-            self._names = gates, Names.of(gates.release)
-        return self._names[1]
+        if gates not in self._names:
+            self._names[gates] = Names.of(gates.release)
+        return self._names[gates]
 
     async def _route(self, operation: Operation) -> tuple[str, Operation]:
         if operation.pin is not None:

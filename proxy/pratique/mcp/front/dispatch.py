@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from pratique.core import jsonrpc
+from pratique.core import jsonrpc, tracing
 from pratique.core.descriptors import Descriptor
 from pratique.core.exchange import Answers, Event, Held, Host, Operation, Questions, Unanswered, UpstreamError, Viewer
 from pratique.core.idempotency import idempotency_key
@@ -12,7 +12,6 @@ from pratique.core.jsonrpc import Id, Request, member, with_meta, without, witho
 from pratique.core.masking import OWN_PREFIX
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.strictjson import Object, fold
-from pratique.core.tracing import trace_id
 from pratique.mcp import methods, revisions
 from pratique.mcp.front.endpoint import Delivery, Endpoint
 from pratique.mcp.front.errors import RpcError, refusal_error, refusal_result
@@ -107,7 +106,9 @@ def make_operation(arrival: Arrival, row: Row) -> Operation:
         held += (Held("task", methods.text(related, "taskId")),)
     if row.rounds and ("inputResponses" in params or "requestState" in params):
         params = without(params, "inputResponses", "requestState")
-    params = without_meta(params, *_ENVELOPE, *(key for key in meta if fold(key).startswith(OWN_PREFIX)))
+    params = without_meta(
+        params, *_ENVELOPE, *(key for key in meta if fold(key).startswith(OWN_PREFIX) or fold(key) in tracing.FIELDS)
+    )
     return Operation(
         subject.method,
         arrival.viewer,
@@ -117,7 +118,7 @@ def make_operation(arrival: Arrival, row: Row) -> Operation:
         subject.pin,
         held,
         progress=jsonrpc.is_id(meta.get(PROGRESS_TOKEN)),
-        trace_id=trace_id(meta.get("traceparent") or arrival.headers.get("traceparent")),
+        trace=tracing.trace_in(meta, arrival.headers),
         verify=arrival.verify if row is methods.CALL else None,
         idempotency_key=idempotency_key(meta.get(revisions.IDEMPOTENCY_KEY), arrival.headers)
         if row is methods.CALL

@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from pratique.core import jsonrpc
@@ -10,13 +10,14 @@ from pratique.core.caller import Caller
 from pratique.core.jsonrpc import Message, Request, member
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.strictjson import Object
-from pratique.gate.gates import Gates
+from pratique.gate.gates import Current
 from pratique.mcp import revisions
 from pratique.mcp.front.combined import Combined
 from pratique.mcp.front.endpoint import Endpoint, Single
 from pratique.mcp.front.errors import REFUSAL, RpcError, invalid_request
 from pratique.mcp.front.reading import parse, read, refuse_unread
-from pratique.mcp.front.seals import Seals
+from pratique.mcp.front.rounds import binding
+from pratique.mcp.front.seals import Elsewhere, Seals
 from pratique.mcp.front.session import INITIALIZE, Session
 from pratique.mcp.front.sessions import Sessions
 from pratique.mcp.front.stateless import StatelessFront, is_stateless_request
@@ -32,8 +33,9 @@ _STATUS = {
 
 
 class HttpFront:
-    def __init__(self, current: Callable[[], Gates], seals: Seals) -> None:
+    def __init__(self, current: Current, seals: Seals) -> None:
         self._current = current
+        self._seals = seals
         self._closing = asyncio.Event()
         self._combined = Combined(current)
         self._stateless = StatelessFront(seals, self._closing)
@@ -41,9 +43,10 @@ class HttpFront:
 
     async def serve(self, exchange: Exchange, caller: Caller, name: str | None) -> None:
         """A refusal that this raises is for the server to send as a problem document."""
-        if name is not None and name not in self._current().servers:
+        current = partial(self._current, caller)
+        if name is not None and name not in current().servers:
             raise Refusal(RefusalType.NOT_FOUND, "There is no upstream of this name.")
-        endpoint = self._combined if name is None else Single(self._current, name)
+        endpoint = self._combined.seen_by(current) if name is None else Single(current, name)
         if exchange.method == "POST":
             await self._post(exchange, caller, endpoint)
         elif exchange.method not in ("GET", "DELETE") or SESSION not in exchange.headers:
@@ -98,6 +101,8 @@ class HttpFront:
                 await _finish(exchange, 200, await session.handle(message, caller, exchange, headers))
 
     async def _answer_stateless(self, exchange: Exchange, caller: Caller, endpoint: Endpoint, request: Request) -> None:
+        if isinstance(state := request.params.get("requestState"), str):
+            self._require_here(exchange, "round", state, binding(caller, endpoint.name, request))
         try:
             result = await self._stateless.answer(endpoint, caller, request, exchange, exchange.headers)
         except RpcError as error:
@@ -133,11 +138,17 @@ class HttpFront:
             else:
                 await exchange.respond(202)
 
+    def _require_here(self, exchange: Exchange, purpose: str, sealed: str, bound_to: str) -> None:
+        owner = self._seals.owner(purpose, sealed, bound_to)
+        if owner not in ("", self._seals.process) and exchange.may_move:
+            raise Elsewhere(owner)
+
     def _session(self, exchange: Exchange, caller: Caller, endpoint: Endpoint) -> Session:
         if SESSION not in exchange.headers:
             raise invalid_request("it has no Mcp-Session-Id. Begin with initialize, or use revision 2026-07-28")
         session = self._sessions.find(exchange.headers[SESSION], caller, endpoint)
         if session is None:
+            self._require_here(exchange, "session", exchange.headers[SESSION], caller.key)
             raise Refusal(RefusalType.NOT_FOUND, "The session has ended. Begin another with initialize.")
         if exchange.headers.get(VERSION, revisions.SESSION[0]) not in revisions.SESSION:
             raise invalid_request("its MCP-Protocol-Version is not one that has sessions")

@@ -6,9 +6,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from pratique.core import jsonrpc
+from pratique.core.caller import Caller
 from pratique.core.digests import value_digest
 from pratique.core.exchange import Answers, Event, Question, Questions, Unanswered
-from pratique.core.jsonrpc import without
+from pratique.core.jsonrpc import Request, without
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.strictjson import Object
 from pratique.mcp.front.dispatch import Arrival, Audience, dispatch, require_declared
@@ -161,10 +162,13 @@ class Rounds:
         return conversation
 
 
-def _binding(arrival: Arrival) -> str:
-    request = arrival.request
+def binding(caller: Caller, endpoint: str | None, request: Request) -> str:
     call = without(request.params, "_meta", "inputResponses", "requestState")
-    return value_digest([arrival.viewer.caller.key, arrival.endpoint.name, request.method, call])
+    return value_digest([caller.key, endpoint, request.method, call])
+
+
+def _binding(arrival: Arrival) -> str:
+    return binding(arrival.viewer.caller, arrival.endpoint.name, arrival.request)
 
 
 def _unanswerable() -> Unanswered:

@@ -5,6 +5,13 @@ from dataclasses import dataclass
 from pratique.keys.keyring import Keyring
 
 
+@dataclass(eq=False)
+class Elsewhere(Exception):
+    """The request is for something that another process holds."""
+
+    process: str
+
+
 @dataclass(frozen=True)
 class Seals:
     keyring: Keyring
@@ -16,3 +23,7 @@ class Seals:
     def open(self, purpose: str, sealed: str, bound_to: str) -> str | None:
         process, _, name = (self.keyring.unseal(purpose, sealed, bound_to) or b"").decode().partition(" ")
         return name if process == self.process else None
+
+    def owner(self, purpose: str, sealed: str, bound_to: str) -> str:
+        """Empty if it does not open."""
+        return (self.keyring.unseal(purpose, sealed, bound_to) or b"").decode().partition(" ")[0]

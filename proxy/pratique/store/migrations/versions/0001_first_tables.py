@@ -192,3 +192,46 @@ def upgrade() -> None:
         Column("holder", Text, nullable=False),
         Column("expires_at", Double, nullable=False),
     )
+    op.create_table(
+        "bundles",
+        Column("digest", Text, primary_key=True),
+        Column("bundle", LargeBinary, nullable=False),
+        Column("envelope", Text, nullable=False),
+    )
+    op.create_table(
+        "publications",
+        Column("sequence", BigInteger, primary_key=True, autoincrement=False),
+        Column("envelope", Text, nullable=False),
+        Column("state", Text, nullable=False),
+        Column("effective_at", Double),
+        Column("halted", Text),
+    )
+    op.create_table(
+        "tallies",
+        Column("sequence", BigInteger, primary_key=True, autoincrement=False),
+        Column("writer", Text, primary_key=True),
+        Column("counts", Text, nullable=False),
+        Column("expires_at", Double, nullable=False),
+    )
+    op.create_table(
+        "barred",
+        Column("subject", Text, primary_key=True),
+        Column("revoked_by", Text, nullable=False),
+        Column("revoked_at", Text, nullable=False),
+    )
+    op.create_table(
+        "buckets",
+        Column("id", Text, primary_key=True),
+        Column("expires_at", Double, nullable=False),
+    )
+    op.create_table(
+        "places",
+        Column("id", Text, primary_key=True),
+        Column("holder", Text, primary_key=True),
+        Column("writer", Text, nullable=False),
+        Column("expires_at", Double, nullable=False),
+    )
+    op.create_table(
+        "keyrings",
+        Column("id", Text, primary_key=True),
+    )

@@ -1,0 +1,1 @@
+"""What is published to a fleet, and how a candidate fares."""

@@ -1,0 +1,111 @@
+"""A request for a session or a parked call in another replica is carried there, and its answer back.
+
+Both travel sealed with the fleet's keys: the request for one process and one use, and each part of the answer for its
+place in that answer. The other replica then treats the request as any other, and verifies the host's token itself.
+"""
+
+import itertools
+import secrets
+import ssl
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, MutableMapping
+from typing import Any, TypeAlias
+
+from msgspec import msgpack
+
+from pratique.core.cache import Cache
+from pratique.core.refusals import Refusal, RefusalType
+from pratique.evidence.writers import live_writers
+from pratique.net.asgi import MOVED, Exchange, Receive, Scope, Send
+from pratique.net.http import Response, Unreachable
+from pratique.runtime.runtime import Runtime
+
+App: TypeAlias = Callable[[Scope, Receive, Send], Awaitable[None]]
+
+PATH = "/peer"
+FRESH_FOR = 30
+"""Seconds, which also allow for a difference between clocks."""
+_CARRIED = ("method", "path", "raw_path", "query_string", "headers")
+
+
+class Handover:
+    def __init__(self, runtime: Runtime, app: App) -> None:
+        self._runtime = runtime
+        self._services = runtime.services
+        self._keyring = runtime.services.keyring
+        self._app = app
+        # A replica's certificate names the fleet, and not the replica. The seal is what proves who answers.
+        anybody = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        anybody.check_hostname, anybody.verify_mode = False, ssl.CERT_NONE
+        self._http = runtime.services.http.by_way_of(anybody, None)
+        self._addresses: Cache[str, str] = Cache(1024)
+        self._used: Cache[str, bool] = Cache(200_000)
+
+    async def pass_on(self, process: str, exchange: Exchange, scope: Scope, receive: Receive, send: Send) -> None:
+        """If that process has gone, this one answers, as it does for anything that has ended."""
+        request, nonce = {name: scope[name] for name in _CARRIED}, secrets.token_hex(16)
+        sealed = self._keyring.encrypt(
+            "handover", msgpack.encode([nonce, time.time(), request, exchange.body]), process
+        )
+        try:
+            if address := await self._address(process):
+                async with exchange.while_connected(keeps_alive=False):
+                    with await self._http.open("POST", address + PATH, {}, sealed) as response:
+                        if response.status != 200:
+                            raise Unreachable("another process is there", sent=False)
+                        async for message in self._opened(response, nonce):
+                            exchange.has_begun = True
+                            await send(message)
+                return
+        except Unreachable as failure:
+            if failure.sent:
+                why = "The replica that held this request has gone. It may have taken effect."
+                raise Refusal(RefusalType.OUTCOME_UNKNOWN, why, sent=True) from None
+        await self._run(request, exchange.body, receive, send)
+
+    async def take(self, exchange: Exchange, receive: Receive, send: Send) -> None:
+        limit = self._runtime.gates().release.settings.limits.request_size + (1 << 20)
+        opened = self._keyring.decrypt("handover", await exchange.raw_body(limit), self._runtime.seals.process)
+        nonce, sent_at, request, body = msgpack.decode(opened) if opened else ("", 0, {}, b"")
+        if abs(time.time() - sent_at) > FRESH_FOR or self._used.get(nonce):
+            raise Refusal(RefusalType.NOT_FOUND, "There is nothing here. Hosts use /mcp/NAME, /mcp or /a2a/NAME.")
+        self._used.put(nonce, True, sent_at + FRESH_FOR)
+        places = itertools.count()
+
+        async def send_sealed(message: MutableMapping[str, Any]) -> None:
+            part = self._keyring.encrypt("handback", msgpack.encode(message), f"{nonce} {next(places)}")
+            await send({"type": "http.response.body", "body": len(part).to_bytes(4) + part, "more_body": True})
+
+        await send({"type": "http.response.start", "status": 200, "headers": []})
+        await self._run(request, body, receive, send_sealed)
+        await send({"type": "http.response.body"})
+
+    async def _run(self, request: Scope, body: bytes, receive: Receive, send: Send) -> None:
+        unread: list[MutableMapping[str, Any]] = [{"type": "http.request", "body": body}]
+
+        async def receive_again() -> MutableMapping[str, Any]:
+            return unread.pop() if unread else await receive()
+
+        await self._app({**request, MOVED: True}, receive_again, send)
+
+    async def _address(self, process: str) -> str | None:
+        if self._addresses.get(process) is None:
+            for writer in await live_writers(self._services.store):
+                if peer := writer.status.get("peer"):
+                    self._addresses.put(writer.id, peer)
+        return self._addresses.get(process)
+
+    async def _opened(self, response: Response, nonce: str) -> AsyncIterator[dict[str, Any]]:
+        buffer, places, is_over = bytearray(), itertools.count(), False
+        async for chunk in response.chunks():
+            buffer += chunk
+            while len(buffer) >= (end := 4 + int.from_bytes(buffer[:4])):
+                part = self._keyring.decrypt("handback", bytes(buffer[4:end]), f"{nonce} {next(places)}")
+                if part is None:
+                    raise Unreachable("its answer was not sealed for this request", sent=True)
+                del buffer[:end]
+                message = msgpack.decode(part)
+                is_over = "body" in message and not message.get("more_body")
+                yield message
+        if not is_over:
+            raise Unreachable("its answer broke off", sent=True)

@@ -1,0 +1,47 @@
+"""A release as one JSON file. A release's digest is that of these bytes, so comments and layout play no part."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+import msgspec
+
+from pratique.core import strictjson
+from pratique.core.descriptors import Pins
+from pratique.core.digests import canonical, value_digest
+from pratique.core.strictjson import Object
+from pratique.workspace.pinfile import format_pins, parse_pins
+from pratique.workspace.problems import BrokenWorkspace, Problem
+from pratique.workspace.release import Policies
+
+
+class _Bundle(msgspec.Struct, forbid_unknown_fields=True):
+    version: Literal[1]
+    settings: Object
+    modules: dict[str, str]
+    data: Object
+    registry: dict[str, str]
+
+
+def pack(written: Object, policies: Policies, registry: Mapping[str, Pins]) -> bytes:
+    files = {name: format_pins(pins) for name, pins in registry.items()}
+    return canonical(msgspec.structs.asdict(_Bundle(1, written, dict(policies.modules), policies.data, files)))
+
+
+def unpack(bundle: bytes) -> tuple[Object, Policies, dict[str, Pins]]:
+    try:
+        read = msgspec.convert(strictjson.loads(bundle), _Bundle)
+    except ValueError as error:
+        raise _broken(f"can't be read, or was made by a newer pratique: {error}") from None
+    # Modules are written to disk under these paths.
+    if not all(path.startswith("policies/") and ".." not in path.split("/") for path in read.modules):
+        raise _broken("has a policy outside policies/")
+    policies = Policies(read.modules, read.data, value_digest({"modules": read.modules, "data": read.data}))
+    return (
+        read.settings,
+        policies,
+        {name: parse_pins(f"registry/{name}.json", text) for name, text in read.registry.items()},
+    )
+
+
+def _broken(cause: str) -> BrokenWorkspace:
+    return BrokenWorkspace(Problem("the bundle", None, cause))
