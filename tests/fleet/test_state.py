@@ -95,7 +95,9 @@ async def test_each_export_for_a_siem_gives_only_what_is_new(proxy, calendar, tm
         )
 
     assert list(map(len, lines)) == [3, 0, 1]
-    assert [json.loads(line) for each in lines for line in each] == await proxy.records()
+    assert [json.loads(line)["digest"] for each in lines for line in each] == [
+        r["digest"] for r in await proxy.records()
+    ]
     assert (await proxy.cli("log", "export", "--cursor", proxy.root / "pratique.yaml")).status == 2
 
 

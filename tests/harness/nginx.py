@@ -20,7 +20,8 @@ http {
   server {
     listen 127.0.0.1:PORT;
     location / {
-      proxy_pass http://replicas; proxy_http_version 1.1; proxy_set_header Connection ""; proxy_set_header Host $http_host;
+      proxy_pass http://replicas; proxy_http_version 1.1; proxy_set_header Connection "";
+      proxy_set_header Host $http_host;
     }
   }
 }

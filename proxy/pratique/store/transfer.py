@@ -27,7 +27,7 @@ def export(stream: BinaryIO, connection: Connection) -> Counter[str]:
             every = select(table).order_by(*table.primary_key).execution_options(yield_per=_AT_ONCE)
             for row in connection.execute(every):
                 file.write(
-                    msgspec.json.encode([table.name, dict(zip(map(str, row._fields), row, strict=True))]) + b"\n"
+                    msgspec.json.encode([str(table.name), dict(zip(map(str, row._fields), row, strict=True))]) + b"\n"
                 )
                 counts[table.name] += 1
     return counts
