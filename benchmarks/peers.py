@@ -1,8 +1,15 @@
 """What pratique is compared with. Each gives its target and its process id."""
 
+import secrets
+
+import aiohttp
+import trustme
+
 from benchmarks.load import Target
 from benchmarks.stage import HERE, free_port
 from tests.harness import programs
+from tests.harness.nginx import nginx
+from tests.harness.processes import run
 
 
 async def fastmcp(stage, stub):
@@ -13,4 +20,52 @@ async def fastmcp(stage, stub):
     return Target(f"http://127.0.0.1:{port}/mcp"), pid
 
 
-PEERS = {"FastMCP": fastmcp}
+async def plain_nginx(stage, stub):
+    balancer = await stage.enter_async_context(nginx(stub))
+    return Target(f"{balancer.url}/mcp"), balancer.pid
+
+
+async def contextforge(stage, stub):
+    """With a JWT for each call, and the stub registered as a gateway."""
+    folder, port, secret = (
+        programs.pypi("mcp-contextforge-gateway==1.0.7", "uvloop==0.24.0"),
+        free_port(),
+        secrets.token_hex(32),
+    )
+    authority = stage.folder / "authority.pem"
+    trustme.CA().cert_pem.write_to_path(authority)  # It builds a TLS context for each call.
+    env = dict.fromkeys(("JWT_SECRET_KEY", "AUTH_ENCRYPTION_SECRET"), secret) | {"SSL_CERT_FILE": authority}
+    env |= dict.fromkeys(("PLATFORM_ADMIN_PASSWORD", "BASIC_AUTH_PASSWORD", "DEFAULT_USER_PASSWORD"), f"A!{secret}")
+    env |= {"SSRF_ALLOW_LOCALHOST": "true", "RATE_LIMITING_ENABLED": "false", "LOG_LEVEL": "ERROR"}
+    env |= {"TOOL_RATE_LIMIT": "100000000", "DATABASE_URL": f"sqlite:///{stage.folder}/forge.db"}
+    serve = [
+        "-m",
+        "uvicorn",
+        "mcpgateway.main:app",
+        "--port",
+        str(port),
+        "--log-level",
+        "error",
+        "--timeout-keep-alive",
+        "600",
+    ]
+    pid = await stage.start([folder / "python", *serve], port, env)
+    minting = [
+        "-m",
+        "mcpgateway.utils.create_jwt_token",
+        "--username",
+        "admin@example.com",
+        "--admin",
+        "--secret",
+        secret,
+    ]
+    token = (await run(folder / "python", *minting, env=env, cwd=stage.folder)).succeeded().stdout.split()[-1]
+    url, gateway = f"http://127.0.0.1:{port}", {"name": "stub", "url": stub, "transport": "STREAMABLEHTTP"}
+    async with aiohttp.request(
+        "POST", f"{url}/gateways", json=gateway, headers={"authorization": f"Bearer {token}"}
+    ) as answer:
+        assert answer.ok, await answer.text()
+    return Target(f"{url}/mcp/", "stub-read", [token], revision="2025-11-25"), pid
+
+
+PEERS = {"nginx": plain_nginx, "FastMCP": fastmcp, "ContextForge": contextforge}

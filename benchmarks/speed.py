@@ -2,8 +2,12 @@
 
 import argparse
 import asyncio
+import json
+import subprocess
+import sys
 import time
 from collections import defaultdict
+from pathlib import Path
 from statistics import median
 
 import uvloop
@@ -11,6 +15,7 @@ import uvloop
 from benchmarks.load import Target, connected, hang_up
 from benchmarks.peers import PEERS
 from benchmarks.stage import CALLERS, STUB, Stage, cpu_seconds, rss_mb, settle
+from tests.harness.processes import PRATIQUE
 
 
 async def one_round(target, pid, seconds):
@@ -39,6 +44,22 @@ async def contestants(stage, peers):
     }
 
 
+async def start_ratio(stage, rounds):
+    """From `pratique stdio` starting to its first answer, against importing the official SDK."""
+    root = await stage.workspace({"child": {"command": [*STUB, "stdio"]}})
+    hello = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "b", "version": "1"}}
+    request = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": hello}).encode() + b"\n"
+    commands = [*PRATIQUE, "stdio", "child", "--workspace", root], [sys.executable, "-c", "import mcp; print('stub')"]
+    times = [[], []]
+    for command, its in [*zip(commands, times, strict=True)] * (rounds + 2):
+        began = time.perf_counter()
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as process:
+            process.stdin.write(request)
+            assert b"stub" in process.stdout.readline()
+            its.append(time.perf_counter() - began)
+    return [median(its) for its in times]
+
+
 async def measure(rounds, seconds, peers):
     async with Stage() as stage:
         entries = await contestants(stage, peers)
@@ -50,21 +71,41 @@ async def measure(rounds, seconds, peers):
         for _ in range(rounds + 1):
             for name, (target, pid) in entries.items():
                 samples[name].append(await one_round(target, pid, seconds))
+        starts = await start_ratio(stage, rounds)
     # The first round only warms up.
     medians = {name: {key: median(one[key] for one in its[1:]) for key in its[0]} for name, its in samples.items()}
     direct = medians["direct"]["p50"]
-    return {name: {**its, "added": its["p50"] - direct, "rss": memory[name] or 0} for name, its in medians.items()}
+    return {
+        name: {**its, "added": its["p50"] - direct, "rss": memory[name] or 0} for name, its in medians.items()
+    }, starts
 
 
-def report(results):
+def report(results, starts):
     print(f"| | Calls/s at {CALLERS} | Added p50, one caller | CPU a call | RSS, idle |\n|---|--:|--:|--:|--:|")
     for name, its in results.items():
         print(f"| {name} | {its['rate']:,.0f} | {its['added']:.2f} ms | {its['cpu']:,.0f} µs | {its['rss']:.0f} MB |")
     ours = results["pratique"]
     print(f"\nCalls/s of write against read: {results['pratique, write']['rate'] / ours['rate']:.2f}×")
-    for name in results.keys() & PEERS.keys():
+    print(f"Start to first answer: {starts[0]:.2f} s, {starts[0] / starts[1]:.2f}× that of importing mcp")
+    for name in (name for name in PEERS if name in results):
         rate, added = (ours[key] / results[name][key] for key in ("rate", "added"))
         print(f"Against {name}: calls/s {rate:.2f}×, added p50 {added:.2f}×")
+
+
+def chart(results):
+    rates = {name: its["rate"] for name, its in results.items() if name not in ("direct", "nginx")}
+    parts = [
+        f'<rect width="680" height="{len(rates) * 28 + 56}" fill="#fff"/>',
+        '<text x="16" y="26" font-weight="bold">',
+    ]
+    parts.append(f"Calls a second, with {CALLERS} callers</text>")
+    for row, (name, rate) in enumerate(rates.items()):
+        y, width, colour = 44 + row * 28, 410 * rate / max(rates.values()), "#8a94a3" if name in PEERS else "#1d56c2"
+        parts.append(f'<text x="190" y="{y + 14}" text-anchor="end">{name}</text>')
+        parts.append(f'<rect x="200" y="{y}" width="{width:.0f}" height="19" rx="3" fill="{colour}"/>')
+        parts.append(f'<text x="{208 + width:.0f}" y="{y + 14}">{rate:,.0f}</text>')
+    size = f'width="680" height="{len(rates) * 28 + 56}" font-family="sans-serif" font-size="13"'
+    return "\n".join([f'<svg xmlns="http://www.w3.org/2000/svg" {size}>', *parts, "</svg>\n"])
 
 
 def main():
@@ -72,8 +113,12 @@ def main():
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=3, help="of load in each round")
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
+    parser.add_argument("--chart", type=Path, help="where to write an SVG")
     options = parser.parse_args()
-    report(uvloop.run(measure(options.rounds, options.seconds, options.peers)))
+    results, starts = uvloop.run(measure(options.rounds, options.seconds, options.peers))
+    report(results, starts)
+    if options.chart:
+        options.chart.write_text(chart(results))
 
 
 if __name__ == "__main__":

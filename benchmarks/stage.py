@@ -77,6 +77,7 @@ class Stage(contextlib.AsyncExitStack):
         root = Path(tempfile.mkdtemp(dir=self.folder))
         (await run(*PRATIQUE, "init", root)).succeeded()
         (root / "policies/data.yaml").unlink()
+        (root / "policies/main_test.rego").unlink()
         (root / "policies/main.rego").write_text((HERE / "policy.rego").read_text())
         data = {
             "groups": {"engineering": ["developer"], "support": ["reader"]},

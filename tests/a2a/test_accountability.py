@@ -46,6 +46,7 @@ async def test_a_cancel_and_its_answer_are_in_the_tasks_story(proxy, planner, al
     (await proxy.cli("log", "verify")).succeeded()
 
 
+@pytest.mark.slow
 async def test_restart_in_mid_task_loses_nothing(proxy, either_store, start_agent, provider, receiver):
     await proxy.trust(provider)
     await proxy.configure(egress={"allow": ["127.0.0.1"]})

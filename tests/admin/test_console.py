@@ -35,6 +35,7 @@ async def test_nothing_is_served_to_a_stranger_or_for_a_hosts_token(proxy, calen
             assert answer.status == 404
 
 
+@pytest.mark.slow
 async def test_the_link_that_serve_prints_works_once_and_signing_out_ends_the_session(either_store, proxy):
     served = await proxy.serve()
     link = (await proxy.cli("console")).stdout.strip()

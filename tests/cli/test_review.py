@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from pratique.workspace.pinfile import read_pins
 from tests.harness.host import ASKABLE
 from tests.harness.processes import PRATIQUE, run
@@ -11,6 +13,7 @@ def effects(proxy):
     return {key.name: pin.effect for key, pin in read_pins(proxy.workspace, "calendar").items() if key.kind == "tool"}
 
 
+@pytest.mark.slow
 async def test_init_add_and_approve_need_no_server(tmp_path, start_upstream):
     calendar = await start_upstream("stdio")
 
@@ -93,7 +96,8 @@ async def test_an_approval_never_lowers_an_effect_unless_told_to(proxy, calendar
     assert effects(proxy)["unhinted"] == "irreversible"
     calendar.redescribe("delete_event", annotations={"readOnlyHint": True})
 
-    (await proxy.cli("approve", "calendar", "--yes")).succeeded()
+    [review] = (await proxy.cli("review", "--json")).json["upstreams"]
+    (await proxy.cli("approve", "calendar", review["findings"][0]["digest"], "--yes")).succeeded()
     assert effects(proxy)["delete_event"] == "irreversible"
 
     (await proxy.cli("approve", "calendar", "delete_event", "--effect", "write", "--yes")).succeeded()

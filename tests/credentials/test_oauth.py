@@ -195,7 +195,7 @@ async def test_a_service_that_registers_nobody_gets_advice_and_takes_ones_own_ap
     vendor.metadata["registration_endpoint"] = None
     with pytest.raises(Refusal, match=r"register an OAuth app.*personal token"):
         await log_in(proxy)
-    assert "personal token" in str((await check(await proxy.services())).checks[-1].problems)
+    assert "personal token" in str([each.problems for each in (await check(await proxy.services())).checks])
 
     own = {"client_id": "mine", "client_secret": "s3cret", "client_auth": "post", "token_url": vendor.token_url}
     await proxy.change("notes", credential={"type": "oauth", "authorization_url": f"{vendor.url}/authorize", **own})

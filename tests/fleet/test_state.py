@@ -27,6 +27,7 @@ async def prune_before(proxy, moment):
     await prune(services.store, services.ledger, services.keyring, timestamp(moment))
 
 
+@pytest.mark.slow
 async def test_everything_moves_from_sqlite_to_postgresql_and_back(proxy, calendar, postgresql, tmp_path):
     await proxy.approve("calendar")
     await proxy.revoke("calendar", "count")

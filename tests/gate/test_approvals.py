@@ -88,6 +88,7 @@ async def test_an_approval_expires(proxy, calendar):
 
 
 @pytest.mark.parametrize("tool", ["delete_event", "create_event"])
+@pytest.mark.slow
 async def test_fifty_racing_uses_of_one_approval_cause_one_effect(either_store, proxy, calendar, tool):
     await proxy.policy('confirm contains "careful" if input.target.name == "create_event"')
     await proxy.approve("calendar")

@@ -143,6 +143,7 @@ async def test_a_write_that_could_not_connect_is_tried_again_and_costs_nothing(p
     assert (len(receipt["retries"]), receipt["attempts"], receipt["cost"]) == (2, 0, 0)
 
 
+@pytest.mark.slow
 async def test_racing_calls_do_not_overspend(either_store, proxy, calendar, host_for):
     await proxy.configure(budgets={"monthly": {"per": "tenant", "period": "month", "amount": "1.00"}})
     await proxy.change("calendar", prices={"create_event": "0.1"})

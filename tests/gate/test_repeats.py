@@ -47,6 +47,7 @@ async def test_the_same_key_returns_the_stored_result_also_after_a_restart(eithe
     assert (await pay(stateless, "k2", amount=5)).text == "Payment 2"
 
 
+@pytest.mark.slow
 async def test_fifty_racing_uses_of_one_key_cause_one_effect(either_store, proxy, bank):
     hosts = [await proxy.host("calendar")]
     await proxy.serve()
@@ -96,6 +97,7 @@ async def test_a_call_that_was_never_sent_uses_up_no_key(proxy, bank):
 
 
 @pytest.mark.parametrize("key", ["k1", None])
+@pytest.mark.slow
 async def test_sigkill_between_commit_and_receipt_causes_no_second_effect(either_store, proxy, bank, key):
     served = await proxy.serve()
     host = await proxy.host("calendar")

@@ -14,7 +14,7 @@ _SETTINGS = """
 daemon off; master_process off; pid nginx.pid; error_log stderr crit; USER
 events { worker_connections 4096; }
 http {
-  access_log off;
+  access_log off; keepalive_requests 100000000; keepalive_timeout 600s;
   client_body_temp_path t; proxy_temp_path t; fastcgi_temp_path t; uwsgi_temp_path t; scgi_temp_path t;
   upstream replicas { SERVERS keepalive 64; }
   server {

@@ -1,5 +1,6 @@
 """The real proxy on a workspace of its own."""
 
+import asyncio
 import contextlib
 import io
 
@@ -148,9 +149,17 @@ class Proxy:
         return await self._manage(revoke, name, descriptors)
 
     async def _manage(self, act, name, descriptors, **options):
-        outcome = await act(await self.services(), name, descriptors, by=APPROVER, **options)
-        await self.reload()
-        return outcome
+        """It reloads as soon as the registry is written, which spares each test the wait for the server's own look."""
+        file = self.workspace.registry / f"{name}.json"
+        before = file.exists() and file.stat().st_ino
+        acting = asyncio.ensure_future(act(await self.services(), name, descriptors, by=APPROVER, **options))
+        try:
+            while not acting.done() and before == (file.exists() and file.stat().st_ino):
+                await asyncio.wait([acting], timeout=0.005)
+            await self.reload()
+            return await acting
+        finally:
+            acting.cancel()
 
     async def grant(self, approval_id, seconds=None):
         """As whoever holds the workspace."""

@@ -97,6 +97,7 @@ async def test_a_dead_upstream_hides_only_itself(proxy, calendar, notes, era):
         assert response.status == 200
 
 
+@pytest.mark.slow
 async def test_a_slow_upstream_is_left_out_and_announced_when_it_comes(proxy, calendar, notes, era):
     await proxy.configure(limits={"list_wait": "1s"})
     calendar.hang()

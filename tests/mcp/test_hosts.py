@@ -198,6 +198,7 @@ async def test_a_missing_capability_keeps_its_status(proxy, calendar):
     assert (reply.status, reply.error["code"]) == (400, -32021)
 
 
+@pytest.mark.slow
 async def test_a_stream_ends_with_its_token(proxy, provider, calendar, era):
     await proxy.trust(provider)
     await proxy.approve("calendar")

@@ -79,6 +79,7 @@ async def observe(host, upstream):
 
 @pytest.mark.parametrize(("upstream_revision", "transport"), UPSTREAMS)
 @pytest.mark.parametrize(("host_revision", "over"), HOSTS)
+@pytest.mark.slow
 async def test_answers_equal_the_direct_ones(
     proxy, start_upstream, start_host, host_revision, over, upstream_revision, transport
 ):

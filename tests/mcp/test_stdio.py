@@ -5,6 +5,7 @@ import json
 import subprocess
 
 import mcp
+import pytest
 from mcp.client.stdio import StdioServerParameters, stdio_client
 
 from tests.harness.host import ASKABLE
@@ -23,6 +24,7 @@ async def test_the_official_client_makes_a_call(proxy, calendar):
         assert (await client.call_tool("echo", {"text": "x"})).content[0].text == "x"
 
 
+@pytest.mark.slow
 async def test_several_hosts_start_on_one_new_workspace_at_once(proxy, calendar):
     await proxy.approve("calendar")
     await proxy.stop()

@@ -104,6 +104,7 @@ async def test_a_listen_that_the_upstream_ends_is_opened_again_and_the_gap_annou
     assert await proxy.findings() == ["tool:echo"]
 
 
+@pytest.mark.slow
 async def test_a_crashing_command_is_not_started_for_every_request(proxy, start_upstream):
     calendar = await proxy.add("calendar", await start_upstream("stdio", [SESSION]), approve=True)
     calendar.down = True
@@ -157,6 +158,7 @@ async def test_an_idle_child_is_closed_unless_it_must_stay(proxy, start_upstream
 
 
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.slow
 async def test_no_process_is_left_behind(proxy, start_upstream, how):
     calendar = await start_upstream("stdio")
     stubborn = "trap '' TERM; sleep 600 & exec \"$@\""

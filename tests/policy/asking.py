@@ -25,4 +25,4 @@ def policies(rules, data=None, **modules):
 
 
 def release(given, **policy):
-    return Release(given.digest, Settings.model_validate({"version": 1, "policy": policy}), given, {})
+    return Release(given.digest, Settings.model_validate({"version": 1, "policy": policy}), given, {}, {})

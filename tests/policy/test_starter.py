@@ -9,10 +9,12 @@ from pratique.core.exchange import Decision, Target
 from pratique.policy.binary import find_opa
 from pratique.policy.check import INPUT_SCHEMA
 from pratique.policy.engine import check_policy
-from tests.policy.asking import INQUIRY, policies, tool
+from pratique.workspace.folder import Workspace
+from pratique.workspace.load import load_policies
+from tests.policy.asking import INQUIRY, tool
 
 ROOT = Path(__file__).parents[2]
-STARTER = replace(policies(""), modules={"policies/main.rego": (ROOT / "policies/main.rego").read_text()})
+STARTER = load_policies(Workspace(ROOT))
 
 
 async def test_stock_opa_passes_the_starter_tests():

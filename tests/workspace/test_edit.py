@@ -33,6 +33,7 @@ def test_creating_again_neither_overwrites_nor_widens_a_policy(folder):
     assert contents(folder.root) == before
 
 
+@pytest.mark.slow
 def test_starter_policies_ship_in_a_wheel_built_from_the_sdist(tmp_path):
     [sdist] = SdistBuilder(str(CHECKOUT)).build(directory=str(tmp_path))
     with tarfile.open(sdist) as archive:

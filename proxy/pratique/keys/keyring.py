@@ -41,7 +41,7 @@ class KeyFile(msgspec.Struct, frozen=True):
 class Keyring:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._text = b""
+        self._text: bytes | None = None
         self.refresh()
 
     @classmethod

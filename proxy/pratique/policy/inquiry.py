@@ -53,7 +53,7 @@ def context_document(inquiry: Inquiry) -> Object:
         },
         "upstream": {"name": inquiry.upstream, "audience": inquiry.audience, "labels": list(inquiry.upstream_labels)},
         "history": inquiry.history,
-        "provenance": inquiry.provenance,
+        "provenance": list(inquiry.provenance),
     }
 
 
