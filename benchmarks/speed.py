@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import compileall
 import json
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from statistics import median
 
 import uvloop
 
+import pratique
 from benchmarks.load import Target, connected, hang_up
 from benchmarks.peers import PEERS
 from benchmarks.stage import CALLERS, STUB, Stage, cpu_seconds, rss_mb, settle
@@ -115,6 +117,7 @@ def main():
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
     parser.add_argument("--chart", type=Path, help="where to write an SVG")
     options = parser.parse_args()
+    compileall.compile_dir(Path(pratique.__file__).parent, quiet=1)  # As any installation does.
     results, starts = uvloop.run(measure(options.rounds, options.seconds, options.peers))
     report(results, starts)
     if options.chart:

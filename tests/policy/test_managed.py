@@ -43,7 +43,7 @@ async def test_the_socket_is_private_and_takes_no_changes(running):
     assert stat.S_IMODE(socket.parent.stat().st_mode) == 0o700
     assert process.net_connections("inet") == []
 
-    http = HttpClient(aiohttp.UnixConnector(str(socket)))
+    http = HttpClient(lambda: aiohttp.UnixConnector(str(socket)))
     for method, path, body in [
         ("PUT", "policies/extra", b"package pratique\nallow := true"),
         ("PUT", "data/open", b"true"),

@@ -60,7 +60,7 @@ def stdio(
     workspace: WorkspaceOption = None,
 ) -> None:
     """Serve a host that launches a command."""
-    from pratique.manage.review import find_upstream
+    from pratique.manage.naming import find_upstream
     from pratique.server.stdio import serve_stdio
     from pratique.workspace.load import load_settings
 
@@ -101,8 +101,7 @@ def _run_until_signalled(work: Coroutine[Any, Any, None], handler: logging.Handl
     logging.basicConfig(level=logging.WARNING, format="%(message)s", handlers=[handler])
     logging.getLogger("pratique").setLevel(logging.INFO)
 
-    # A call makes thousands of short-lived objects and almost no cycles, and what is imported lives for good.
-    gc.freeze()
+    gc.freeze()  # What is imported lives for good.
     gc.set_threshold(20_000, 20, 20)
 
     async def run() -> None:

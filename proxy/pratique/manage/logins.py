@@ -11,7 +11,7 @@ from pratique.core.refusals import Refusal
 from pratique.credentials.service import CALLBACK
 from pratique.manage.acts import local_person, record_act
 from pratique.manage.mistake import Mistake
-from pratique.manage.review import find_upstream
+from pratique.manage.naming import find_upstream
 from pratique.net import codeflow
 from pratique.runtime.services import Services
 from pratique.runtime.survey import outside_requests

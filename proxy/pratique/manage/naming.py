@@ -6,6 +6,7 @@ from difflib import get_close_matches
 
 from pratique.core.descriptors import Descriptor, Key, Kind
 from pratique.manage.mistake import Mistake
+from pratique.workspace.settings import Settings, Upstream
 
 SHORT_DIGEST = len("sha256:") + 16
 """What a review prints, and the least that names a form. An upstream could search for a clash with a shorter one."""
@@ -66,3 +67,10 @@ def require_digests(words: Sequence[str]) -> Sequence[str]:
     if not words or not all(re.search(r"(\A|@)sha256:[0-9a-f]{16,64}\Z", word) for word in words):
         raise Mistake("Choose at least one descriptor, and name each by its digest.")
     return words
+
+
+def find_upstream(settings: Settings, name: str) -> Upstream:
+    if name not in settings.upstreams:
+        hint = did_you_mean(name, settings.upstreams) or f" Add it with: pratique add {name} -- COMMAND"
+        raise Mistake(f'pratique.yaml has no upstream "{name}".{hint}')
+    return settings.upstreams[name]

@@ -8,15 +8,13 @@ from functools import partial
 from pratique.core.descriptors import Descriptor, Key, Kind, Pins, Survey
 from pratique.core.refusals import Refusal
 from pratique.manage.entries import Entry
-from pratique.manage.mistake import Mistake
-from pratique.manage.naming import did_you_mean
+from pratique.manage.naming import find_upstream
 from pratique.registry.compare import standing
 from pratique.registry.findings import Finding
 from pratique.registry.warnings import Neighbours
 from pratique.runtime.services import Services
 from pratique.runtime.survey import survey_upstream
 from pratique.workspace.release import Release
-from pratique.workspace.settings import Settings, Upstream
 
 Progress = Callable[[str, str], None]
 """Is told an upstream's name and what it is doing."""
@@ -54,13 +52,6 @@ class Review:
 
 def quietly(upstream: str, step: str) -> None:
     """For a caller with nowhere to show progress."""
-
-
-def find_upstream(settings: Settings, name: str) -> Upstream:
-    if name not in settings.upstreams:
-        hint = did_you_mean(name, settings.upstreams) or f" Add it with: pratique add {name} -- COMMAND"
-        raise Mistake(f'pratique.yaml has no upstream "{name}".{hint}')
-    return settings.upstreams[name]
 
 
 async def reviews(

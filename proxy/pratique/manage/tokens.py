@@ -7,7 +7,7 @@ from pratique.core.strictjson import Object
 from pratique.identity import tokens
 from pratique.identity.tokens import Issued, Tokens
 from pratique.manage.mistake import Mistake
-from pratique.manage.review import find_upstream
+from pratique.manage.naming import find_upstream
 from pratique.runtime.services import Services
 from pratique.store.statements import timestamp_of
 from pratique.workspace.load import load_settings

@@ -6,8 +6,9 @@ from functools import partial
 from pratique.core.descriptors import Key, Kind, Pin
 from pratique.manage.approval import Approved, admit
 from pratique.manage.mistake import Mistake
+from pratique.manage.naming import find_upstream
 from pratique.manage.proposal import Proposal, Request, proposal_for
-from pratique.manage.review import Progress, find_upstream, stored_review
+from pratique.manage.review import Progress, stored_review
 from pratique.runtime import packages
 from pratique.runtime.packages import Package
 from pratique.runtime.services import Services

@@ -8,9 +8,9 @@ from pratique.core.descriptors import Descriptor
 from pratique.core.exchange import new_operation_id
 from pratique.manage.acts import local_person, mentions, record_act
 from pratique.manage.mistake import Mistake
-from pratique.manage.naming import require_named
+from pratique.manage.naming import find_upstream, require_named
 from pratique.manage.releases.standing import published_pins
-from pratique.manage.review import find_upstream, stored_findings, stored_review
+from pratique.manage.review import stored_findings, stored_review
 from pratique.manage.servers import Server, servers_behind
 from pratique.runtime.services import Services
 from pratique.workspace.load import load_release, load_settings

@@ -9,13 +9,13 @@ import re
 import socket
 import unicodedata
 from collections.abc import Callable, Collection, Mapping
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 from urllib.parse import unquote, urljoin, urlsplit
 
-import aiohttp
-from aiohttp.abc import AbstractResolver
-
 from pratique.net.http import Fetched, Forbidden, HttpClient, Unreachable
+
+if TYPE_CHECKING:
+    import aiohttp.abc
 
 Network: TypeAlias = ipaddress.IPv4Network | ipaddress.IPv6Network
 Address: TypeAlias = ipaddress.IPv4Address | ipaddress.IPv6Address
@@ -48,7 +48,7 @@ class Egress:
         typed: HttpClient,
         allowed: Collection[Network] = (),
         *,
-        resolver: AbstractResolver | None = None,
+        resolver: "aiohttp.abc.AbstractResolver | None" = None,
         make_socket: Callable[[Any], socket.socket] = lambda info: socket.socket(*info[:3]),
     ) -> None:
         def guarded_socket(info: Any) -> socket.socket:
@@ -56,9 +56,13 @@ class Egress:
                 raise Forbidden
             return make_socket(info)
 
+        def connector() -> "aiohttp.TCPConnector":
+            import aiohttp
+
+            return aiohttp.TCPConnector(resolver=resolver, socket_factory=guarded_socket, force_close=True)
+
         self.typed = typed
         self._allowed = allowed
-        connector = aiohttp.TCPConnector(resolver=resolver, socket_factory=guarded_socket, force_close=True)
         self._guarded = HttpClient(connector)
 
     def client_for(self, url: str, beside: str | None) -> HttpClient:

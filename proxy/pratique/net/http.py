@@ -3,12 +3,13 @@
 import asyncio
 import copy
 import ssl
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass
 from types import TracebackType
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
-import aiohttp
+if TYPE_CHECKING:
+    import aiohttp
 
 CONNECT_TIMEOUT = 10
 # Uvicorn and Node close an idle connection after five seconds. A request that met that closing would have an
@@ -51,7 +52,7 @@ class Fetched:
 class Response:
     """An answer whose body has not been read. Leaving it unread closes the connection."""
 
-    def __init__(self, response: aiohttp.ClientResponse) -> None:
+    def __init__(self, response: "aiohttp.ClientResponse") -> None:
         self._response = response
         self.status = response.status
         self.headers = response.headers
@@ -85,6 +86,8 @@ class Response:
         return bytes(body)
 
     async def _chunk(self) -> bytes:
+        import aiohttp
+
         try:
             return await self._response.content.readany()
         except (aiohttp.ClientError, OSError):
@@ -101,17 +104,12 @@ class Response:
 
 
 class HttpClient:
-    """Make it inside the event loop."""
+    """aiohttp is loaded at the first request. It is slow to import, and local servers never need it."""
 
-    def __init__(self, connector: aiohttp.BaseConnector | None = None) -> None:
-        self._session = aiohttp.ClientSession(
-            connector=connector or aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEP_ALIVE),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_TIMEOUT),
-            headers={"user-agent": "pratique"},
-        )
-        # Otherwise aiohttp sends a PUT or DELETE again when a kept connection breaks. It has no public switch.
-        self._session._retry_connection = False
+    def __init__(self, connector: "Callable[[], aiohttp.BaseConnector] | None" = None) -> None:
+        self._connector = connector
+        self._sessions: list[aiohttp.ClientSession] = []
+        """None or one, shared with every copy."""
         self._way: dict[str, Any] = {}
 
     def by_way_of(self, tls: ssl.SSLContext | None, proxy: str | None) -> Self:
@@ -121,8 +119,10 @@ class HttpClient:
         return other
 
     async def open(self, method: str, url: str, headers: Mapping[str, str], body: bytes | None = None) -> Response:
+        import aiohttp
+
         try:
-            response = await self._session.request(
+            response = await self._session().request(
                 method, url, headers=headers, data=body, allow_redirects=False, **self._way
             )
         except aiohttp.ClientConnectorDNSError:
@@ -162,4 +162,22 @@ class HttpClient:
             raise Unreachable(str(error), sent=True) from None
 
     async def close(self) -> None:
-        await self._session.close()
+        for session in self._sessions:
+            await session.close()
+
+    def _session(self) -> "aiohttp.ClientSession":
+        if not self._sessions:
+            import aiohttp
+
+            session = aiohttp.ClientSession(
+                connector=self._connector()
+                if self._connector
+                else aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEP_ALIVE),
+                cookie_jar=aiohttp.DummyCookieJar(),
+                timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_TIMEOUT),
+                headers={"user-agent": "pratique"},
+            )
+            # Otherwise aiohttp sends a PUT or DELETE again when a kept connection breaks. It has no public switch.
+            session._retry_connection = False
+            self._sessions.append(session)
+        return self._sessions[0]

@@ -20,7 +20,6 @@ from pratique.policy.bundle import broken
 from pratique.policy.check import check
 from pratique.policy.inquiry import Inquiry, context_document, input_document, target_document
 from pratique.policy.managed import ManagedServer
-from pratique.policy.remote import RemoteServer
 from pratique.workspace.problems import BrokenWorkspace, Problem
 from pratique.workspace.references import MissingSecret, References
 from pratique.workspace.release import Policies, Release
@@ -89,6 +88,8 @@ async def open_policy(release: Release, references: References, http: HttpClient
     if settings.url is None:
         server = ManagedServer(opa, release.policies)
     else:
+        from pratique.policy.remote import RemoteServer
+
         url = _expand(references, settings.url)
         server = RemoteServer(opa, release.policies, url, _expand(references, settings.token or ""), http)
     try:

@@ -27,7 +27,8 @@ records = Table(
     Index("records_by_operation", "operation_id"),
     # One narrow index that grows at its end serves every filter, and costs a commit one page instead of six.
     Index("records_for_filters", "position", "time", "kind", "outcome", "upstream", "subject", "target"),
-    Index("records_unknown", "position", sqlite_where=IS_UNKNOWN, postgresql_where=IS_UNKNOWN),
+    # It is as partial in PostgreSQL. Saying so here would load that dialect at every start.
+    Index("records_unknown", "position", sqlite_where=IS_UNKNOWN),
 )
 
 checkpoints = Table(

@@ -21,7 +21,8 @@ from pratique.manage.hosts.journal import Journal, Rewrite, journal_of
 from pratique.manage.hosts.known import Host
 from pratique.manage.hosts.translation import LAUNCH_KEYS, Translation
 from pratique.manage.mistake import Mistake
-from pratique.manage.review import Progress, find_upstream
+from pratique.manage.naming import find_upstream
+from pratique.manage.review import Progress
 from pratique.runtime.services import Services
 from pratique.runtime.survey import public_url
 from pratique.workspace.files import normalised, replace_file, write_private

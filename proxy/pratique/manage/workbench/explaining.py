@@ -11,8 +11,7 @@ from pratique.core.strictjson import MalformedJson, Object, dumps, loads
 from pratique.credentials.credentials import audience
 from pratique.manage.audit import account_of
 from pratique.manage.mistake import Mistake
-from pratique.manage.naming import did_you_mean
-from pratique.manage.review import find_upstream
+from pratique.manage.naming import did_you_mean, find_upstream
 from pratique.policy.answers import read_decision
 from pratique.policy.bundle import QUERY_PACKAGE, bundle_folder, run_opa
 from pratique.policy.engine import check_policy, require_opa
