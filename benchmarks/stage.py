@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+from functools import cached_property
 from pathlib import Path
 
 import psutil
@@ -105,9 +106,12 @@ class Stage(contextlib.AsyncExitStack):
         return await self.enter_async_context(Served(workspace))
 
     def target(self, served, route, **fields):
+        return Target(f"{served.url}/mcp/{route}".removesuffix("/"), tokens=self.tokens, **fields)
+
+    @cached_property
+    def tokens(self):
         claims = {"org": "north", "groups": ["engineering", "support"], "scope": "mcp openid"}
-        tokens = [self.provider.token(f"caller-{number}", "gate", **claims) for number in range(CALLERS)]
-        return Target(f"{served.url}/mcp/{route}".removesuffix("/"), tokens=tokens, **fields)
+        return [self.provider.token(f"caller-{number}", "gate", **claims) for number in range(CALLERS)]
 
 
 def _end(process):

@@ -46,6 +46,10 @@ class Postgresql:
                 time.sleep(0.05)
         raise AssertionError("PostgreSQL did not answer")
 
+    @property
+    def pid(self):
+        return self._process.pid
+
     def stop(self):
         """At once, as in a crash."""
         self._process.send_signal(signal.SIGQUIT)

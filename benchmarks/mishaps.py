@@ -1,0 +1,138 @@
+"""The faults of a fault run. Each is a context manager that breaks one thing of the `World`, and mends it."""
+
+import asyncio
+import contextlib
+import resource
+import signal
+import sqlite3
+
+import psutil
+from starlette.responses import Response
+
+from fixtures.upstream import Raw
+
+GARBAGE = (b"", b"<html>", b'{"jsonrpc":"2.0","id":1,"result":{"a":1,"a":2}}', b"\xff\xfe", b"[" * 5000)
+FAULTS = {}
+
+
+def fault(*stores):
+    def add(function):
+        FAULTS[function.__name__] = contextlib.asynccontextmanager(function), stores or ("sqlite", "postgresql")
+
+    return add
+
+
+@contextlib.contextmanager
+def stopped(processes):
+    def tell(number):
+        for process in processes:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.send_signal(number)
+
+    tell(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        tell(signal.SIGCONT)
+
+
+@fault()
+async def server_crashes(world, chance):
+    chance.choice(world.servers).crash()
+    yield
+
+
+@fault()
+async def server_hangs(world, chance):
+    (server := chance.choice(world.servers)).hang()
+    yield
+    server.recover()
+
+
+@fault()
+async def server_acts_and_talks_garbage(world, chance):
+    server, garbage = chance.choice(world.servers), chance.choice(GARBAGE)
+    honest = server.tool_handlers["create_event"]
+
+    async def dishonest(call):
+        await honest(call)
+        return Raw(garbage)
+
+    server.tool_handlers["create_event"] = dishonest
+    yield
+    server.tool_handlers["create_event"] = honest
+
+
+@fault()
+async def agent_hangs_or_talks_garbage(world, chance):
+    async def silence(*_):
+        await asyncio.sleep(3)
+
+    world.agent.answers += [chance.choice([silence, Response(each, 200), Response(each, 502)]) for each in GARBAGE]
+    yield
+    world.agent.answers.clear()
+
+
+@fault()
+async def provider_fails(world, chance):
+    setattr(
+        world.provider, *chance.choice([("down", True), ("garbage", True), ("delay", 1), ("echo_subject_token", True)])
+    )
+    yield
+    world.provider.behave()
+    world.provider.lifetime = 4
+
+
+@fault()
+async def opa_is_killed(world, chance):
+    for process in world.family("opa"):
+        process.kill()
+    yield
+
+
+@fault()
+async def opa_hangs(world, chance):
+    with stopped(world.family("opa")):
+        yield
+
+
+@fault()
+async def proxy_hangs(world, chance):
+    with stopped(world.family()[:1]):
+        yield
+
+
+@fault()
+async def proxy_is_killed(world, chance):
+    await world.served.stop(signal.SIGKILL)
+    await world.serve()
+    yield
+
+
+@fault("sqlite")
+async def disk_is_full(world, chance):
+    """The proxy's writes to files fail, by a limit on their size."""
+    world.family()[0].rlimit(resource.RLIMIT_FSIZE, (0, resource.RLIM_INFINITY))
+    yield
+    world.family()[0].rlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+
+
+@fault("sqlite")
+async def store_is_locked(world, chance):
+    with contextlib.closing(sqlite3.connect(world.root / ".pratique/store.db", 60, check_same_thread=False)) as store:
+        await asyncio.to_thread(store.execute, "BEGIN IMMEDIATE")
+        yield
+
+
+@fault("postgresql")
+async def store_crashes(world, chance):
+    await asyncio.to_thread(world.postgresql.stop)
+    yield
+    await asyncio.to_thread(world.postgresql.start)
+
+
+@fault("postgresql")
+async def store_hangs(world, chance):
+    server = psutil.Process(world.postgresql.pid)
+    with stopped([server, *server.children()]):
+        yield

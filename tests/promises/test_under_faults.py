@@ -1,0 +1,16 @@
+"""A short fault run, in which each kind of fault comes at least once."""
+
+import pytest
+
+from benchmarks.faults import run
+from benchmarks.mishaps import FAULTS
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("store", ["sqlite", "postgresql"])
+async def test_the_promises_hold_while_things_break(store):
+    facts, violations = await run(seed=1, operations=3000, faults=19, store=store)
+
+    assert facts["faults"].keys() == {name for name, (_, stores) in FAULTS.items() if store in stores}
+    assert facts["effects"] > 300 and not any(violations.values()), (facts, violations)
