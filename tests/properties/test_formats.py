@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from pratique.core import strictjson
 from pratique.core.digests import canonical, descriptor_digest, value_digest
+from pratique.credentials.held import Issued
 from pratique.keys.keyring import Keyring
 from pratique.manage.hosts import jsonc
 from pratique.net import sse
@@ -97,3 +98,16 @@ def test_editing_a_hosts_file_changes_one_value_and_keeps_its_comments(servers, 
 
     assert jsonc.loads(edited) == {"servers": {**servers, name: value}, "url": "http://a/*b*/"}
     assert edited.startswith("// mine") and edited.endswith("/* too */")
+
+
+@given(
+    st.text(),
+    st.sampled_from([" ", "\n", "=", "https://a.example/", "x" * 40_000 + "/"]),
+    st.sampled_from(["", ". ", "&a", '"']),
+)
+def test_an_issued_token_is_found_wherever_it_stands(before, lead, after):
+    issued, tokens = Issued(), ["eyJ" + "a" * 300 + ".b.c", "opaque-0123456789"]
+    for token in tokens:
+        issued.add(token, 1e11)
+    for token in tokens:
+        assert token in issued.found_in(strictjson.dumps({"text": f"{before} {lead}{token}{after}"}))

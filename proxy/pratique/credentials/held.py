@@ -18,6 +18,7 @@ SHORTEST = 12
 REREAD_INTERVAL = 5
 
 _TOKEN = re.compile(rb"[\w~+/-][\w.~+/-]{%d,16384}(?<!\.)" % (SHORTEST - 1))
+_SHAPE = bytes(b"x"[0] if re.fullmatch(rb"[\w.~+/-]", bytes([byte])) else b" "[0] for byte in range(256))
 
 
 class Issued:
@@ -25,17 +26,26 @@ class Issued:
 
     def __init__(self) -> None:
         self._tokens: Cache[bytes, str] = Cache(MAX_ISSUED)
+        self._shortest = 16384
 
     def add(self, token: str, expires_at: float) -> None:
         if word := _TOKEN.search(token.encode()):
             self._tokens.put(word[0], token, expires_at)
+            self._shortest = min(self._shortest, len(word[0]))
 
     def found_in(self, encoded: bytes) -> list[str]:
         if not self._tokens:
             return []
         # In JSON, the letter of an escape such as \n joins the word after it.
-        words = (form for word in _TOKEN.findall(encoded) for form in (word, word[1:], word.rpartition(b"/")[2]))
+        words = (form for word in self._long_words(encoded) for form in (word, word[1:], word.rpartition(b"/")[2]))
         return [token for token in map(self._tokens.get, words) if token]
+
+    def _long_words(self, encoded: bytes) -> Iterator[bytes]:
+        """A plain search finds them, since a pattern over all of a large result would hold up every other call."""
+        shape, wanted, end = encoded.translate(_SHAPE) + b" ", b"x" * self._shortest, 0
+        while (start := shape.find(wanted, end)) >= 0:
+            end = shape.find(b" ", start)
+            yield from _TOKEN.findall(encoded, max(start, end - 16384), end)
 
 
 class HeldSecrets:
