@@ -42,16 +42,16 @@ async def test_the_channel_hides_the_request_and_takes_it_once(proxy, calendar, 
     host, sent, really_open = await host_at(pair[0], SESSION), [], HttpClient.open
 
     async def overhear(self, method, url, headers, body=None):
-        sent.extend([(url, body)] * url.endswith("/peer"))
+        sent.extend([(url, headers, body)] * url.endswith("/peer"))
         return await really_open(self, method, url, headers, body)
 
     monkeypatch.setattr(HttpClient, "open", overhear)
     move(host, pair[1])
     assert (await host.call("create_event", title="Private")).text == "Created Private"
 
-    [(url, body)] = sent
-    for place, replayed in ((url, body), (f"{pair[1].url}/peer", body), (url, b"junk")):
-        async with aiohttp.request("POST", place, data=replayed) as answer:
+    [(url, ticket, body)] = sent
+    for place, headers in ((url, ticket), (f"{pair[1].url}/peer", ticket), (url, {})):
+        async with aiohttp.request("POST", place, data=body, headers=headers) as answer:
             assert answer.status == 404
     assert b"Private" not in body and len(calendar.effects) == 1
 

@@ -8,7 +8,7 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from pratique.a2a import legacy, shapes
@@ -78,6 +78,8 @@ def damaged(draw, *texts):
 
 
 @given(damaged(*SETTINGS))
+@example("a: 1\n%YAML 1.3\n---\nb: 2")
+@example(f"version: 1\nlimits: {{request_size: {'9' * 400}MiB}}")
 def test_settings_and_policy_data(text):
     with suppress(BrokenWorkspace):
         assert parse_settings(text).version == 1
@@ -105,6 +107,7 @@ def test_a_hosts_file(text):
 
 
 @given(damaged("30s", "16MiB", "10/s", "0.25", "never"))
+@example("9" * 400 + "MiB")
 def test_quantities(text):
     for parse in (quantities.parse_duration, quantities.parse_size, quantities.parse_rate, quantities.parse_amount):
         with suppress(ValueError):

@@ -1,6 +1,5 @@
 """A candidate on trial: whom it takes, what it would have decided, and whether it has failed."""
 
-import asyncio
 import logging
 import time
 from contextlib import suppress
@@ -50,7 +49,7 @@ class Trial:
         if self.canary.percent:
             self._tally.add(CANDIDATE if record["release"] == self.canary.release else STABLE, record)
         elif policy_input and len(self._shadows) < MAX_IN_SHADOW:
-            self._shadows.start(self._compare(record, strictjson.loads(policy_input)))
+            self._shadows.start(self._compare(record, policy_input))
         elif policy_input:
             self._tally.counts[f"{SHADOW} skipped"] += 1
 
@@ -71,8 +70,8 @@ class Trial:
             self.is_halted = True
         return self.is_halted
 
-    async def _compare(self, record: Object, document: Object) -> None:
-        await asyncio.sleep(0)  # The host's answer goes first.
+    async def _compare(self, record: Object, policy_input: bytes) -> None:
+        document = strictjson.loads(policy_input)
         before, after, counts = (
             Decision(**record["decision"]).verdict,
             await self._verdict(document),

@@ -23,6 +23,7 @@ from pratique.runtime.runtime import Runtime
 App: TypeAlias = Callable[[Scope, Receive, Send], Awaitable[None]]
 
 PATH = "/peer"
+TICKET = "pratique-ticket"
 FRESH_FOR = 30
 """Seconds, which also allow for a difference between clocks."""
 _CARRIED = ("method", "path", "raw_path", "query_string", "headers")
@@ -44,13 +45,12 @@ class Handover:
     async def pass_on(self, process: str, exchange: Exchange, scope: Scope, receive: Receive, send: Send) -> None:
         """If that process has gone, this one answers, as it does for anything that has ended."""
         request, nonce = {name: scope[name] for name in _CARRIED}, secrets.token_hex(16)
-        sealed = self._keyring.encrypt(
-            "handover", msgpack.encode([nonce, time.time(), request, exchange.body]), process
-        )
+        ticket = {TICKET: self._keyring.seal("ticket", msgpack.encode([nonce, time.time()]), process)}
+        sealed = self._keyring.encrypt("handover", msgpack.encode([request, exchange.body]), nonce)
         try:
             if address := await self._address(process):
                 async with exchange.while_connected(keeps_alive=False):
-                    with await self._http.open("POST", address + PATH, {}, sealed) as response:
+                    with await self._http.open("POST", address + PATH, ticket, sealed) as response:
                         if response.status != 200:
                             raise Unreachable("another process is there", sent=False)
                         async for message in self._opened(response, nonce):
@@ -64,12 +64,18 @@ class Handover:
         await self._run(request, exchange.body, receive, send)
 
     async def take(self, exchange: Exchange, receive: Receive, send: Send) -> None:
-        limit = self._runtime.gates().release.settings.limits.request_size + (1 << 20)
-        opened = self._keyring.decrypt("handover", await exchange.raw_body(limit), self._runtime.seals.process)
-        nonce, sent_at, request, body = msgpack.decode(opened) if opened else ("", 0, {}, b"")
+        """The ticket is checked first, so that a stranger's body is never read."""
+        nothing = Refusal(RefusalType.NOT_FOUND, "There is nothing here. Hosts use /mcp/NAME, /mcp or /a2a/NAME.")
+        ticket = self._keyring.unseal("ticket", exchange.headers.get(TICKET, ""), self._runtime.seals.process)
+        nonce, sent_at = msgpack.decode(ticket) if ticket else ("", 0)
         if abs(time.time() - sent_at) > FRESH_FOR or self._used.get(nonce):
-            raise Refusal(RefusalType.NOT_FOUND, "There is nothing here. Hosts use /mcp/NAME, /mcp or /a2a/NAME.")
+            raise nothing
         self._used.put(nonce, True, sent_at + FRESH_FOR)
+        limit = self._runtime.gates().release.settings.limits.request_size + (1 << 20)
+        opened = self._keyring.decrypt("handover", await exchange.raw_body(limit), nonce)
+        if opened is None:
+            raise nothing
+        request, body = msgpack.decode(opened)
         places = itertools.count()
 
         async def send_sealed(message: MutableMapping[str, Any]) -> None:

@@ -55,7 +55,7 @@ def parse_amount(value: object) -> Decimal:
 
 
 def _quantity(value: object, units: Mapping[str, float], expected: str) -> float:
-    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([A-Za-z]*)", str(value))
+    match = re.fullmatch(r"(\d{1,18}(?:\.\d+)?) ?([A-Za-z]*)", str(value))
     if match is None or (match[2] not in units and float(match[1]) != 0):
         raise ValueError(f"must be {expected}")
     return float(match[1]) * units.get(match[2], 0)

@@ -44,7 +44,7 @@ def compose(file: str, text: str) -> Node | None:
         raise BrokenWorkspace(Problem(file, line, "holds a control character. Save it as plain UTF-8 text.")) from None
     except RecursionError:
         raise BrokenWorkspace(Problem(file, None, f"is nested more than {MAX_NESTING} deep")) from None
-    except (AssertionError, ValueError, OverflowError):
+    except (AssertionError, ValueError, OverflowError, KeyError):
         raise BrokenWorkspace(Problem(file, None, "is not valid YAML: check its directives and escapes")) from None
     return root
 
