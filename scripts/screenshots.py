@@ -17,6 +17,7 @@ from fixtures.upstream import Upstream
 from pratique.core.exchange import new_operation_id
 from pratique.store.statements import timestamp
 from tests.harness.chromium import chromium
+from tests.harness.fleet import Fleet
 from tests.harness.proxy import Proxy
 
 
@@ -71,6 +72,24 @@ async def shoot(page, url, folder, state, paths):
         await page.screenshot(path=folder / f"{state}-{name}-{scheme}-{width}.png")
 
 
+async def under_releases(page, proxy, folder):
+    fleet = Fleet(proxy)
+    await fleet.sign_releases(owners=["platform"], known_gaps=["No budgets are set"])
+    await fleet.publish()
+    await proxy.policy('deny contains "no" if input.target.name == "echo"')
+    await fleet.release("canary", await fleet.create())
+    await proxy.start()
+    for _ in range(3):
+        await proxy.call("calendar", "echo")
+    await asyncio.sleep(2)
+    await page.goto(await proxy.console_link())
+    await shoot(page, proxy.server.admin_url, folder, "full", {"releases": "releases"})
+    await page.set_viewport_size({"width": 1200, "height": 760})
+    await page.goto(f"{proxy.server.admin_url}/review/calendar")
+    await page.get_by_text("Approve selected").click()
+    await page.screenshot(path=folder / "full-patch.png")
+
+
 async def main(folder):
     with tempfile.TemporaryDirectory() as root:
         async with (
@@ -82,11 +101,12 @@ async def main(folder):
             page, url = await browser.new_page(), (await proxy.start()).admin_url
             await shoot(page, url, folder, "empty", {"sign-in": "", "notice": "enter?code=used"})
             await page.goto(await proxy.console_link())
-            paths = {name: name for name in ("overview", "review", "approvals", "activity", "policy")}
+            paths = {name: name for name in ("overview", "review", "approvals", "activity", "policy", "releases")}
             await shoot(page, url, folder, "empty", paths)
             operation = await fill(proxy, calendar, web)
             paths |= {"findings": "review/calendar", "pins": "review/web", "operation": f"activity/{operation}"}
             await shoot(page, url, folder, "full", {**paths, "policy": f"policy/{operation}"})
+            await under_releases(page, proxy, folder)
 
 
 if __name__ == "__main__":

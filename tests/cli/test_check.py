@@ -10,6 +10,7 @@ from ruamel.yaml import YAML
 from pratique.runtime import packages
 
 DIGEST = "sha256:" + "ab" * 32
+from tests.harness.processes import PRATIQUE, run
 
 
 async def test_check_says_what_to_do_about_each_failure(proxy, calendar, provider):
@@ -103,3 +104,9 @@ async def test_the_shell_completes_upstreams(proxy, calendar):
     env = {"_PRATIQUE_COMPLETE": "complete_bash", "COMP_WORDS": "pratique approve ca", "COMP_CWORD": "2"}
 
     assert (await proxy.cli(env=env)).stdout.split() == ["calendar"]
+
+
+async def test_output_survives_a_terminal_that_has_only_ascii(proxy):
+    await proxy.add("notes", command=["zoë"])
+    done = await run(*PRATIQUE, "status", cwd=proxy.root, env={"PYTHONIOENCODING": "ascii"})
+    assert "zo\\xeb" in done.stdout
