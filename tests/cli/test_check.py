@@ -8,9 +8,9 @@ import pytest
 from ruamel.yaml import YAML
 
 from pratique.runtime import packages
+from tests.harness.processes import PRATIQUE, run
 
 DIGEST = "sha256:" + "ab" * 32
-from tests.harness.processes import PRATIQUE, run
 
 
 async def test_check_says_what_to_do_about_each_failure(proxy, calendar, provider):

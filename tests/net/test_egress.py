@@ -57,7 +57,7 @@ async def egress(world):
 async def test_dns_rebinding_fails(egress, world):
     world.answers["hook.test"] = [[PUBLIC], ["169.254.169.254"]]
     await egress.fetch("POST", "http://hook.test/")
-    egress._guarded._session.connector.clear_dns_cache()
+    egress._guarded._session().connector.clear_dns_cache()
 
     with pytest.raises(Unreachable, match="not public"):
         await egress.fetch("POST", "http://hook.test/")
