@@ -162,3 +162,14 @@ async def test_close_finishes_accepted_writes_and_refuses_more(database, store):
     assert await numbers(store) == [1]
     with pytest.raises(Refusal, match="closed"):
         await closing.write(put(2))
+
+
+async def test_slow_searches_hold_up_no_other_read(store):
+    over = threading.Event()
+    searches = asyncio.gather(*(store.read(lambda _: over.wait(60), searching=True) for _ in range(8)))
+    await asyncio.sleep(0)
+
+    assert await store.read(lambda connection: connection.exec_driver_sql("SELECT 1").scalar()) == 1
+
+    over.set()
+    assert all(await searches)

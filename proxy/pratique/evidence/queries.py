@@ -108,7 +108,7 @@ def _positions(wanted: Filter, limit: int) -> Select[Any]:
 
 
 async def _fetch(store: Store, query: Select[*tuple[Any, ...]]) -> list[Record]:
-    return await store.read(lambda connection: [_record(*row) for row in connection.execute(query)])
+    return await store.read(lambda connection: [_record(*row) for row in connection.execute(query)], searching=True)
 
 
 def _record(position: int, digest: str, body: str) -> Record:

@@ -45,7 +45,7 @@ async def traffic(store: Store, span: str) -> list[Object]:
             for step in range(steps)
         ]
 
-    return await store.read(read)
+    return await store.read(read, searching=True)
 
 
 def _percentile(values: list[float], share: int) -> float | None:

@@ -16,6 +16,7 @@ from pratique.runtime.building import Place
 from pratique.runtime.runtime import Runtime, running
 from pratique.runtime.services import open_services
 from pratique.server.handover import App
+from pratique.server.heads import BoundedHeads
 from pratique.server.management import Management
 from pratique.server.routes import Routes
 from pratique.workspace.folder import Workspace
@@ -153,7 +154,7 @@ def _server(app: App, bound: socket.socket, tls: ssl.SSLContext | None, grace: f
     config = uvicorn.Config(
         app,
         interface="asgi3",
-        http="httptools",
+        http=BoundedHeads,
         ws="none",
         lifespan="off",
         log_config=None,

@@ -50,6 +50,7 @@ class Store:
         self._loop = asyncio.get_running_loop()
         self._closed = False
         self._readers = ThreadPoolExecutor(_READERS, "store-read")
+        self._searchers = ThreadPoolExecutor(_READERS, "store-search")
         self._writes: SimpleQueue[_Write | None] = SimpleQueue()
         self._connection: Connection | None = None
         self._writer = threading.Thread(target=self._write_until_closed, name="store-write", daemon=True)
@@ -66,11 +67,11 @@ class Store:
             raise
         return store
 
-    async def read(self, work: Callable[[Connection], T]) -> T:
-        """`work` sees one snapshot."""
+    async def read(self, work: Callable[[Connection], T], *, searching: bool = False) -> T:
+        """`work` sees one snapshot. A search may be slow, so it has threads that no call waits for."""
         if self._closed:
             raise unavailable("it is closed")
-        return await self._loop.run_in_executor(self._readers, self._read, work)
+        return await self._loop.run_in_executor(self._searchers if searching else self._readers, self._read, work)
 
     async def write(self, work: Callable[[Connection], T], sync: bool = False) -> T:
         """Return once `work` is committed, and with `sync` once it is on disk. Cancelling the wait undoes nothing."""
@@ -148,4 +149,5 @@ class Store:
     def _shut_down(self) -> None:
         self._writer.join()
         self._readers.shutdown()
+        self._searchers.shutdown()
         self._engine.dispose()
