@@ -155,6 +155,24 @@ async def test_commit_that_was_wrongly_reported_as_failed_is_not_repeated(store,
     assert await recorded(store, keyring) == ["once", "next"]
 
 
+async def test_an_intent_that_was_wrongly_reported_as_failed_gets_its_outcome(store, keyring, ledger, monkeypatch):
+    write = store.write
+
+    async def lose_the_answer(*arguments):
+        monkeypatch.undo()
+        await write(*arguments)
+        raise unavailable("the connection was lost")
+
+    monkeypatch.setattr(store, "write", lose_the_answer)
+    with pytest.raises(Refusal):
+        await ledger.append("intent", "unsent", {}, sync=True)
+    for name in ("next", "last"):
+        await receipt(ledger, name)
+
+    assert await recorded(store, keyring) == ["unsent", "next", "unsent", "last"]
+    assert [each.fields["operation_id"] for each in await unknown_outcomes(store, 10)] == ["unsent"]
+
+
 async def test_open_intent_of_a_killed_writer_is_unknown_only_once_its_lease_ends(
     tmp_path, store, keyring, ledger, sql
 ):

@@ -11,8 +11,10 @@ from sqlalchemy import event, insert, select
 from sqlalchemy.exc import IntegrityError
 
 from pratique.core.refusals import Refusal, RefusalType
+from pratique.core.tasks import closing
 from pratique.store import schema, tables
 from pratique.store.dialects import dialect_of
+from pratique.store.statements import attempt
 from pratique.store.store import Store, store_url
 
 OPEN = """
@@ -173,3 +175,13 @@ async def test_slow_searches_hold_up_no_other_read(store):
 
     over.set()
     assert all(await searches)
+
+
+async def test_a_connection_lost_among_grouped_writes_is_an_outage(postgresql):
+    def lose(connection):
+        connection.exec_driver_sql("SELECT pg_terminate_backend(pg_backend_pid())")
+
+    async with closing(await Store.open(postgresql.new_database())) as store:
+        with pytest.raises(Refusal, match="can't use its store"):
+            await store.write(lambda connection: attempt(connection, lose))
+        assert await store.write(lambda connection: connection.exec_driver_sql("SELECT 1").scalar()) == 1

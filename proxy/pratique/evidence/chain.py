@@ -17,6 +17,7 @@ from pratique.store.statements import attempt, insert_rows
 from pratique.store.tables import records
 
 RENEWALS_PER_LEASE = 6
+_UNCONFIRMED = "The store did not confirm the intent, so the call was refused. Resolve it as one that did not happen."
 _ROW = (*COLUMNS, "body")
 
 
@@ -52,6 +53,8 @@ class Chain:
         self._lease = lease
         self._committed = Draft(EMPTY, NO_CHECKPOINT, renewed_at=0, open_intents={})
         self._in_doubt: Draft | None = None
+        self._abandoned: list[Entry] = []
+        """Intents that were written although their calls were told otherwise. Their stakes were placed too."""
 
     def extend(self, connection: Connection, entries: Sequence[Entry], upkeep: Upkeep) -> Draft:
         if self._in_doubt:
@@ -59,6 +62,10 @@ class Chain:
         last = self._committed
         draft = Draft(last.head, last.checkpoint, last.renewed_at, last.open_intents.copy())
         self._append(connection, draft, entries)
+        for intent in (each for each in self._abandoned if each.operation_id in draft.open_intents):
+            self._append(
+                connection, draft, [recovery.unknown_receipt(intent.operation_id, intent.content, _UNCONFIRMED)]
+            )
         if upkeep is Upkeep.LAST:
             self._end(connection, draft)
         # Checked inside the transaction: a process that wakes from a long sleep takes its lease back as it writes.
@@ -70,12 +77,14 @@ class Chain:
     def confirm(self, draft: Draft) -> None:
         self._committed = draft
         self._in_doubt = None
+        self._abandoned = []
 
     def _resolve(self, connection: Connection, draft: Draft, entries: Sequence[Entry]) -> Sequence[Entry]:
         """A commit that was reported as failed may have happened. If so, what it held is not written again."""
         its_head = (records.c.writer == self.writer.id) & (records.c.sequence == draft.head.sequence)
         if draft.written and connection.scalar(select(records.c.digest).where(its_head)) == draft.head.digest:
             self._committed = draft
+            self._abandoned += [entry for entry in draft.written if entry.kind == RecordKind.INTENT]
         written = set(self._committed.written)
         return [entry for entry in entries if entry not in written]
 

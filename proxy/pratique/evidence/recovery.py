@@ -19,13 +19,14 @@ def unknown_receipts(connection: Connection, writer: str, settled: int) -> list[
         .order_by(records.c.sequence)
     )
     reason = f"The writer {writer} stopped before it recorded an outcome. The call may have had its effect."
-    receipts = []
-    for operation_id, body in connection.execute(open_intents):
-        fields = {}
-        with suppress(ValueError):  # Verification reports a damaged intent. It must not stop other writers.
-            fields = {name: value for name, value in parse(body).items() if name not in RESERVED}
-        receipts.append(make_entry(RecordKind.RECEIPT, operation_id, fields | {"outcome": "unknown", "reason": reason}))
-    return receipts
+    return [unknown_receipt(operation_id, body, reason) for operation_id, body in connection.execute(open_intents)]
+
+
+def unknown_receipt(operation_id: str | None, intent: str | bytes, reason: str) -> Entry:
+    fields = {}
+    with suppress(ValueError):  # Verification reports a damaged intent. It must not stop other writers.
+        fields = {name: value for name, value in parse(intent).items() if name not in RESERVED}
+    return make_entry(RecordKind.RECEIPT, operation_id, fields | {"outcome": "unknown", "reason": reason})
 
 
 def last_linked(connection: Connection, writer: str, head: Head) -> Head:

@@ -29,6 +29,8 @@ def attempt(connection: Connection, *steps: Callable[[Connection], Any]) -> tupl
         for step in steps:
             result = step(connection)
     except Exception as raised:
+        if connection.invalidated:
+            raise
         error = raised
         connection.exec_driver_sql("ROLLBACK TO SAVEPOINT attempt")
     connection.exec_driver_sql("RELEASE SAVEPOINT attempt")
