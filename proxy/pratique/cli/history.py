@@ -9,7 +9,6 @@ from pratique.cli.options import JsonOption, WorkspaceOption, find_workspace
 from pratique.cli.output import print_json, say
 from pratique.cli.running import with_services
 from pratique.core.caller import LOCAL_CALLER
-from pratique.core.exchange import new_operation_id
 from pratique.manage.mistake import Mistake
 
 if TYPE_CHECKING:
@@ -50,7 +49,7 @@ def clear(
 
     async def work(services: "Services") -> None:
         act = {"act": "clear-history", "by": local_person(), "subject": subject}
-        await services.ledger.append("act", new_operation_id(), act, sync=True, along=[partial(history.clear, subject)])
+        await services.ledger.act(act, partial(history.clear, subject))
 
     folder = find_workspace(workspace)
     if (caller and everybody) or (load_settings(folder).auth and not (caller or everybody)):

@@ -125,12 +125,10 @@ def export(
     from pratique.workspace.files import replace_file
 
     async def work(store: "Store") -> None:
-        after, until = int(last), await queries.last_position(store)
-        while page := await queries.between(store, queries.Filter(), after, until):
+        async for page in queries.pages(store, queries.Filter(), int(last)):
             for record in page:
                 print_json(record.to_json(), compact=True)
-            after = page[-1].position
-            replace_file(find_workspace(workspace), str(cursor.absolute()), f"{after}\n")
+            replace_file(find_workspace(workspace), str(cursor.absolute()), f"{page[-1].position}\n")
 
     last = cursor.read_text(errors="replace").strip() if cursor.exists() else "0"
     if not (last.isascii() and last.isdecimal()):

@@ -1,6 +1,5 @@
 """`pratique release`."""
 
-import os
 from collections.abc import Awaitable, Callable
 from enum import StrEnum
 from pathlib import Path
@@ -31,9 +30,10 @@ _By = StrEnum("_By", ["caller", "tenant"])
 def keygen(file: Annotated[Path, typer.Argument(metavar="FILE")]) -> None:
     """Write a new signing key, and print its public half for releases.trusted_keys. Keep it off the replicas."""
     from pratique.manage.releases.making import new_key
+    from pratique.workspace.files import open_private
 
     private, public = new_key()
-    with open(file, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as stream:
+    with open_private(file, "xb") as stream:
         stream.write(private)
     say(public)
 

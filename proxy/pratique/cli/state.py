@@ -27,8 +27,9 @@ _NOT_EVERYWHERE = "Some server has another copy of keys.json. Give every replica
 def export(file: FileArgument, workspace: WorkspaceOption = None) -> None:
     """Write one snapshot of every table to a new file. Servers may go on running."""
     from pratique.store import transfer
+    from pratique.workspace.files import open_private
 
-    with open(file, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as stream:
+    with open_private(file, "xb") as stream:
         try:
             counts = with_store(workspace, lambda its: its.read(partial(transfer.export, stream)))
             stream.flush()

@@ -6,6 +6,7 @@ import secrets
 from collections.abc import Sequence
 from dataclasses import replace
 
+from pratique.core.exchange import new_operation_id
 from pratique.core.refusals import Refusal
 from pratique.core.strictjson import Object
 from pratique.evidence.chain import RENEWALS_PER_LEASE, Chain, Upkeep
@@ -81,6 +82,10 @@ class Ledger:
         self._next.entries.append(entry)
         self._next.sync |= sync
         await done
+
+    async def act(self, fields: Object, *along: Along) -> None:
+        """A management act that belongs to no earlier operation. It is on disk when this returns."""
+        await self.append("act", new_operation_id(), fields, sync=True, along=along)
 
     def require_healthy(self) -> None:
         """Refuse from the moment that a write fails until one succeeds."""

@@ -62,9 +62,9 @@ async def between(store: Store, wanted: Filter, after: int, until: int) -> list[
     return await _fetch(store, _RECORDS.where(page).order_by(records.c.position))
 
 
-async def pages(store: Store, wanted: Filter) -> AsyncIterator[list[Record]]:
+async def pages(store: Store, wanted: Filter, after: int = 0) -> AsyncIterator[list[Record]]:
     """Oldest first, of what was there when this began."""
-    after, until = 0, await last_position(store)
+    until = await last_position(store)
     while page := await between(store, wanted, after, until):
         yield page
         after = page[-1].position

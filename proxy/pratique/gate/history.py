@@ -54,14 +54,12 @@ class HistoryStep:
         seen: dict[Seen, Collection[str]] = {Seen.LABEL: labels}
         if UNTRUSTED in labels:
             found, is_whole = await self._find(body, MAX_IN_RESULT)
-            seen |= {Seen.UNTRUSTED: _values(found), Seen.GAP: () if is_whole else [""]}
+            # A value that the caller brought along did not come from this result.
+            brought, _ = await self._find(operation.arguments if operation else {}, MAX_IN_ARGUMENTS)
+            seen |= {Seen.UNTRUSTED: _values(found) - _values(brought), Seen.GAP: () if is_whole else [""]}
         elif vouches and operation and (found := (await self._find(body, MAX_IN_RESULT))[0]):
             echoed, is_whole = await self._find(operation.arguments, MAX_IN_RESULT)
             seen[Seen.TRUSTED] = _values(found) - _values(echoed) if is_whole else ()
-        if UNTRUSTED in labels and operation:
-            # A value that the caller brought along did not come from this result.
-            brought, _ = await self._find(operation.arguments, MAX_IN_ARGUMENTS)
-            seen[Seen.UNTRUSTED] = set(seen[Seen.UNTRUSTED]) - _values(brought)
         if any(seen.values()):
             name = pinned.name if pinned else operation.method.name if operation else "a notification"
             source = {"operation_id": operation and operation.id, "upstream": self._parts.name, "name": name}

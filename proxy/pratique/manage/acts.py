@@ -5,7 +5,6 @@ import os
 from collections.abc import Iterable
 
 from pratique.core.descriptors import Descriptor
-from pratique.core.exchange import new_operation_id
 from pratique.core.strictjson import Object
 from pratique.runtime.services import Services
 
@@ -20,7 +19,7 @@ def local_person() -> str:
 
 async def record_act(services: Services, act: str, by: str, upstream: str, descriptors: list[Object]) -> None:
     body = {"act": act, "by": by, "upstream": upstream, "descriptors": descriptors}
-    await services.ledger.append("act", new_operation_id(), body, sync=True)
+    await services.ledger.act(body)
 
 
 def mention(descriptor: Descriptor) -> Object:

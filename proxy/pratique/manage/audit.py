@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 
 from pratique.core.digests import value_digest
-from pratique.core.exchange import new_operation_id
 from pratique.core.strictjson import Object
 from pratique.core.text import one_line
 from pratique.effects import claims
@@ -72,7 +71,7 @@ async def erase(services: Services, what: str | datetime, by: str | None = None)
     """One operation's payloads, or all from before a time."""
     fields = {"act": "erase", "by": by or local_person()}
     if isinstance(what, datetime):
-        await services.ledger.append("act", new_operation_id(), {**fields, "before": timestamp(what)}, sync=True)
+        await services.ledger.act({**fields, "before": timestamp(what)})
         return await services.payloads.erase_before(what.timestamp(), "input", "result")
     await _records(services, what)
     await services.ledger.append("act", what, fields, sync=True)

@@ -9,7 +9,6 @@ from sqlalchemy import Connection, delete, insert, select
 
 from pratique.core import strictjson
 from pratique.core.digests import bytes_digest
-from pratique.core.exchange import new_operation_id
 from pratique.core.strictjson import Object
 from pratique.manage.acts import local_person
 from pratique.runtime.services import Services
@@ -41,7 +40,7 @@ async def issue(services: Services, kind: PassKind, holder: Object, lifetime: fl
         await services.store.write(keep)
     else:
         act = {"act": f"console-{kind}", "by": holder["name"], "role": holder.get("role")}
-        await services.ledger.append("act", new_operation_id(), act, sync=True, along=[keep])
+        await services.ledger.act(act, keep)
     return secret
 
 
@@ -60,9 +59,7 @@ async def holder_of(services: Services, kind: PassKind, secret: str, *, spend: b
 
 async def end_all(services: Services) -> None:
     act = {"act": "console-sign-out-all", "by": local_person()}
-    await services.ledger.append(
-        "act", new_operation_id(), act, sync=True, along=[lambda c: c.execute(delete(table)).close()]
-    )
+    await services.ledger.act(act, lambda c: c.execute(delete(table)).close())
 
 
 def _id(secret: str) -> str:

@@ -6,7 +6,6 @@ import time
 import msgspec
 from msgspec.structs import replace
 
-from pratique.core.exchange import new_operation_id
 from pratique.evidence.writers import live_writers
 from pratique.keys.keyring import ROTATED, KeyFile, new_keys
 from pratique.manage.acts import local_person
@@ -35,7 +34,7 @@ async def retire(services: Services) -> bool:
     file = services.keyring.file
     if file.staged or not await _is_everywhere(services):
         return False
-    await services.ledger.append("act", new_operation_id(), {"act": "retire-keys", "by": local_person()}, sync=True)
+    await services.ledger.act({"act": "retire-keys", "by": local_person()})
     await services.ledger.announce({})  # This signs a checkpoint with the current key, in place of any with an older.
     kept = {use: {file.current(use): getattr(file, use)[file.current(use)]} for use in ROTATED if use != "seal"}
     await _write(services, None, replace(file, **kept))
@@ -44,7 +43,7 @@ async def retire(services: Services) -> bool:
 
 async def _write(services: Services, act: str | None, file: KeyFile) -> None:
     if act:
-        await services.ledger.append("act", new_operation_id(), {"act": act, "by": local_person()}, sync=True)
+        await services.ledger.act({"act": act, "by": local_person()})
     replace_file(services.workspace, str(services.keyring.path.absolute()), msgspec.json.encode(file).decode())
     services.keyring.refresh()
 

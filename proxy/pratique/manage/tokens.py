@@ -2,7 +2,6 @@
 
 from functools import partial
 
-from pratique.core.exchange import new_operation_id
 from pratique.core.strictjson import Object
 from pratique.identity import tokens
 from pratique.identity.tokens import Issued, Tokens
@@ -25,7 +24,7 @@ async def issue(services: Services, claims: Object, lifetime: float, by: str) ->
         find_upstream(settings, name)
     token, issued = tokens.new_token(claims, lifetime)
     fields = {"act": "issue-token", "by": by, "token": described(issued)}
-    await services.ledger.append("act", new_operation_id(), fields, sync=True, along=[issued.place])
+    await services.ledger.act(fields, issued.place)
     return token, issued
 
 
@@ -36,9 +35,7 @@ async def revoke(services: Services, word: str, by: str) -> list[Issued]:
         raise Mistake("No token has that id or subject. To see them, run: pratique token list")
     for issued in found:
         fields = {"act": "revoke-token", "by": by, "token": described(issued)}
-        await services.ledger.append(
-            "act", new_operation_id(), fields, sync=True, along=[partial(tokens.remove, issued.id)]
-        )
+        await services.ledger.act(fields, partial(tokens.remove, issued.id))
     return found
 
 

@@ -5,7 +5,6 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from pratique.core.descriptors import Descriptor
-from pratique.core.exchange import new_operation_id
 from pratique.manage.acts import local_person, mentions, record_act
 from pratique.manage.mistake import Mistake
 from pratique.manage.naming import find_upstream, require_named
@@ -69,7 +68,7 @@ async def revoke(services: Services, name: str, descriptors: Sequence[str] = (),
 async def revoke_caller(services: Services, subject: str, *, lift: bool = False) -> None:
     """By subject, at every issuer and as an actor too: in an emergency, too wide is better than too narrow."""
     act = {"act": "restore-caller" if lift else "revoke-caller", "by": local_person(), "subject": subject}
-    await services.ledger.append("act", new_operation_id(), act, sync=True)
+    await services.ledger.act(act)
     await services.revocations.bar(subject, None if lift else local_person())
 
 

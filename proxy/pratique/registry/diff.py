@@ -4,12 +4,11 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from difflib import SequenceMatcher
-from typing import Any, Final, TypeAlias
+from typing import Any, Final
 
 from pratique.core import strictjson
 from pratique.core.digests import canonical
-
-Path: TypeAlias = tuple[str | int, ...]
+from pratique.core.strictjson import Path
 
 ABSENT: Final = object()
 """Stands for a field that one form lacks, which is not the same as `null`."""

@@ -9,7 +9,7 @@ from pratique.core import strictjson
 from pratique.core.caller import Caller
 from pratique.core.descriptors import CARD, Key, Kind
 from pratique.core.digests import value_digest
-from pratique.core.exchange import Decision, new_operation_id
+from pratique.core.exchange import Decision
 from pratique.core.refusals import Refusal
 from pratique.core.strictjson import Object
 from pratique.core.tasks import Background
@@ -66,7 +66,7 @@ class Trial:
             act = {"act": "halt-canary", "by": "pratique", "release": self.canary.release, "reason": reason}
             halt = partial(publications.halt, self._sequence, reason)
             with suppress(BrokenWorkspace):  # Another server was first.
-                await services.ledger.append("act", new_operation_id(), act, sync=True, along=[halt])
+                await services.ledger.act(act, halt)
             self.is_halted = True
         return self.is_halted
 

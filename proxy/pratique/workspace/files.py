@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO, Literal
 
 from pratique.workspace.folder import Workspace
 from pratique.workspace.problems import BrokenWorkspace, Problem
@@ -121,11 +122,16 @@ def _take(lock: int) -> bool:
     return True
 
 
+def open_private(path: Path, mode: Literal["wb", "xb"]) -> BinaryIO:
+    """A file that this makes can be read only by its owner."""
+    return open(path, mode, opener=lambda name, flags: os.open(name, flags, 0o600))
+
+
 def write_private(path: Path, text: str) -> None:
     """For a file inside `.pratique/` that only its owner may read."""
     with failing_as(str(path), "can't be written"):
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as stream:
+        with open_private(path, "wb") as stream:
             stream.write(text.encode())
             stream.flush()
             os.fsync(stream.fileno())

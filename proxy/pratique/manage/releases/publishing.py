@@ -9,7 +9,6 @@ from functools import partial
 import msgspec
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from pratique.core.exchange import new_operation_id
 from pratique.evidence.records import Along
 from pratique.keys import dsse
 from pratique.manage.acts import local_person
@@ -74,16 +73,14 @@ class Publisher:
         envelope = dsse.sign(self.key, PUBLICATION, msgspec.json.encode(publication))
         fields = {"by": local_person(), "publication": sequence, "release": canary.release if canary else stable}
         offer: list[Along] = [*(each.put for each in bundles), partial(publications.offer, sequence, envelope)]
-        await services.ledger.append(
-            "act", new_operation_id(), {"act": f"offer-{act}", **fields}, sync=True, along=offer
-        )
+        await services.ledger.act({"act": f"offer-{act}", **fields}, *offer)
         try:
             servers = await self._ready(sequence)
         except BaseException:
             await services.store.write(partial(publications.settle, sequence, None), sync=True)
             raise
         settle = partial(publications.settle, sequence, LEAD if servers else 0)
-        await services.ledger.append("act", new_operation_id(), {"act": act, **fields}, sync=True, along=[settle])
+        await services.ledger.act({"act": act, **fields}, settle)
         await asyncio.sleep(LEAD if servers else 0)
         return publication
 
