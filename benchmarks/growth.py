@@ -3,6 +3,9 @@
 import asyncio
 import resource
 import time
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from multiprocessing import get_context
 from statistics import median
 
 import psutil
@@ -34,15 +37,27 @@ async def served_stub(stage, tools=20, **options):
     return await stage.serve(await stage.workspace({"stub": stage.exchanged(await stage.stub(tools))}, **options))
 
 
-async def results(stage, size):
+async def results(stage, size, shape="text"):
     served = await served_stub(stage)
-    [large] = await connected(stage.target(served, "stub", arguments={"text": "", "size": size}), 1)
+    wanted = {"size": size} if shape == "text" else {"rows": size // 100}
+    [large] = await connected(stage.target(served, "stub", arguments={"text": "", **wanted}), 1)
     own = f"a call {await timed(large.call, 9):.1f} ms"
     if size >= 10**6:
         [small] = await connected(stage.target(served, "stub"), 1)
-        _, beside = await asyncio.gather(large.keep_calling(4), small.keep_calling(4))
+        # In a process of its own, or reading the large answers would hold up the small caller.
+        with ProcessPoolExecutor(1, get_context("spawn")) as apart:
+            await asyncio.wrap_future(apart.submit(call_for, large.target, 0))
+            calling = asyncio.wrap_future(apart.submit(call_for, large.target, 5))
+            _, beside = await asyncio.gather(calling, small.keep_calling(5))
         own += f"; small ones beside them {median(beside) * 1e3:.0f} ms, at worst {max(beside) * 1e3:.0f} ms"
-    await row(stage, served, f"Results of {size // 1000:,} KB", own)
+    await row(stage, served, f"Results of {size // 1000:,} KB, {shape}", own)
+
+
+def call_for(target, seconds):
+    async def call():
+        await (await Caller.connect(target)).keep_calling(seconds)
+
+    uvloop.run(call())
 
 
 async def tools(stage, count):
@@ -91,6 +106,7 @@ async def main():
     print("| With | What it costs | Then a 1 KB call | RSS |\n|---|---|--:|--:|")
     sizes = {
         results: (10**3, 10**5, 10**6, 10**7),
+        partial(results, shape="rows"): (10**5, 10**6, 10**7),
         tools: (20, 200, 2000),
         upstreams: (10, 200),
         streams: (100, 5000),

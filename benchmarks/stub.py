@@ -13,9 +13,12 @@ SCHEMA = {
         "text": {"type": "string"},
         "path": {"type": "string"},
         "size": {"type": "integer", "minimum": 0},
+        "rows": {"type": "integer", "minimum": 0},
     },
     "required": ["text"],
 }
+ROW = b'{"id":123456,"name":"Fox and dog","price":12.5,"tags":["quick","brown"],"owner":{"team":"engineer"}}'
+"""Of 100 bytes."""
 INFO = {"name": "stub", "version": "1"}
 CACHE = {"ttlMs": 60_000, "cacheScope": "public"}
 
@@ -34,6 +37,8 @@ def answer(data, tools):
         case "tools/call":
             arguments = params["arguments"]
             result = {"content": [{"type": "text", "text": "x" * arguments.get("size", 0) or arguments["text"]}]}
+            if rows := arguments.get("rows"):
+                result["structuredContent"] = msgspec.Raw(b'{"rows":[%b]}' % b",".join([ROW] * rows))
         case "tools/list":
             result = {"tools": tools, **CACHE}
         case "server/discover":

@@ -9,6 +9,7 @@ import pytest
 
 from pratique.core.refusals import Refusal
 from pratique.net.http import HttpClient
+from pratique.store.tables import places
 from tests.harness.browser import Browser
 from tests.harness.host import ASKABLE
 from tests.harness.waiting import eventually
@@ -57,6 +58,22 @@ async def test_the_channel_hides_the_request_and_takes_it_once(proxy, calendar, 
 
     await proxy.stop()
     assert (await host.call("echo")).status == 404
+
+
+@pytest.mark.parametrize(("stated", "shared"), [(None, 0), (1024, 1)])
+async def test_only_a_stated_concurrency_is_shared_even_if_it_is_the_default(
+    proxy, calendar, pair, host_at, stated, shared
+):
+    await proxy.configure(limits={"caller": {"concurrency": stated}})
+    host = await host_at(pair[0])
+
+    running = host.start(host.call("wait"))
+    await eventually(lambda: calendar.blocked)
+    taken = await pair[1].runtime.services.store.read(lambda connection: connection.execute(places.select()).all())
+    calendar.release()
+    await running
+
+    assert len(taken) == shared
 
 
 async def test_rates_and_places_are_shared(proxy, calendar, pair, host_at):

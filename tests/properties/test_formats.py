@@ -5,11 +5,11 @@ import json
 from decimal import Decimal
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from pratique.core import strictjson
-from pratique.core.digests import canonical, descriptor_digest, value_digest
+from pratique.core.digests import canonical, descriptor_digest, parsed_digest, value_digest
 from pratique.credentials.held import Issued
 from pratique.keys.keyring import Keyring
 from pratique.manage.hosts import jsonc
@@ -53,6 +53,13 @@ def test_a_digest_depends_on_the_value_and_on_nothing_else(one, other):
     for digest in (value_digest, descriptor_digest):
         assert digest(one) == digest(reversed_keys(strictjson.loads(strictjson.dumps(one))))
         assert one == other or digest(one) != digest(other)
+
+
+@given(VALUES)
+@example([10**21 - 1, -(10**21)])
+@example([Decimal("1.0"), Decimal("1E+21"), "0" * 22])
+def test_the_quick_digest_is_the_same_digest(value):
+    assert parsed_digest(value) == value_digest(value)
 
 
 @given(st.lists(VALUES, max_size=4), st.sampled_from([b"\n", b"\r", b"\r\n"]), st.lists(st.integers(0, 200)))

@@ -1,11 +1,13 @@
 """A stranger can't hold memory or a connection with a request's head."""
 
 import asyncio
+import re
 from contextlib import suppress
 from urllib.parse import urlsplit
 
 import pytest
 
+from pratique.net import asgi
 from pratique.server import heads
 from tests.harness.waiting import eventually
 
@@ -41,6 +43,17 @@ async def test_a_head_that_never_ends_is_not_waited_for(proxy, monkeypatch, sent
 
     with suppress(ConnectionError):
         assert await asyncio.wait_for(reader.read(), 30) == b""
+
+
+async def test_nor_is_a_body_that_never_ends(proxy, monkeypatch):
+    monkeypatch.setattr(asgi, "BODY_TIMEOUT", 0.2)
+    reader, writer = await connect(proxy)
+    head = b"POST /mcp HTTP/1.1\r\nhost: 127.0.0.1\r\ncontent-type: application/json\r\ncontent-length: 2\r\n\r\n"
+    writer.write(head + b"{}" + head + b"{")
+
+    answers = await asyncio.wait_for(reader.readuntil(b"did not arrive"), 30)
+
+    assert re.findall(rb"HTTP/1.1 (\d+)", answers) == [b"400", b"408"]
 
 
 async def test_a_long_call_outlasts_that_wait(proxy, calendar, monkeypatch):

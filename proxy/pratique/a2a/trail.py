@@ -3,9 +3,10 @@
 import logging
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
+from msgspec import structs
 from sqlalchemy import ColumnElement, Connection, Row, insert, select, update
 
 from pratique.a2a import errors, methods, progress, shapes, viewers
@@ -168,7 +169,7 @@ class Trail:
         gate = self._current(viewer.caller).agents.get(row.upstream) if viewer else None
         if gate is None or viewer is None:
             return
-        viewer = replace(viewer, caller=self._callers.get((row.upstream, row.owner)) or viewer.caller)
+        viewer = structs.replace(viewer, caller=self._callers.get((row.upstream, row.owner)) or viewer.caller)
         params = {"id": row.id, "historyLength": 0}
         operation = Operation(methods.FOLLOW, viewer, row.id, params, params, CARD, (Held(methods.TASK, row.id),))
         outcome = await self.run(gate, operation, _Watched(None, None))

@@ -59,7 +59,7 @@ class Descriptor:
     name: str
     body: Any
 
-    @property
+    @cached_property
     def key(self) -> Key:
         return Key(self.kind, self.name)
 

@@ -11,6 +11,10 @@ DESCRIPTOR_RECIPE = 1
 """Named in each registry file. Any change to `descriptor_digest` needs a new number and a migration."""
 
 _sorted_encoder = msgspec.json.Encoder(order="sorted")
+_parsed_encoder = msgspec.json.Encoder(order="sorted", decimal_format=lambda number: msgspec.Raw(_number(number)))
+_DIGITS = bytes.maketrans(b"123456789", b"0" * 9)
+_LONG_INTEGER = b"0" * 22
+"""From 10**21 on, an integer is spelt with an exponent."""
 
 
 def bytes_digest(data: bytes) -> str:
@@ -25,6 +29,12 @@ def descriptor_digest(descriptor: Any) -> str:
 def value_digest(value: Any) -> str:
     """Digest arguments or a result: keys sorted by code point, and one spelling for each number."""
     return bytes_digest(canonical(value))
+
+
+def parsed_digest(value: Any) -> str:
+    """`value_digest` without a walk in Python, for what `strictjson` has read. That holds no floats."""
+    encoded = _parsed_encoder.encode(value)
+    return value_digest(value) if _LONG_INTEGER in encoded.translate(_DIGITS) else bytes_digest(encoded)
 
 
 def canonical(value: Any) -> bytes:

@@ -1,15 +1,17 @@
 """The exchange: what every front gives the gate, and what the gate gives every back.
 
 Bodies are JSON in the newest revision's shape. Wire ids, progress tokens and session ids never cross.
-Cancellation is task cancellation.
+Cancellation is task cancellation. What is made for every call is a `Struct`, which is built in C.
 """
 
 import secrets
 import time
 from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol, TypeAlias
+
+from msgspec import Struct, field
 
 from pratique.core.caller import Caller
 from pratique.core.descriptors import Descriptor, Effect, Key, Kind, Survey
@@ -28,8 +30,7 @@ def first_operation_id(moment: float) -> str:
     return f"{int(max(moment, 0) * 1000):012x}"
 
 
-@dataclass(frozen=True, slots=True)
-class Target:
+class Target(Struct, frozen=True):
     """What an operation acts on, as policy sees it."""
 
     kind: str
@@ -39,8 +40,11 @@ class Target:
     labels: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
-class Decision:
+SET_RULES = ("deny", "confirm", "escalate", "approvers", "redact")
+"""The rules whose value is a set of strings."""
+
+
+class Decision(Struct, frozen=True):
     """What the policy's rules said, one field a rule."""
 
     allow: bool
@@ -50,8 +54,6 @@ class Decision:
     escalate: tuple[str, ...] = ()
     approvers: tuple[str, ...] = ()
     redact: tuple[str, ...] = ()
-    input: bytes | None = field(default=None, compare=False, repr=False)
-    """What the policy was asked, as JSON."""
 
     @property
     def verdict(self) -> str:
@@ -62,21 +64,25 @@ class Decision:
 
     def summary(self) -> Object:
         """The rules that fired, short enough for a record. `Decision(**summary)` has the same verdict."""
-        rules = {rule: getattr(self, rule) for rule in ("deny", "confirm", "escalate", "approvers", "redact")}
-        fired = {rule: [text[:2048] for text in texts[:20]] for rule, texts in rules.items() if texts}
-        return {"allow": self.allow, **({"hide": True} if self.hide else {}), **fired}
+        summary: Object = {"allow": self.allow, "hide": True} if self.hide else {"allow": self.allow}
+        for rule in SET_RULES:
+            if texts := getattr(self, rule):
+                summary[rule] = [text[:2048] for text in texts[:20]]
+        return summary
 
 
-@dataclass(frozen=True, slots=True)
-class Credential:
+class Credential(Struct, frozen=True):
     """What proves the proxy, or its caller, to one upstream."""
 
-    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
-    env: Mapping[str, str] = field(default_factory=dict, repr=False)
-    secrets: tuple[str, ...] = field(default=(), repr=False)
+    headers: Mapping[str, str] = {}
+    env: Mapping[str, str] = {}
+    secrets: tuple[str, ...] = ()
     """The secret values among those, bare, to be masked wherever they come back."""
     audience: str | None = None
     expires_at: float | None = None
+
+    def __repr__(self) -> str:
+        return f"Credential(audience={self.audience!r})"
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,34 +120,32 @@ class Held(NamedTuple):
     """All callers reach the upstream in one place, so whoever is handed this id first keeps it."""
 
 
-@dataclass(frozen=True, slots=True)
-class Viewer:
+class Viewer(Struct, frozen=True):
     """Who is looking at an upstream. What it offers may depend on any of this."""
 
     caller: Caller
     revision: str
-    capabilities: Object = field(default_factory=dict)
+    capabilities: Object = {}
     info: Object | None = None
     session: str | None = None
     """Stands for the host's session, if it has one. It is not the id on the wire."""
 
 
-@dataclass(frozen=True, slots=True)
-class Operation:
+class Operation(Struct, frozen=True):
     method: Method
     viewer: Viewer
     name: str = ""
     """The name, URI or id of the target."""
-    arguments: Object = field(default_factory=dict)
+    arguments: Object = {}
     """What policy sees of `params`."""
-    params: Object = field(default_factory=dict)
+    params: Object = {}
     pin: Key | None = None
     """The descriptor that must be approved, and still offered, for this to go ahead."""
     held: tuple[Held, ...] = ()
     """What the caller must own."""
     progress: bool = False
     """Whether the host asked for progress."""
-    trace: Trace = field(default_factory=dict)
+    trace: Trace = {}
     verify: Callable[[Descriptor], None] | None = None
     """The front's own check, where it needs the pinned descriptor. It raises a refusal."""
     idempotency_key: str | None = None
@@ -168,8 +172,7 @@ class Visit(Protocol):
     def credential_failed(self) -> None: ...
 
 
-@dataclass(frozen=True)
-class Offer:
+class Offer(Struct, frozen=True):
     """The approved part of a survey."""
 
     survey: Survey
@@ -178,8 +181,7 @@ class Offer:
     refused: Mapping[Key, RefusalType]
 
 
-@dataclass(frozen=True, slots=True)
-class Clearance:
+class Clearance(Struct, frozen=True):
     """The gate's word that an operation may be sent."""
 
     operation: Operation
@@ -195,8 +197,7 @@ class Clearance:
     """The offer was surveyed again after `Outdated`, so further news of changes need not hold the operation back."""
 
 
-@dataclass(frozen=True, slots=True)
-class Question:
+class Question(Struct, frozen=True):
     """What an upstream asks of the host."""
 
     method: Method
@@ -207,8 +208,7 @@ Questions: TypeAlias = Mapping[str, Question]
 Answers: TypeAlias = Mapping[str, Object]
 
 
-@dataclass(frozen=True, slots=True)
-class Answer:
+class Answer(Struct, frozen=True):
     """An upstream's last word on an operation, with whatever in it the gate must look at."""
 
     body: Object
@@ -221,11 +221,11 @@ class Answer:
     """The connection before this one ended, and with it whatever the upstream remembered of the caller."""
 
 
-class Result(Answer):
+class Result(Answer, frozen=True):
     pass
 
 
-class UpstreamError(Answer):
+class UpstreamError(Answer, frozen=True):
     """Its body is the protocol's error object."""
 
 
@@ -252,10 +252,9 @@ class Unanswered(Exception):
     error: Object
 
 
-@dataclass(frozen=True, slots=True)
-class Event:
+class Event(Struct, frozen=True):
     method: str
-    params: Object = field(default_factory=dict)
+    params: Object = {}
     about: Held | None = None
     """Only its owner may hear of it."""
     questions: tuple[Question, ...] = ()

@@ -1,7 +1,8 @@
 """JSON-RPC messages. One that two parsers could read differently is no message."""
 
-from dataclasses import dataclass
 from typing import Any, TypeAlias
+
+from msgspec import Struct
 
 from pratique.core.strictjson import Object, lookalike_key
 
@@ -23,21 +24,18 @@ REFUSED = -31000
 _ENVELOPE = frozenset({"jsonrpc", "id", "method", "params", "result", "error"})
 
 
-@dataclass(frozen=True, slots=True)
-class Request:
+class Request(Struct, frozen=True):
     id: Id
     method: str
     params: Object
 
 
-@dataclass(frozen=True, slots=True)
-class Notification:
+class Notification(Struct, frozen=True):
     method: str
     params: Object
 
 
-@dataclass(frozen=True, slots=True)
-class Response:
+class Response(Struct, frozen=True):
     id: Id | None
     body: Object
     is_error: bool = False
@@ -59,7 +57,7 @@ def read(value: Any) -> Message:
         raise InvalidMessage('it is not an object with "jsonrpc": "2.0"')
     if key := lookalike_key(value, _ENVELOPE):
         raise InvalidMessage(f'a key differs from "{key}" only by case or Unicode folding')
-    if sum(key in value for key in ("method", "result", "error")) != 1:
+    if ("method" in value) + ("result" in value) + ("error" in value) != 1:
         raise InvalidMessage('it must have exactly one of "method", "result" and "error"')
     if "id" in value and not is_id(value["id"]) and not (value["id"] is None and "error" in value):
         raise InvalidMessage("its id is neither a string nor an integer")
@@ -105,7 +103,9 @@ def error(id: Id | None, body: Object) -> Object:
 def member(value: Any, *path: str) -> Object:
     """The object at that path, or an empty one if there is anything else."""
     for key in path:
-        value = value.get(key) if isinstance(value, dict) else None
+        if not isinstance(value, dict) or key not in value:
+            return {}
+        value = value[key]
     return value if isinstance(value, dict) else {}
 
 
@@ -116,7 +116,7 @@ def with_meta(body: Object, meta: Object) -> Object:
 def without_meta(body: Object, *keys: str) -> Object:
     """A `_meta` that held nothing else goes too."""
     meta = member(body, "_meta")
-    if not any(key in meta for key in keys):
+    if meta.keys().isdisjoint(keys):
         return body
     rest = {key: value for key, value in meta.items() if key not in keys}
     return {**body, "_meta": rest} if rest else without(body, "_meta")

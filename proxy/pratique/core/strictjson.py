@@ -44,10 +44,11 @@ def fold(key: str) -> str:
 
 def lookalike_key(value: Mapping[str, Any], declared: Collection[str]) -> str | None:
     """The declared key that another key in `value` could be mistaken for."""
-    undeclared = {fold(key) for key in value if key not in declared}
+    undeclared = value.keys() - declared
     if not undeclared:
         return None
-    return next((key for key in declared if fold(key) in undeclared), None)
+    folded = set(map(fold, undeclared))
+    return next((key for key in declared if fold(key) in folded), None)
 
 
 def map_strings(value: Any, change: Callable[[str], str]) -> Any:

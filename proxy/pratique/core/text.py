@@ -1,7 +1,9 @@
-"""Outside text, made safe to show to a person."""
+"""Text for people and other programs. Outside text is made safe to show."""
 
 import re
 import unicodedata
+from datetime import UTC, datetime
+from functools import lru_cache
 
 _BEYOND_ASCII = re.compile(r"[^\n\x20-\x7e]")
 # Letters, marks and symbols that draw nothing: fillers, joiners, variation selectors and the blank Braille cell.
@@ -42,3 +44,9 @@ def ago(seconds: float) -> str:
         if (number := int(seconds // length)) > 0:
             return f"{number} {unit}{'s' * (number > 1)} ago"
     return "less than a minute ago"
+
+
+@lru_cache(maxsize=64)
+def in_utc(second: int) -> str:
+    """RFC 3339, for a whole second since the epoch."""
+    return datetime.fromtimestamp(second, UTC).isoformat().replace("+00:00", "Z")

@@ -15,10 +15,9 @@ _FORMS = {"traceparent": _TRACEPARENT, "tracestate": re.compile("[ -~]{1,512}"),
 def trace_in(*carriers: Mapping[str, Any]) -> Trace:
     """From the first that has any of it. What is malformed is dropped."""
     for carrier in carriers:
-        if found := {name: carrier[name] for name in FIELDS if name in carrier}:
-            return {
-                name: text for name, text in found.items() if isinstance(text, str) and _FORMS[name].fullmatch(text)
-            }
+        if not carrier.keys().isdisjoint(FIELDS):
+            found = ((name, carrier.get(name)) for name in FIELDS)
+            return {name: text for name, text in found if isinstance(text, str) and _FORMS[name].fullmatch(text)}
     return {}
 
 

@@ -1,12 +1,12 @@
 """A record, from the fields that are appended to the row that is stored."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from decimal import Decimal
 from enum import StrEnum
 from typing import Any, NamedTuple, TypeAlias
 
 import msgspec
+from msgspec import Struct
 from sqlalchemy import Connection
 
 from pratique.core import strictjson
@@ -47,8 +47,7 @@ class Head(NamedTuple):
 EMPTY = Head(0, "")
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Entry:
+class Entry(Struct, frozen=True, eq=False):
     """A record that has no place in a chain yet."""
 
     kind: str
@@ -73,7 +72,7 @@ def make_entry(
 ) -> Entry:
     if not RESERVED.isdisjoint(fields):
         raise ValueError(f"the ledger sets these fields itself: {sorted(RESERVED.intersection(fields))}")
-    record = {"time": timestamp(), "kind": RecordKind(kind).value, "operation_id": operation_id, **fields}
+    record = {"time": timestamp(), "kind": RecordKind(kind), "operation_id": operation_id, **fields}
     content = strictjson.dumps(record)
     if len(content) > LARGE_RECORD:
         content = strictjson.dumps(strictjson.map_strings(parse(content), _shorten))

@@ -1,6 +1,6 @@
 """The policy step: may this caller do this, and may they see it?"""
 
-from dataclasses import replace
+from msgspec import structs
 
 from pratique.core.descriptors import LISTED, Descriptor, Effect, Kind
 from pratique.core.exchange import Decision, Method, Offer, Target, Viewer
@@ -11,7 +11,7 @@ from pratique.credentials.credentials import audience
 from pratique.gate.history import HistoryStep
 from pratique.gate.parts import Parts
 from pratique.gate.record import Record
-from pratique.policy.inquiry import Inquiry
+from pratique.policy.inquiry import Inquiry, encoded_input
 
 
 class PolicyStep:
@@ -26,12 +26,13 @@ class PolicyStep:
         """What still narrows an operation that policy allows. A policy that fails refuses it, in either mode."""
         operation = record.operation
         inquiry = await self._inquiry(operation.method, operation.viewer, operation.arguments)
-        decision = await self._parts.policy.decide(inquiry, record.target, operation.arguments)
-        record.decided(decision)
+        document = encoded_input(inquiry, record.target, operation.arguments)
+        decision = await self._parts.policy.decide_on(document)
+        record.decided(decision, document, inquiry.provenance)
         if self._only_observes:
             if decision.verdict != "allow":
                 record.note(observed=decision.verdict)
-            return replace(decision, confirm=(), escalate=())
+            return structs.replace(decision, confirm=(), escalate=())
         _enforce(decision)
         return decision
 
@@ -42,7 +43,7 @@ class PolicyStep:
         targets = [self._target(method, descriptor) for descriptor in listed]
         inquiry = await self._inquiry(method, viewer, {})
         hidden = {listed[index].key for index in await self._parts.policy.hidden(inquiry, targets)}
-        return replace(offer, served={key: value for key, value in offer.served.items() if key not in hidden})
+        return structs.replace(offer, served={key: value for key, value in offer.served.items() if key not in hidden})
 
     def _target(self, method: Method, descriptor: Descriptor) -> Target:
         if descriptor.kind is Kind.RESOURCE:

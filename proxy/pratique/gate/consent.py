@@ -1,14 +1,12 @@
 """The approval step: a call that policy holds goes ahead once, when the right people have agreed to exactly it."""
 
 import asyncio
-import secrets
 import time
 from contextlib import suppress
 from functools import partial
 
 from sqlalchemy import Connection
 
-from pratique.core import strictjson
 from pratique.core.digests import value_digest
 from pratique.core.exchange import Decision, Host, Operation, Unanswered
 from pratique.core.refusals import Refusal, RefusalType
@@ -72,7 +70,7 @@ class ApprovalStep:
             "method": operation.method.name,
             "target": {"kind": target.kind, "name": target.name, "effect": target.effect, "digest": target.digest},
             "arguments": operation.arguments,
-            "provenance": strictjson.loads(decision.input)["provenance"] if decision.input else [],
+            "provenance": record.provenance,
             "price": record.price,
             "confirm": sorted(decision.confirm),
             "escalate": sorted(decision.escalate),
@@ -99,12 +97,10 @@ class ApprovalStep:
             self._waiting -= 1
 
     async def _confirmed_by_host(self, approval: Approval, operation: Operation, host: Host) -> bool:
-        """The question's key is random, so no answer that was meant for an upstream, or sent ahead, can pass for it."""
         if not self._settings.elicit or not prompt.can_ask(operation.viewer):
             return False
-        key = f"pratique-{secrets.token_hex(12)}"
         try:
-            answer = (await host.ask({key: prompt.question(approval.request)}))[key]
+            answer = await prompt.ask(host, prompt.question(approval.request))
         except Unanswered:
             return False
         if answer.get("action") == "decline":

@@ -134,10 +134,11 @@ class Gate:
             await admission.charge()
         parts.health.admit()
         try:
-            async with self.shift.working(deadline, lasting):
-                if not lasting:
-                    await admission.enter(deadline)
-                answer = await self._pass(operation, host, record, deadline)
+            with self.shift:
+                async with self.shift.streaming(deadline) if lasting else until(deadline):
+                    if not lasting:
+                        await admission.enter(deadline)
+                    answer = await self._pass(operation, host, record, deadline)
         except BaseException as failure:
             if not lasting:
                 parts.health.ended_with(failure, sent=record.sent)
@@ -160,11 +161,12 @@ class Gate:
         """What this viewer may see of one list, or of the introduction. A list leaves evidence only when refused."""
         try:
             self.parts.throttles.charge([("This caller", (viewer.caller.key, self.parts.name, "lists"), LISTS)])
-            async with self.shift.working(time.time() + self.parts.upstream.deadline):
-                offer = await self._pins.shown(await self._pins.visit(viewer), kind, max_age)
-                # Ordinary resources have no pins of their own, so their capability must be approved.
-                self._pins.require_capability(offer, method.capability, optional=kind is not Kind.RESOURCE)
-                return await self._policy.without_hidden(method, viewer, offer)
+            with self.shift:
+                async with asyncio.timeout(self.parts.upstream.deadline):
+                    offer = await self._pins.shown(await self._pins.visit(viewer), kind, max_age)
+                    # Ordinary resources have no pins of their own, so their capability must be approved.
+                    self._pins.require_capability(offer, method.capability, optional=kind is not Kind.RESOURCE)
+                    return await self._policy.without_hidden(method, viewer, offer)
         except Exception as failure:
             return await Record(self.parts, Operation(method, viewer)).refuse(failure)
 

@@ -1,7 +1,8 @@
 """The ownership step: a task is out of reach of every caller but the one it was handed to."""
 
-from dataclasses import dataclass, replace
 from typing import TypeVar
+
+from msgspec import Struct, structs
 
 from pratique.core.caller import Caller
 from pratique.core.descriptors import Descriptor, Key, Kind
@@ -14,8 +15,7 @@ from pratique.gate.redaction import Redaction
 A = TypeVar("A", bound=Answer)
 
 
-@dataclass(frozen=True, slots=True)
-class Origin:
+class Origin(Struct, frozen=True):
     """The terms on which a call was cleared. They also hold for whatever its task gives later."""
 
     descriptor: Descriptor | None = None
@@ -60,9 +60,11 @@ class OwnershipStep:
         entries = {entry[id_field]: entry for entry in answer.body[field]}
         owned = await self._ownership.owned(self._name, operation.caller.key, operation.method.target, list(entries))
         mine = [Redaction(owned[id]["redact"], self._detectors).apply(entries[id]) for id in entries if id in owned]
-        return replace(answer, body={**answer.body, field: mine})
+        return structs.replace(answer, body={**answer.body, field: mine})
 
 
 def origin_of(descriptor: Descriptor | None, decision: Decision, held: list[Origin]) -> Origin:
-    inherited = frozenset().union(*(each.redact for each in held))
-    return Origin(descriptor or (held[0].descriptor if held else None), inherited.union(decision.redact))
+    redact = frozenset(decision.redact)
+    for each in held:
+        redact |= each.redact
+    return Origin(descriptor or (held[0].descriptor if held else None), redact)

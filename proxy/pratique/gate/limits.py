@@ -14,9 +14,11 @@ from pratique.core.caller import Caller
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.tasks import Background
 from pratique.effects.quotas import Quotas
-from pratique.workspace.settings import CALLER_CONCURRENCY, Settings, Throttle
+from pratique.workspace.settings import Settings, Throttle
 
 MAX_BUCKETS = 100_000
+CALLER_CONCURRENCY = 1024
+"""Where none is stated. It only keeps one caller from filling one process, so replicas don't share it."""
 LISTS = Throttle.model_validate({"rate": "100/s", "burst": 1000})
 """For one caller's lists of one upstream. Hosts list by themselves, so that does not count against their calls."""
 
@@ -56,10 +58,10 @@ class Throttles:
         for key, level in levels:
             self._buckets.put(key, (level, now))
 
-    async def enter(self, limit: _Limit) -> None:
+    async def enter(self, limit: _Limit, most: int) -> None:
         subject, key, throttle = limit
         room = self._rooms.get(key) or self._rooms.setdefault(key, _Room())
-        if room.inside < (throttle.concurrency or 0):
+        if room.inside < most:
             room.inside += 1
             return
         if len(room.queue) >= throttle.queue:
@@ -115,22 +117,25 @@ class Admission:
 
     async def charge(self) -> None:
         """This process counts first, so that a flood does not reach the store."""
-        self._throttles.charge(self._limits)
-        rated = [(subject, key, each.rate, each.burst) for subject, key, each in self._limits if each.rate]
-        if self._is_shared and rated:
-            buckets = [(repr(key), rate.per_second, burst or rate.count) for _, key, rate, burst in rated]
+        if not (rated := [limit for limit in self._limits if limit[2].rate]):
+            return
+        self._throttles.charge(rated)
+        if self._is_shared:
+            buckets = [
+                (repr(key), each.rate.per_second, each.burst or each.rate.count) for _, key, each in rated if each.rate
+            ]
             if empty := await self._throttles.quotas.charge(buckets):
                 raise _limited(f"{rated[empty[0]][0]} has made too many requests", empty[1])
 
     async def enter(self, deadline: float) -> None:
-        for limit in self._limits:
-            if limit[2].concurrency:
-                began = time.monotonic()
-                await self._throttles.enter(limit)
-                self._entered.append(limit[1])
-                # The default only keeps one caller from filling one process.
-                if self._is_shared and limit[2].concurrency != CALLER_CONCURRENCY:
-                    await self._enter_shared(limit, began + limit[2].queue_wait, deadline)
+        for limit, default in zip(self._limits, (CALLER_CONCURRENCY, None, None), strict=False):
+            _, key, throttle = limit
+            if most := throttle.concurrency or default:
+                give_up_at = time.monotonic() + throttle.queue_wait
+                await self._throttles.enter(limit, most)
+                self._entered.append(key)
+                if self._is_shared and throttle.concurrency:
+                    await self._enter_shared(limit, give_up_at, deadline)
 
     def leave(self) -> None:
         while self._entered:

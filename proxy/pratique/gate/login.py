@@ -8,7 +8,7 @@ from pratique.core.exchange import Host, Operation, Question, Unanswered
 from pratique.core.jsonrpc import member
 from pratique.core.refusals import Refusal
 from pratique.gate.parts import Parts
-from pratique.gate.prompt import ELICIT
+from pratique.gate.prompt import ELICIT, ask
 
 LOOK_EVERY = 0.25
 
@@ -17,10 +17,9 @@ async def has_signed_in(parts: Parts, refusal: Refusal, operation: Operation, ho
     url = refusal.details.get("login_url")
     if url is None or "url" not in member(operation.viewer.capabilities, "elicitation"):
         return False
-    key = f"pratique-{secrets.token_hex(12)}"
-    params = {"mode": "url", "url": url, "elicitationId": key, "message": f"Sign in to {parts.name}."}
+    params = {"mode": "url", "url": url, "elicitationId": secrets.token_hex(16), "message": f"Sign in to {parts.name}."}
     try:
-        if (await host.ask({key: Question(ELICIT, params)}))[key].get("action") != "accept":
+        if (await ask(host, Question(ELICIT, params))).get("action") != "accept":
             return False
     except Unanswered:
         return False

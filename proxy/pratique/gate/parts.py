@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeAlias, TypeVar
 
 from pratique.core.exchange import Back, Credential, Target, Viewer
@@ -57,7 +58,7 @@ class Parts:
     telemetry: Telemetry
     on_end: OnEnd
 
-    @property
+    @cached_property
     def upstream(self) -> Upstream:
         return self.release.settings.upstreams[self.name]
 

@@ -1,7 +1,9 @@
-"""The question that asks a host's person to confirm a call."""
+"""The proxy's own questions to a host's person, and the one that asks them to confirm a call."""
+
+import secrets
 
 from pratique.core import strictjson
-from pratique.core.exchange import Method, Question, Viewer
+from pratique.core.exchange import Host, Method, Question, Viewer
 from pratique.core.strictjson import Object
 from pratique.core.text import one_line, visible
 from pratique.gate.history import origins_in_words
@@ -16,6 +18,12 @@ _CHOICES = {"this call only": 0, "10 minutes": 600, "1 hour": 3600}
 def can_ask(viewer: Viewer) -> bool:
     declared = viewer.capabilities.get("elicitation")
     return isinstance(declared, dict) and ("form" in declared or "url" not in declared)
+
+
+async def ask(host: Host, question: Question) -> Object:
+    """The key is random, so no answer that was meant for an upstream, or sent ahead, can pass for this one's."""
+    key = f"pratique-{secrets.token_hex(12)}"
+    return (await host.ask({key: question}))[key]
 
 
 def question(request: Object) -> Question:

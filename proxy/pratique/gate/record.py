@@ -4,20 +4,20 @@ import logging
 import time
 from collections.abc import Sequence
 from dataclasses import replace
-from decimal import Decimal
 from typing import Any
 
 from sqlalchemy import Connection
 
 from pratique.core import strictjson
 from pratique.core.descriptors import Effect
-from pratique.core.digests import value_digest
+from pratique.core.digests import parsed_digest
 from pratique.core.exchange import Answer, Clearance, Decision, Operation, Target, Unknown, UpstreamError
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.strictjson import Object
 from pratique.core.tracing import trace_id
 from pratique.effects.stakes import Ending, Stake
 from pratique.evidence.records import Along
+from pratique.gate.budgets import FREE
 from pratique.gate.parts import Parts
 from pratique.store.payloads import Row
 
@@ -35,8 +35,9 @@ class Record:
     def __init__(self, parts: Parts, operation: Operation) -> None:
         self.parts = parts
         self.target = Target(operation.method.target, operation.name, operation.method.effect)
-        self.arguments_digest = value_digest(operation.arguments)
-        self.price = Decimal(0)
+        self.arguments_digest = parsed_digest(operation.arguments)
+        self.price = FREE
+        self.provenance: Sequence[Object] = ()
         self.attempts = 0
         """How often the request may have reached the upstream."""
         self.answered = False
@@ -64,9 +65,10 @@ class Record:
     def note(self, **fields: Any) -> None:
         self._notes |= fields
 
-    def decided(self, decision: Decision) -> None:
+    def decided(self, decision: Decision, document: bytes, provenance: Sequence[Object]) -> None:
+        """`document` is what policy was asked."""
         self._mark("policy_ms")
-        self._input = decision.input
+        self._input, self.provenance = document, provenance
         self._notes["decision"] = decision.summary()
 
     def cleared(self, clearance: Clearance) -> None:
@@ -96,11 +98,11 @@ class Record:
         failed = "tool-error" if answer.body.get("isError") is True else "ok"
         if answer.state_lost:
             self.note(reconnected=True)
-        self.note(result_digest=value_digest(answer.body))
+        self.note(result_digest=parsed_digest(answer.body))
         await self._end("error" if isinstance(answer, UpstreamError) else failed, answer)
 
     async def host_answer(self, body: Object) -> None:
-        self.note(result_digest=value_digest(body))
+        self.note(result_digest=parsed_digest(body))
         await self._end("ok")
 
     async def cancel(self) -> None:
@@ -194,7 +196,7 @@ class Record:
             "target": {
                 "kind": target.kind,
                 "name": target.name[:MAX_TEXT],
-                "effect": target.effect.value,
+                "effect": target.effect,
                 "digest": target.digest,
                 "labels": target.labels,
             },

@@ -5,6 +5,8 @@ import time
 from dataclasses import replace
 from functools import partial
 
+from msgspec import structs
+
 from pratique.core.descriptors import Effect
 from pratique.core.digests import value_digest
 from pratique.core.exchange import Offer, Operation, Result, UpstreamError
@@ -67,7 +69,7 @@ class RepeatStep:
         if stored is None:
             message = "The call with this key was sent, and there is no result to give. It is not sent again."
             raise Refusal(RefusalType.DUPLICATE, message, details={"earlier_operation_id": earlier.operation_id})
-        then = replace(offer, survey=replace(offer.survey, revision=stored["revision"]))
+        then = structs.replace(offer, survey=replace(offer.survey, revision=stored["revision"]))
         return Result(stored["result"], then) if "result" in stored else UpstreamError(stored["error"], then)
 
     async def _until_ended(self, claim: Claim) -> None:

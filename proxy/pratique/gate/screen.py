@@ -3,8 +3,10 @@
 import asyncio
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TypeVar
+
+from msgspec import structs
 
 from pratique.core.descriptors import Descriptor
 from pratique.core.exchange import (
@@ -69,7 +71,7 @@ class Screen:
             check_result(descriptor, result or {})
         is_own_result = isinstance(answer, Result) and not method.lists and body.get("isError") is not True
         await self._giving(body, self._origin, vouches=is_own_result)
-        return answer if body is answer.body else replace(answer, body=body)
+        return answer if body is answer.body else structs.replace(answer, body=body)
 
     async def notify(self, event: Event) -> None:
         self.has_spoken = True
@@ -82,7 +84,7 @@ class Screen:
             await self._giving(params, origin)
         except Refusal:
             return
-        await self._host.notify(replace(event, params=params))
+        await self._host.notify(structs.replace(event, params=params))
 
     def masked(self, text: str) -> str:
         masked: str = self._redaction.apply(self._visit.scrub(text))
@@ -101,7 +103,7 @@ class Screen:
 
     async def ask(self, questions: Questions) -> Answers:
         self.has_spoken = True
-        questions = {key: replace(one, params=self._masked(one.params)) for key, one in questions.items()}
+        questions = {key: structs.replace(one, params=self._masked(one.params)) for key, one in questions.items()}
         async with self._authorized(questions.values()) as records:
             await self._giving({key: one.params for key, one in questions.items()}, self._origin)
             answers = await self._host.ask(questions)
@@ -126,7 +128,7 @@ class Screen:
     async def _pass_on(self, questions: tuple[Question, ...]) -> None:
         """For questions inside a result or an event. The host answers those in an operation of its own."""
         if questions:
-            scrubbed = [replace(one, params=self._visit.scrub(one.params)) for one in questions]
+            scrubbed = [structs.replace(one, params=self._visit.scrub(one.params)) for one in questions]
             async with self._authorized(scrubbed) as records:
                 pass
             for record in records:

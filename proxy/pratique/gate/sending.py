@@ -1,7 +1,8 @@
 """The only caller of `Back.send`. It tries again only where that can't cause a second effect."""
 
 import asyncio
-from dataclasses import replace
+
+from msgspec import structs
 
 from pratique.core.descriptors import Effect
 from pratique.core.exchange import Clearance, Outdated, Result, Target, Unknown, UpstreamError
@@ -59,7 +60,7 @@ class SendStep:
             offer, descriptor = await self._pins.require(visit, clearance.operation)
             if descriptor != clearance.descriptor:
                 break
-            clearance = replace(clearance, offer=offer, rechecked=True)
+            clearance = structs.replace(clearance, offer=offer, rechecked=True)
             record.cleared(clearance)
         message = f"{self._parts.name} changed while the request was being checked, and has not acted on it. Try again."
         raise Refusal(RefusalType.UPSTREAM_UNAVAILABLE, message, retry_after=1)

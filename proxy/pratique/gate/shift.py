@@ -10,6 +10,7 @@ from pratique.core.refusals import Refusal, RefusalType
 
 
 def until(deadline: float) -> asyncio.Timeout:
+    """`deadline` is in seconds since the epoch."""
     return asyncio.timeout(None if math.isinf(deadline) else deadline - time.time())
 
 
@@ -19,25 +20,27 @@ class Shift:
         self._idle = asyncio.Event()
         self._streams: set[asyncio.Timeout] = set()
 
-    @asynccontextmanager
-    async def working(self, deadline: float, lasting: bool = False) -> AsyncIterator[None]:
-        """`deadline` is in seconds since the epoch. What is `lasting` also ends with the shift."""
-        timeout = until(deadline)
+    def __enter__(self) -> None:
+        """Work that the shift waits for when it is drained."""
         self._working += 1
+
+    def __exit__(self, *_: object) -> None:
+        self._working -= 1
+        if not self._working:
+            self._idle.set()
+
+    @asynccontextmanager
+    async def streaming(self, deadline: float) -> AsyncIterator[None]:
+        """Like `until`, for what also ends with the shift."""
+        timeout = until(deadline)
         try:
             async with timeout:
-                if lasting:
-                    self._streams.add(timeout)
+                self._streams.add(timeout)
                 yield
         except TimeoutError:
-            if lasting:
-                raise Refusal(RefusalType.LAPSED, "The stream has ended. Open it again.", sent=True) from None
-            raise
+            raise Refusal(RefusalType.LAPSED, "The stream has ended. Open it again.", sent=True) from None
         finally:
             self._streams.discard(timeout)
-            self._working -= 1
-            if not self._working:
-                self._idle.set()
 
     def end(self) -> None:
         for timeout in self._streams:

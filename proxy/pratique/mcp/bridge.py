@@ -2,8 +2,9 @@
 
 import secrets
 from collections.abc import Collection
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from pratique.core import jsonrpc, strictjson
 from pratique.core.jsonrpc import member, with_meta, without, without_meta
@@ -18,8 +19,7 @@ _READ_FAILED = (READ.method.name, jsonrpc.INVALID_PARAMS)
 _EXTENSIONS = {TASKS_EXTENSION: "tasks", "io.modelcontextprotocol/skills": "skills"}
 
 
-@dataclass(frozen=True, slots=True)
-class Bridge:
+class Bridge(Struct, frozen=True):
     host: str
     upstream: str
     accepted: Collection[str]

@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from pratique.core.descriptors import Effect, Key, Kind
 from pratique.core.exchange import Held, Method
@@ -16,7 +18,7 @@ MAX_NAME = 8192
 _method = partial(Method, "mcp")
 
 
-class Subject(NamedTuple):
+class Subject(Struct, frozen=True):
     """What one request is about."""
 
     method: Method

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, MutableMapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import nullcontext, suppress
 from typing import Any, TypeAlias
 from urllib.parse import parse_qsl
 
@@ -16,6 +16,8 @@ Send: TypeAlias = Callable[[MutableMapping[str, Any]], Awaitable[None]]
 RawHeaders: TypeAlias = Sequence[tuple[bytes, bytes]]
 
 MOVED = "pratique.moved"
+WHOLE = "pratique.whole"
+"""In a scope once the whole body has arrived."""
 JSON = b"application/json"
 BODY_TIMEOUT = 60.0
 KEEP_ALIVE = 15.0
@@ -102,7 +104,7 @@ class Exchange:
         if int(self.headers.get("content-length", 0)) > limit:
             raise _too_large(limit)
         try:
-            async with asyncio.timeout(BODY_TIMEOUT):
+            async with nullcontext() if WHOLE in self._scope else asyncio.timeout(BODY_TIMEOUT):
                 self.body = await self._body(limit)
                 return self.body
         except TimeoutError:
@@ -112,23 +114,9 @@ class Exchange:
         async with asyncio.timeout(BODY_TIMEOUT):
             return dict(parse_qsl((await self._body(MAX_FORM)).decode("latin-1")))
 
-    @asynccontextmanager
-    async def while_connected(self, *, keeps_alive: bool = True) -> AsyncIterator[None]:
+    def while_connected(self, *, keeps_alive: bool = True) -> "_WhileConnected":
         """Cancel the block, quietly, if the client hangs up."""
-        watching: list[asyncio.Task[None]] = []
-        block = asyncio.timeout(None)
-        loop = asyncio.get_running_loop()
-        timer = loop.call_later(WATCH_AFTER, lambda: watching.append(loop.create_task(self._watch(block, keeps_alive))))
-        try:
-            async with block:
-                yield
-        except TimeoutError:
-            if not block.expired():
-                raise
-        finally:
-            timer.cancel()
-            for task in watching:
-                task.cancel()
+        return _WhileConnected(self._until_gone, keeps_alive)
 
     async def respond(self, status: int, body: bytes = b"", media_type: bytes = JSON, headers: RawHeaders = ()) -> None:
         described = [(b"content-type", media_type)] if body else []
@@ -202,7 +190,7 @@ class Exchange:
         self._is_over = True
         await self._send({"type": "http.response.body", "body": data})
 
-    async def _watch(self, block: asyncio.Timeout, keeps_alive: bool) -> None:
+    async def _until_gone(self, keeps_alive: bool) -> None:
         while True:
             try:
                 async with asyncio.timeout(KEEP_ALIVE):
@@ -212,7 +200,32 @@ class Exchange:
                 if keeps_alive and self.has_begun and not self._is_over:
                     await self._write(sse.KEEP_ALIVE)
         self._is_over = True
-        block.reschedule(0)
+
+
+class _WhileConnected:
+    def __init__(self, until_gone: Callable[[bool], Awaitable[None]], keeps_alive: bool) -> None:
+        self._until_gone = until_gone
+        self._keeps_alive = keeps_alive
+        self._has_cancelled = False
+
+    def __enter__(self) -> None:
+        loop = asyncio.get_running_loop()
+        task = asyncio.current_task(loop)
+        assert task
+        self._task = task
+        self._watching: asyncio.TimerHandle | asyncio.Task[None] = loop.call_later(WATCH_AFTER, self._begin_watching)
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> bool:
+        """A cancellation that somebody else also asked for goes on."""
+        self._watching.cancel()
+        return self._has_cancelled and not self._task.uncancel() and kind is asyncio.CancelledError
+
+    def _begin_watching(self) -> None:
+        self._watching = asyncio.create_task(self._watch())
+
+    async def _watch(self) -> None:
+        await self._until_gone(self._keeps_alive)
+        self._has_cancelled = self._task.cancel()
 
 
 def _too_large(limit: int) -> Refusal:

@@ -1,9 +1,9 @@
 """What OPA answers to `query.rego`, read strictly."""
 
 from collections.abc import Collection
-from typing import Protocol
+from typing import Any, Protocol
 
-from pratique.core.exchange import Decision
+from pratique.core.exchange import SET_RULES, Decision
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.strictjson import MalformedJson, Object, loads
 from pratique.net.http import Unreachable
@@ -13,6 +13,8 @@ MAX_ANSWER = 4 << 20
 STRICT = "strict-builtin-errors=true"
 """Without it, a built-in that fails is undefined, and the `deny` that called it silently doesn't fire."""
 
+_SILENT: tuple[list[Any], ...] = ([[]], [])
+"""An empty set, and a rule that is undefined."""
 _CAUSES = {
     "eval_builtin_error": "a built-in function could not use its operand",
     "eval_type_error": "a built-in function was given a value of the wrong type",
@@ -62,17 +64,9 @@ def read_answers(status: int, body: bytes, policies: Policies, *, same_lines: bo
     raise Unreachable(f"it answered HTTP {status}", sent=True)
 
 
-def read_decision(answer: Object, document: bytes) -> Decision:
-    return Decision(
-        allow=read_flag(answer, "allow"),
-        hide=read_flag(answer, "hide"),
-        deny=_read_strings(answer, "deny"),
-        confirm=_read_strings(answer, "confirm"),
-        escalate=_read_strings(answer, "escalate"),
-        approvers=_read_strings(answer, "approvers"),
-        redact=_read_strings(answer, "redact"),
-        input=document,
-    )
+def read_decision(answer: Object) -> Decision:
+    fired = {rule: _read_strings(answer, rule) for rule in SET_RULES if answer[rule] not in _SILENT}
+    return Decision(read_flag(answer, "allow"), read_flag(answer, "hide"), **fired)
 
 
 def read_flag(answer: Object, rule: str) -> bool:
@@ -86,8 +80,6 @@ def read_flag(answer: Object, rule: str) -> bool:
 
 def _read_strings(answer: Object, rule: str) -> tuple[str, ...]:
     match answer[rule]:
-        case [] | [[]]:
-            return ()
         case [list(values)] if all(isinstance(value, str) for value in values):
             return tuple(values)
     raise policy_error(f'`{rule}` must be a set of strings, as in `{rule} contains "…" if …`')

@@ -1,12 +1,9 @@
 """Every decision is made by OPA, when it is asked for. None is cached."""
 
 import asyncio
-import re
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from decimal import Decimal
 from pathlib import Path
-from typing import Any
 
 from pratique.core.exchange import Decision, Target
 from pratique.core.refusals import Refusal, RefusalType
@@ -18,14 +15,11 @@ from pratique.policy.batches import Batches
 from pratique.policy.binary import MissingProgram, find_opa
 from pratique.policy.bundle import broken
 from pratique.policy.check import check
-from pratique.policy.inquiry import Inquiry, context_document, input_document, target_document
+from pratique.policy.inquiry import Inquiry, context_document, encoded_input, target_document
 from pratique.policy.managed import ManagedServer
 from pratique.workspace.problems import BrokenWorkspace, Problem
 from pratique.workspace.references import MissingSecret, References
 from pratique.workspace.release import Policies, Release
-
-# OPA expands a number to compare it: 1e999999 takes it 30 ms, and 1e99999999 makes it panic.
-_VAST_NUMBER = re.compile(rb"E[+-]\d{4}|\.\d{1000}")
 
 
 class Engine:
@@ -35,16 +29,10 @@ class Engine:
         self._batches = Batches(self._decide_each, timeout)
 
     async def decide(self, inquiry: Inquiry, target: Target, arguments: Object) -> Decision:
-        document = dumps(input_document(inquiry, target, arguments))
-        if _VAST_NUMBER.search(document) and _holds_vast_number(arguments):
-            raise Refusal(
-                RefusalType.INVALID_ARGUMENTS,
-                "A number in the arguments has an exponent beyond 999, or more than 999 decimal places.",
-            )
-        return await self.decide_on(document)
+        return await self.decide_on(encoded_input(inquiry, target, arguments))
 
     async def decide_on(self, document: bytes) -> Decision:
-        return read_decision(await self._batches.answer(document), document)
+        return read_decision(await self._batches.answer(document))
 
     async def hidden(self, inquiry: Inquiry, targets: Sequence[Target]) -> set[int]:
         """The indices of the targets that `hide` leaves out of a list."""
@@ -131,11 +119,3 @@ def _expand(references: References, text: str) -> str:
 def _unavailable(cause: str) -> Refusal:
     message = f"The policy engine is unavailable, so this was refused: {cause}. Try again shortly."
     return Refusal(RefusalType.POLICY_UNAVAILABLE, message, retry_after=1)
-
-
-def _holds_vast_number(value: Any) -> bool:
-    if isinstance(value, dict):
-        return any(map(_holds_vast_number, value.values()))
-    if isinstance(value, list):
-        return any(map(_holds_vast_number, value))
-    return isinstance(value, Decimal) and bool(_VAST_NUMBER.search(dumps(value)))

@@ -1,18 +1,25 @@
 """What policy is asked: the `input` document. `input.schema.json` is its published shape."""
 
+import math
+import re
+import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from decimal import Decimal
+
+from msgspec import Raw, Struct, field, json
 
 from pratique.core.caller import Caller
 from pratique.core.exchange import Target
+from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.strictjson import Object
+from pratique.core.text import in_utc
 
 NO_HISTORY: Object = {"labels": [], "sources": {}, "complete": True}
 
+_VAST_NUMBER = re.compile(r"E[+-]\d{4}|\.\d{1000}")
 
-@dataclass(frozen=True, slots=True)
-class Inquiry:
+
+class Inquiry(Struct, frozen=True):
     """Everything that policy knows of an operation, apart from its target and arguments."""
 
     protocol: str
@@ -24,7 +31,23 @@ class Inquiry:
     upstream_labels: tuple[str, ...] = ()
     history: Object = field(default_factory=lambda: NO_HISTORY)
     provenance: Sequence[Object] = ()
-    time: datetime = field(default_factory=lambda: datetime.now(UTC))
+    time: float = field(default_factory=time.time)
+
+
+def _bounded(number: Decimal) -> Raw:
+    """OPA expands a number to compare it: 1e999999 takes it 30 ms, and 1e99999999 makes it panic."""
+    text = str(number)
+    if _VAST_NUMBER.search(text):
+        message = "A number in the arguments has an exponent beyond 999, or more than 999 decimal places."
+        raise Refusal(RefusalType.INVALID_ARGUMENTS, message)
+    return Raw(text.encode())
+
+
+_encoder = json.Encoder(decimal_format=_bounded)
+
+
+def encoded_input(inquiry: Inquiry, target: Target, arguments: Object) -> bytes:
+    return _encoder.encode(input_document(inquiry, target, arguments))
 
 
 def input_document(inquiry: Inquiry, target: Target, arguments: Object) -> Object:
@@ -38,7 +61,7 @@ def context_document(inquiry: Inquiry) -> Object:
         "protocol": inquiry.protocol,
         "revision": inquiry.revision,
         "method": inquiry.method,
-        "time": inquiry.time.astimezone(UTC).isoformat(timespec="seconds").replace("+00:00", "Z"),
+        "time": in_utc(math.floor(inquiry.time)),
         "caller": {
             "issuer": caller.issuer,
             "subject": caller.subject,
@@ -62,6 +85,6 @@ def target_document(target: Target) -> Object:
         "kind": target.kind,
         "name": target.name,
         "digest": target.digest,
-        "effect": target.effect.value,
+        "effect": target.effect,
         "labels": list(target.labels),
     }

@@ -49,13 +49,15 @@ class Handover:
         sealed = self._keyring.encrypt("handover", msgpack.encode([request, exchange.body]), nonce)
         try:
             if address := await self._address(process):
-                async with exchange.while_connected(keeps_alive=False):
-                    with await self._http.open("POST", address + PATH, ticket, sealed) as response:
-                        if response.status != 200:
-                            raise Unreachable("another process is there", sent=False)
-                        async for message in self._opened(response, nonce):
-                            exchange.has_begun = True
-                            await send(message)
+                with (
+                    exchange.while_connected(keeps_alive=False),
+                    await self._http.open("POST", address + PATH, ticket, sealed) as response,
+                ):
+                    if response.status != 200:
+                        raise Unreachable("another process is there", sent=False)
+                    async for message in self._opened(response, nonce):
+                        exchange.has_begun = True
+                        await send(message)
                 return
         except Unreachable as failure:
             if failure.sent:

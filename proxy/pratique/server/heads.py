@@ -4,6 +4,8 @@ import asyncio
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from pratique.net.asgi import WHOLE
+
 MAX_HEAD = 128 << 10
 HEAD_TIMEOUT = 60.0
 
@@ -39,6 +41,7 @@ class BoundedHeads(HttpToolsProtocol):
 
     def on_message_complete(self) -> None:
         self._progress()
+        self.scope[WHOLE] = True  # type: ignore[literal-required]
         super().on_message_complete()
 
     def _progress(self) -> None:

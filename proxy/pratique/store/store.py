@@ -5,11 +5,11 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
+from msgspec import Struct
 from sqlalchemy import URL, Connection, Engine
 from sqlalchemy.exc import DBAPIError, IntegrityError
 
@@ -34,8 +34,7 @@ def unavailable(cause: str) -> Refusal:
     return Refusal(RefusalType.STORE_UNAVAILABLE, message, retry_after=1)
 
 
-@dataclass(frozen=True, slots=True)
-class _Write:
+class _Write(Struct, frozen=True):
     work: Callable[[Connection], Any]
     sync: bool
     done: asyncio.Future[Any]

@@ -10,7 +10,6 @@ from pydantic import (
     NonNegativeInt,
     PositiveInt,
     StringConstraints,
-    field_validator,
     model_validator,
 )
 
@@ -19,7 +18,6 @@ from pratique.workspace.access import Auth, Console, CredentialSettings, ScopesF
 from pratique.workspace.quantities import Amount, Duration, Rate, Size
 from pratique.workspace.section import Section
 
-CALLER_CONCURRENCY = 1024
 DEFAULT_PORT = 8750
 LOGIN_PORT = 8752
 DEFAULT_URL = f"http://127.0.0.1:{DEFAULT_PORT}"
@@ -198,15 +196,10 @@ class Limits(Section):
     """The most times that one operation may go back to its host with questions."""
     list_wait: Duration = 8
     """How long `/mcp` waits for a slow upstream before it lists the others without it."""
-    caller: Throttle = Throttle(concurrency=CALLER_CONCURRENCY)
+    caller: Throttle = Throttle()
     """For each caller, over all upstreams."""
     tenant: Throttle = Throttle()
     """For each tenant, over all its callers."""
-
-    @field_validator("caller")
-    @classmethod
-    def _is_bounded(cls, caller: Throttle) -> Throttle:
-        return caller.model_copy(update={"concurrency": caller.concurrency or CALLER_CONCURRENCY})
 
 
 class ApprovalTerms(Section):

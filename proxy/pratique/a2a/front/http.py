@@ -3,7 +3,9 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+
+from msgspec import structs
 
 from pratique.a2a import card, methods
 from pratique.a2a.front import reading
@@ -100,7 +102,7 @@ class HttpFront:
             why = await self._current(caller).turn_away(methods.PROTOCOL, request.method, viewer, arrival.name, why)
             await reply.refusal(why, code)
             return
-        async with exchange.while_connected():
+        with exchange.while_connected():
             outcome = await (self._subscribe if call is methods.SUBSCRIBE else self._trail.run)(gate, operation, reply)
             if isinstance(outcome, Refusal):
                 await reply.refusal(outcome)
@@ -123,7 +125,7 @@ class HttpFront:
                     following = self._current(operation.caller).agents.get(gate.parts.name, gate)
                     if not has_lapsed or following is gate or time.time() >= (operation.caller.expires_at or 1e18):
                         return outcome
-                    gate, operation = following, replace(operation, id=new_operation_id())
+                    gate, operation = following, structs.replace(operation, id=new_operation_id())
         except TimeoutError:
             return Refusal(
                 RefusalType.LAPSED, "The proxy is stopping. Subscribe again.", True, operation_id=operation.id

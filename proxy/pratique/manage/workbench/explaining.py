@@ -3,6 +3,8 @@
 from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
 
+from msgspec import structs
+
 from pratique.core.caller import LOCAL_CALLER
 from pratique.core.descriptors import CARD, Key, Kind
 from pratique.core.exchange import Decision, Target
@@ -92,7 +94,9 @@ async def explain_trial(release: Release, trial: Trial) -> Object:
         upstream.protocol, revision, method, caller, trial.upstream, audience(upstream), upstream.labels, history
     )
     target = Target(kind, trial.upstream if is_agent else trial.tool, pin.effect, form.descriptor.digest, pin.labels)
-    document = input_document(replace(inquiry, time=trial.time or inquiry.time), target, trial.arguments)
+    if trial.time:
+        inquiry = structs.replace(inquiry, time=trial.time.timestamp())
+    document = input_document(inquiry, target, trial.arguments)
     return {**await _explain(release.policies, document), "recorded": None, "note": note}
 
 
@@ -108,7 +112,7 @@ async def _explain(policies: Policies, document: Object) -> Object:
         place = error.get("location", {})
         cause = f"{error['message']}. The proxy refuses such a call as policy-error."
         raise BrokenWorkspace(Problem(place.get("file", "policies"), place.get("row"), cause))
-    decision = read_decision(found["result"][0]["expressions"][0]["value"], b"")
+    decision = read_decision(found["result"][0]["expressions"][0]["value"])
     fired = {
         (event["Location"]["file"], event["Location"]["row"]): event["Node"]["head"]
         for event in found["explanation"]

@@ -58,14 +58,13 @@ class Line:
     def is_attended(self) -> bool:
         return bool(self._listeners)
 
-    @contextmanager
-    def using(self) -> Iterator[None]:
+    def __enter__(self) -> None:
+        """It is not put to rest while it is in use."""
         self.busy += 1
-        try:
-            yield
-        finally:
-            self.busy -= 1
-            self.used_at = time.monotonic()
+
+    def __exit__(self, *_: object) -> None:
+        self.busy -= 1
+        self.used_at = time.monotonic()
 
     async def connected(self, visit: Visit, *, make_room: bool = True) -> Link:
         link = self.link
@@ -109,7 +108,7 @@ class Line:
             raise self._site.unavailable("it keeps ending, so it is restarted after a pause", retry_after=pause)
         await asyncio.sleep(pause)
         is_first, self._has_dialed = not self._has_dialed, True
-        with self.using():
+        with self:
             link = self.link = await self._dial(self, visit, make_room)
             self._is_resting = False
             self._background.start(self._keep(link))

@@ -5,9 +5,11 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
+
+from msgspec import structs
 
 from pratique.core import jsonrpc
 from pratique.core.descriptors import Key, Kind, Survey
@@ -18,6 +20,7 @@ from pratique.core.masking import scrub
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.strictjson import Object
 from pratique.core.tasks import Background
+from pratique.core.text import in_utc
 from pratique.mcp import methods
 from pratique.mcp.back.calls import Call, Recipient
 from pratique.mcp.back.surveys import with_list
@@ -33,6 +36,7 @@ WATCH_WAIT = 2.0
 """Seconds for which the first survey waits for the stream of changes, so that none is missed."""
 ASIDE_TIMEOUT = 10.0
 """Seconds for a message that nobody waits on, such as a cancellation."""
+LAST_DATE = datetime(9999, 12, 31, tzinfo=UTC).timestamp()
 CLIENT = {"name": "pratique", "version": "1"}
 
 
@@ -220,7 +224,7 @@ class Link(ABC):
         async def page(params: Object) -> Response:
             assert kind is not None
             response = await self.request(visit, methods.LISTINGS[kind].method.name, params)
-            return replace(response, body=scrub(response.body, self.secrets))
+            return structs.replace(response, body=scrub(response.body, self.secrets))
 
         try:
             async with asyncio.timeout(self.site.upstream.startup):
@@ -233,7 +237,6 @@ class Link(ABC):
 
 def _stamps(clearance: Clearance, call: Call) -> Object:
     stamps: Object = {PROGRESS_TOKEN: call.id} if clearance.operation.progress else {}
-    with suppress(OverflowError, ValueError):
-        deadline = datetime.fromtimestamp(int(clearance.deadline), UTC)
-        stamps["pratique/deadline"] = deadline.isoformat().replace("+00:00", "Z")
+    if clearance.deadline < LAST_DATE:
+        stamps["pratique/deadline"] = in_utc(int(clearance.deadline))
     return stamps

@@ -6,6 +6,8 @@ from collections.abc import Awaitable, Callable, Hashable
 from contextlib import AbstractContextManager
 from dataclasses import replace
 
+from msgspec import structs
+
 from pratique.core import strictjson
 from pratique.core.backoff import Backoff
 from pratique.core.descriptors import Key, Kind, Survey
@@ -44,7 +46,7 @@ class Pool:
     async def survey(self, visit: Visit, kind: Kind | None, max_age: float) -> Survey:
         line = self._line(visit)
         try:
-            with line.using():
+            with line:
                 try:
                     return await (await line.connected(visit)).survey(visit, kind, max_age)
                 except Outdated:
@@ -64,13 +66,13 @@ class Pool:
         if link is None or not link.holds(clearance):
             raise Outdated
         clearance = _fitting_tasks(clearance, link)
-        with line.using():
+        with line:
             line.has_state |= method.invokes
             response = await (link.follow if method.lasting else link.perform)(clearance, host)
         answer = answer_from(clearance, response)
         if line.state_lost and line.link is link and isinstance(answer, Result) and method.invokes:
             line.state_lost = False
-            return replace(answer, state_lost=True)
+            return structs.replace(answer, state_lost=True)
         return answer
 
     def attending(self, visit: Visit, listener: Listener) -> AbstractContextManager[None]:
@@ -155,4 +157,4 @@ def _fitting_tasks(clearance: Clearance, link: Link) -> Clearance:
         return clearance
     if Key(Kind.CAPABILITY, "tasks") in clearance.offer.served and link.bridge(operation.viewer).allows("tasks"):
         return clearance
-    return replace(clearance, operation=replace(operation, params=without(operation.params, "task")))
+    return structs.replace(clearance, operation=structs.replace(operation, params=without(operation.params, "task")))

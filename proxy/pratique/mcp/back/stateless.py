@@ -6,6 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
+from msgspec import structs
+
 from pratique.core import jsonrpc, strictjson
 from pratique.core.backoff import Backoff
 from pratique.core.descriptors import LISTED, Key, Kind, Survey
@@ -178,7 +180,9 @@ class StatelessLink(Link):
             return retry
         bridge = self.bridge(clearance.operation.viewer)
         try:
-            asking = {key: replace(q, params=bridge.question(q.method.name, q.params)) for key, q in questions.items()}
+            asking = {
+                key: structs.replace(q, params=bridge.question(q.method.name, q.params)) for key, q in questions.items()
+            }
             return {**retry, "inputResponses": dict(await host.ask(asking))}
         except Refusal as refusal:
             raise replace(refusal, sent=True) from None

@@ -4,8 +4,9 @@ import asyncio
 import copy
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import replace
 from weakref import WeakKeyDictionary
+
+from msgspec import structs
 
 from pratique.core.cache import Cache
 from pratique.core.descriptors import Key, Kind
@@ -141,7 +142,7 @@ class Combined(Endpoint):
             params = {**params, "name": name}
         elif key.kind is Kind.PROMPT:
             params = {**params, "ref": {**params["ref"], "name": name}}
-        return upstream, replace(operation, name=name, params=params, pin=Key(key.kind, name))
+        return upstream, structs.replace(operation, name=name, params=params, pin=Key(key.kind, name))
 
     async def _resource_owners(self, viewer: Viewer, uri: str) -> set[str]:
         """Every claim counts, so that one upstream can't take another's reads by listing its URIs."""

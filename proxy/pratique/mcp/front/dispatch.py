@@ -1,8 +1,9 @@
 """From a request to an operation, and from its outcome to a result. This is the same in both eras."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 from typing import Protocol
+
+from msgspec import Struct
 
 from pratique.core import jsonrpc, tracing
 from pratique.core.descriptors import Descriptor
@@ -38,20 +39,18 @@ class Outlet(Protocol):
         """Waits for a slow reader. What a closed outlet is given is dropped."""
 
 
-@dataclass(frozen=True, slots=True)
-class Arrival:
+class Arrival(Struct, frozen=True):
     """A request, with what its transport knows of it."""
 
     endpoint: Endpoint
     viewer: Viewer
     request: Request
-    headers: Mapping[str, str] = field(default_factory=dict)
+    headers: Mapping[str, str] = {}
     host_is_there: Callable[[], bool] = lambda: True
     verify: Callable[[Descriptor], None] | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Audience:
+class Audience(Struct, frozen=True):
     """One request's wishes for notifications. As a host, it takes no questions."""
 
     outlet: Outlet
@@ -106,9 +105,7 @@ def make_operation(arrival: Arrival, row: Row) -> Operation:
         held += (Held("task", methods.text(related, "taskId")),)
     if row.rounds and ("inputResponses" in params or "requestState" in params):
         params = without(params, "inputResponses", "requestState")
-    params = without_meta(
-        params, *_ENVELOPE, *(key for key in meta if fold(key).startswith(OWN_PREFIX) or fold(key) in tracing.FIELDS)
-    )
+    params = without_meta(params, *_ENVELOPE, *filter(_is_taken, meta.keys() - _META))
     return Operation(
         subject.method,
         arrival.viewer,
@@ -125,6 +122,11 @@ def make_operation(arrival: Arrival, row: Row) -> Operation:
         else None,
         host_is_there=arrival.host_is_there,
     )
+
+
+def _is_taken(key: str) -> bool:
+    """Whether the proxy sets this key of `_meta` itself."""
+    return fold(key).startswith(OWN_PREFIX) or fold(key) in tracing.FIELDS
 
 
 async def dispatch(arrival: Arrival, host: Host) -> Object:

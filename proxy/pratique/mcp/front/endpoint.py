@@ -1,8 +1,9 @@
 """What a host is pointed at: one upstream, or all of them. An endpoint outlasts releases."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+
+from msgspec import Struct
 
 from pratique.core.descriptors import Descriptor, Kind
 from pratique.core.exchange import Host, Offer, Operation, Result, UpstreamError, Viewer
@@ -20,15 +21,13 @@ WITHHELD = (RefusalType.UNAPPROVED, RefusalType.QUARANTINED, RefusalType.REVOKED
 """These leave a host connected with empty lists, so that an approval reaches it as a change."""
 
 
-@dataclass(frozen=True, slots=True)
-class Delivery:
+class Delivery(Struct, frozen=True):
     answer: Result | UpstreamError
     bridge: Bridge
     server: Object
 
 
-@dataclass(frozen=True)
-class Listed:
+class Listed(Struct, frozen=True):
     entries: list[Object]
     server: Object
     ttl_ms: int = 0
@@ -48,9 +47,9 @@ class Endpoint(ABC):
         return self._current()
 
     @property
-    def host_revisions(self) -> list[str]:
-        allowed = self.gates.release.settings.host_revisions or revisions.ALL
-        return [revision for revision in revisions.ALL if revision in allowed]
+    def host_revisions(self) -> Sequence[str]:
+        allowed = self.gates.release.settings.host_revisions
+        return [revision for revision in revisions.ALL if revision in allowed] if allowed else revisions.ALL
 
     @abstractmethod
     def members(self) -> dict[str, Gate]: ...

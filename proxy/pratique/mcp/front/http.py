@@ -53,7 +53,7 @@ class HttpFront:
             await exchange.respond(405, headers=[(b"allow", b"POST")])
         elif exchange.method == "GET":
             session = self._session(exchange, caller, endpoint)
-            async with exchange.while_connected():
+            with exchange.while_connected():
                 await session.listen(caller, exchange, exchange.begin_stream)
                 await exchange.finish(200, None)
         else:
@@ -91,13 +91,13 @@ class HttpFront:
                 await self._session(exchange, caller, endpoint).handle(message, caller, exchange)
             await exchange.respond(202)
         elif is_new or (SESSION not in headers and is_stateless_request(message)):
-            async with exchange.while_connected():
+            with exchange.while_connected():
                 await self._answer_stateless(exchange, caller, endpoint, message)
         elif message.method == INITIALIZE:
             await self._initialize(exchange, caller, endpoint, message)
         else:
             session = self._session(exchange, caller, endpoint)
-            async with exchange.while_connected():
+            with exchange.while_connected():
                 await _finish(exchange, 200, await session.handle(message, caller, exchange, headers))
 
     async def _answer_stateless(self, exchange: Exchange, caller: Caller, endpoint: Endpoint, request: Request) -> None:
@@ -119,7 +119,7 @@ class HttpFront:
             return
         session_id = None
         try:
-            async with exchange.while_connected():
+            with exchange.while_connected():
                 response = await session.handle(request, caller, exchange)
                 if response and "result" in response:
                     session_id = self._sessions.add(session)
@@ -131,7 +131,7 @@ class HttpFront:
 
     async def _batch(self, exchange: Exchange, caller: Caller, endpoint: Endpoint, values: list[Any]) -> None:
         session = self._session(exchange, caller, endpoint)
-        async with exchange.while_connected():
+        with exchange.while_connected():
             responses = await session.handle_batch(values, caller, exchange, exchange.headers)
             if responses or any("id" in value and "method" in value for value in values):
                 await exchange.finish(200, responses or None)

@@ -1,7 +1,8 @@
 """`subscriptions/listen`, the stateless era's one stream for changes."""
 
 import asyncio
-from dataclasses import replace
+
+from msgspec import structs
 
 from pratique.core import jsonrpc
 from pratique.core.exchange import Answers, Event, Questions, Viewer
@@ -67,7 +68,7 @@ class Listen:
 
         async def follow(name: str) -> bool:
             request = Request(self._arrival.request.id, row.method.name, {parameter: name})
-            subscription = Subscription(replace(self._arrival, request=request), row, self)
+            subscription = Subscription(structs.replace(self._arrival, request=request), row, self)
             holding = self._holding.start(subscription.hold(viewer))
             if await subscription.begun() is not None:
                 return False

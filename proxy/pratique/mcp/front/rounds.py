@@ -3,7 +3,9 @@
 import asyncio
 import secrets
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+
+from msgspec import structs
 
 from pratique.core import jsonrpc
 from pratique.core.caller import Caller
@@ -119,7 +121,7 @@ class Rounds:
     def _begin(self, arrival: Arrival, early: Object) -> _Conversation:
         conversation = _Conversation(arrival, early)
         conversation.task = asyncio.create_task(
-            dispatch(replace(arrival, host_is_there=conversation.is_heard), conversation)
+            dispatch(structs.replace(arrival, host_is_there=conversation.is_heard), conversation)
         )
         self._running.add(conversation.task)
         conversation.task.add_done_callback(self._ending(conversation))

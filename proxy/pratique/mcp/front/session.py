@@ -4,7 +4,8 @@ import asyncio
 import secrets
 import time
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import replace
+
+from msgspec import structs
 
 from pratique.core import jsonrpc
 from pratique.core.caller import Caller
@@ -112,7 +113,7 @@ class Session:
     def _renew(self, caller: Caller) -> None:
         self.used_at = time.monotonic()
         if caller is not self.viewer.caller:
-            self.viewer = replace(self.viewer, caller=caller)
+            self.viewer = structs.replace(self.viewer, caller=caller)
             self._renewed.set()
 
     async def _valid_viewer(self) -> Viewer:
@@ -169,7 +170,7 @@ class Session:
                 return {}
         if self._peer.level and isinstance(request.params.get("_meta", {}), dict):
             params = with_meta(request.params, {revisions.LOG_LEVEL: self._peer.level})
-            arrival = replace(arrival, request=replace(request, params=params))
+            arrival = structs.replace(arrival, request=structs.replace(request, params=params))
         return await dispatch(arrival, SessionHost(self._peer, outlet, progress_token(request.params)))
 
     async def _introduce(self) -> Object:

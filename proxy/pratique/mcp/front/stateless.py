@@ -46,8 +46,8 @@ class StatelessFront:
             verify = partial(check_parameters, headers, member(request.params, "arguments"))
         arrival = Arrival(endpoint, viewer, request, headers or {}, outlet.is_connected, verify)
         try:
-            await _check(arrival, headers)
-            return await self._answer(arrival, outlet)
+            await _check(arrival, meta, headers)
+            return await self._answer(arrival, meta, outlet)
         except Refusal as refusal:
             if refusal.operation_id is None:
                 refusal = await endpoint.turn_away(request.method, viewer, refusal)
@@ -56,7 +56,7 @@ class StatelessFront:
     async def close(self) -> None:
         await self._rounds.close()
 
-    async def _answer(self, arrival: Arrival, outlet: Outlet) -> Object:
+    async def _answer(self, arrival: Arrival, meta: Object, outlet: Outlet) -> Object:
         request, endpoint = arrival.request, arrival.endpoint
         if request.method == methods.INTRODUCE.name:
             introduction = await endpoint.introduce(arrival.viewer)
@@ -65,7 +65,7 @@ class StatelessFront:
         if request.method == methods.LISTEN:
             return await Listen(arrival, outlet).run(self._closing)
 
-        level = member(request.params, "_meta").get(revisions.LOG_LEVEL)
+        level = meta.get(revisions.LOG_LEVEL)
         if level is not None and level not in revisions.LOG_LEVELS:
             raise invalid_params("the log level is not one that MCP has")
         audience = Audience(outlet, progress_token(request.params), level)
@@ -76,10 +76,9 @@ class StatelessFront:
         return await self._rounds.take(arrival, audience)
 
 
-async def _check(arrival: Arrival, headers: Mapping[str, str] | None) -> None:
+async def _check(arrival: Arrival, meta: Object, headers: Mapping[str, str] | None) -> None:
     """In the order of the official SDK: `_meta`, then headers, then the version."""
     request, endpoint = arrival.request, arrival.endpoint
-    meta = member(request.params, "_meta")
     version = meta.get(revisions.VERSION)
     if not isinstance(version, str) or not isinstance(meta.get(revisions.CAPABILITIES), dict):
         refusal = invalid_params(f"_meta must have {revisions.VERSION} and {revisions.CAPABILITIES}")

@@ -2,7 +2,8 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
+
+from msgspec import structs
 
 from pratique.core.backoff import Backoff
 from pratique.core.exchange import Answers, Event, Host, Questions, Viewer
@@ -60,7 +61,7 @@ class Subscription:
     async def _run(self, viewer: Viewer) -> bool:
         """Whether it is worth running again."""
         try:
-            operation = make_operation(replace(self._arrival, viewer=viewer), self._row)
+            operation = make_operation(structs.replace(self._arrival, viewer=viewer), self._row)
             result_of(self._row.method.name, await self._arrival.endpoint.run(operation, self))
         except Refusal as refusal:
             self._fail(refusal_error(refusal))
