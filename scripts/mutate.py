@@ -72,16 +72,17 @@ STEPS = {
     ),
     "screen: secrets": (
         "screen",
-        "self._redaction.apply(self._visit.scrub(body))",
-        "self._redaction.apply(body)",
+        "body = self._visit.scrub(body, encoded)",
+        "pass",
         "promises/test_token_stops_here",
     ),
     "screen: redaction": (
         "screen",
-        "self._redaction.apply(self._visit.scrub(body))",
-        "self._visit.scrub(body)",
+        "else self._redaction.apply(body)",
+        "else body",
         "gate/test_results",
     ),
+    "screen: redaction, large": ("screen", "await aside(self._redaction.apply, body)", "body", "gate/test_results"),
     "screen: result schema": ("screen", "check_result(descriptor, result or {})", "pass", "gate/test_results"),
     "screen: questions": ("screen", "await self._clear(operation, records[-1])", "pass", "promises/test_no_way_round"),
     "screen: history": (
@@ -90,7 +91,7 @@ STEPS = {
         "pass",
         "gate/test_containment",
     ),
-    "receipt": ("gate", "await record.answer(answer)", "pass", "promises/test_intent_before_effect"),
+    "receipt": ("gate", "await record.answer(answer, digest)", "pass", "promises/test_intent_before_effect"),
 }
 
 

@@ -1,9 +1,13 @@
 """What comes back is checked against its schema, and masked."""
 
+import asyncio
+
 import pytest
 
 from fixtures.upstream.call import text_result
+from pratique.core import tasks
 from pratique.core.detectors import BUILT_IN
+from pratique.core.digests import value_digest
 from tests.harness.waiting import eventually
 
 PERSON = {
@@ -52,6 +56,43 @@ async def test_redaction_masks_text_structure_and_progress_and_keeps_the_schema(
     assert reply.result["structuredContent"]["card"] == 0
     assert list(reply.result["structuredContent"]["by"].values()) == [1, 2]
     assert "example.com" not in f"{reply.raw} {host.notifications}"
+
+
+@pytest.fixture
+async def large(proxy, calendar):
+    @calendar.tool("large")
+    async def large(call):
+        return text_result("ada@example.com " * 20_000)
+
+    await proxy.policy('redact contains "email"')
+    await proxy.approve("calendar")
+    return await proxy.host("calendar")
+
+
+async def test_a_large_result_is_masked_and_recorded_like_any_other(proxy, large):
+    reply = await large.call("large")
+
+    assert reply.text == "redacted@redacted.invalid " * 20_000
+    [receipt] = await proxy.records(kind="receipt")
+    assert receipt["result_digest"] == value_digest(reply.result)
+
+
+@pytest.mark.parametrize("passes", [1, 2], ids=["masking", "digesting"])
+async def test_small_calls_pass_a_large_one_and_its_host_may_leave(proxy, large, monkeypatch, passes):
+    turns = []
+
+    async def give_way():
+        turns.append(None)
+        if len(turns) == passes:
+            await asyncio.Event().wait()
+
+    monkeypatch.setattr(tasks, "give_way", give_way)
+    running = large.start(large.call("large"))
+    await eventually(lambda: len(turns) == passes)
+
+    assert (await proxy.call("calendar", "echo", text="small")).text == "small"
+    running.cancel()
+    assert (await proxy.recorded(kind="receipt", outcome="cancelled"))["target"]["name"] == "large"
 
 
 async def test_a_result_that_masking_would_break_is_withheld(proxy, calendar):

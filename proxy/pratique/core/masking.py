@@ -35,9 +35,11 @@ def masked_together(pieces: list[str], masked: Callable[[str], str]) -> list[str
     return pieces if whole == text or whole == "".join(map(masked, pieces)) else [whole, *[""] * (len(pieces) - 1)]
 
 
-def scrub(value: T, secrets: Collection[str], others: Callable[[bytes], list[str]] = lambda encoded: []) -> T:
-    """`value` itself, where there is nothing to take out. `others` finds more secrets in its JSON."""
-    encoded = strictjson.dumps(value)
+def scrub(
+    value: T, secrets: Collection[str], others: Callable[[bytes], list[str]] = lambda encoded: [], encoded: bytes = b""
+) -> T:
+    """`value` itself, where there is nothing to take out. `others` finds more secrets in `encoded`, its JSON."""
+    encoded = encoded or strictjson.dumps(value)
     if found := [secret for secret in secrets if strictjson.dumps(secret)[1:-1] in encoded] + others(encoded):
         value = strictjson.map_strings(value, lambda text: mask(text, found))
     if OWN_PREFIX.encode() in encoded.lower():

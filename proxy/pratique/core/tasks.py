@@ -16,6 +16,10 @@ class Closable(Protocol):
 
 C = TypeVar("C", bound=Closable)
 
+LARGE = 1 << 18
+"""Bytes from which one pass over a message takes longer than a whole small call."""
+TURN = 0.01
+
 log = logging.getLogger(__name__)
 
 
@@ -68,6 +72,17 @@ class Background:
         self._tasks.discard(task)
         if not task.cancelled() and task.exception():
             log.error("background work failed", exc_info=task.exception())
+
+
+async def give_way() -> None:
+    """Between two passes over a large message, so that a small call waits for one of them and not for all."""
+    await asyncio.sleep(TURN)
+
+
+async def aside(work: Callable[[Any], V], value: Any) -> V:
+    """A pass over a large message that shares nothing. On a thread, Python interrupts it for other calls."""
+    await give_way()
+    return await asyncio.to_thread(work, value)
 
 
 async def cancel(*tasks: asyncio.Task[Any]) -> None:

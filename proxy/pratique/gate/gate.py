@@ -65,12 +65,13 @@ class Gate:
         record = Record(self.parts, operation)
         try:
             answer = await self._carry(operation, host, record)
+            digest = await record.digest(answer)
         except asyncio.CancelledError:
             await record.cancel()
             raise
         except Exception as failure:
             return await record.refuse(failure)
-        await record.answer(answer)
+        await record.answer(answer, digest)
         return answer
 
     async def _pass(self, operation: Operation, host: Host, record: Record, deadline: float) -> Result | UpstreamError:

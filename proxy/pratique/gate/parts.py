@@ -86,6 +86,6 @@ class Visit:
     def may_begin_secret(self, text: str) -> bool:
         return any(ends_within(text, secret) for secret in self._secrets)
 
-    def scrub(self, value: T) -> T:
+    def scrub(self, value: T, encoded: bytes = b"") -> T:
         """Take out this visit's secrets, and any other that the proxy holds or has issued."""
-        return scrub(value, self._secrets, self._parts.secrets.found_in)
+        return scrub(value, self._secrets, self._parts.secrets.found_in, encoded)

@@ -14,6 +14,7 @@ from pratique.core.digests import parsed_digest
 from pratique.core.exchange import Answer, Clearance, Decision, Operation, Target, Unknown, UpstreamError
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.strictjson import Object
+from pratique.core.tasks import aside
 from pratique.core.tracing import trace_id
 from pratique.effects.stakes import Ending, Stake
 from pratique.evidence.records import Along
@@ -41,6 +42,8 @@ class Record:
         self.attempts = 0
         """How often the request may have reached the upstream."""
         self.answered = False
+        self.is_large = False
+        """Whether its answer is."""
         self.so_far: Answer | None = None
         """What a stream has answered. It stands if the stream breaks off."""
         self.has_waited = False
@@ -94,11 +97,14 @@ class Record:
                 raise
         self._mark("clearance_ms")
 
-    async def answer(self, answer: Answer) -> None:
+    async def digest(self, answer: Answer) -> str:
+        return await aside(parsed_digest, answer.body) if self.is_large else parsed_digest(answer.body)
+
+    async def answer(self, answer: Answer, digest: str) -> None:
         failed = "tool-error" if answer.body.get("isError") is True else "ok"
         if answer.state_lost:
             self.note(reconnected=True)
-        self.note(result_digest=parsed_digest(answer.body))
+        self.note(result_digest=digest)
         await self._end("error" if isinstance(answer, UpstreamError) else failed, answer)
 
     async def host_answer(self, body: Object) -> None:
@@ -108,7 +114,7 @@ class Record:
     async def cancel(self) -> None:
         if self.so_far:
             self.note(reason="the host left the stream")
-            await self.answer(self.so_far)
+            await self.answer(self.so_far, parsed_digest(self.so_far.body))
             return
         self.note(reason="cancelled")
         await self._end("unknown" if self._in_doubt() else "cancelled")

@@ -1,13 +1,15 @@
 """Masking what policy names in `redact`, without breaking the message that carries it."""
 
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from pratique.core.detectors import Detector, detector
 from pratique.core.jsonrpc import member
 from pratique.core.masking import masked_together
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.text import one_line
+
+T = TypeVar("T")
 
 _WORDS = frozenset(
     {"type", "mimeType", "mediaType", "resultType", "role", "level", "method", "mode", "status", "state", "kind"}
@@ -35,8 +37,8 @@ class Redaction:
     def is_active(self) -> bool:
         return bool(self._detectors)
 
-    def apply(self, value: Any) -> Any:
-        return self._message(value) if self._detectors else value
+    def apply(self, value: T) -> T:
+        return cast(T, self._message(value)) if self._detectors else value
 
     def _message(self, value: Any) -> Any:
         if isinstance(value, list):

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from msgspec import structs
 
+from pratique.core import strictjson
 from pratique.core.descriptors import Descriptor
 from pratique.core.exchange import (
     Answer,
@@ -23,6 +24,7 @@ from pratique.core.exchange import (
 )
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.strictjson import Object
+from pratique.core.tasks import LARGE, aside, give_way
 from pratique.effects.stakes import Contended
 from pratique.gate.again import Again
 from pratique.gate.authorize import PolicyStep
@@ -65,7 +67,7 @@ class Screen:
         """A result must fit its schema as the host gets it, so that is checked after masking."""
         await self._steps.pins.require_approved(answer.descriptors)
         await self._pass_on(answer.questions)
-        body = self._masked(answer.body)
+        body = await self._masked_answer(answer.body)
         result = method.result_in(body) if method.result_in and isinstance(answer, Result) else None
         for descriptor in self._descriptors if result is not None else ():
             check_result(descriptor, result or {})
@@ -87,8 +89,7 @@ class Screen:
         await self._host.notify(structs.replace(event, params=params))
 
     def masked(self, text: str) -> str:
-        masked: str = self._redaction.apply(self._visit.scrub(text))
-        return masked
+        return self._redaction.apply(self._visit.scrub(text))
 
     def may_continue(self, text: str) -> bool:
         return self._redaction.is_active or self._visit.may_begin_secret(text)
@@ -122,8 +123,17 @@ class Screen:
         return Redaction(origin.redact, self._steps.parts.release.settings.detectors)
 
     def _masked(self, body: Object) -> Object:
-        masked: Object = self._redaction.apply(self._visit.scrub(body))
-        return masked
+        return self._redaction.apply(self._visit.scrub(body))
+
+    async def _masked_answer(self, body: Object) -> Object:
+        encoded = strictjson.dumps(body)
+        is_large = len(encoded) > LARGE
+        if is_large:
+            await give_way()
+        body = self._visit.scrub(body, encoded)
+        if self._record:
+            self._record.is_large = is_large
+        return await aside(self._redaction.apply, body) if is_large else self._redaction.apply(body)
 
     async def _pass_on(self, questions: tuple[Question, ...]) -> None:
         """For questions inside a result or an event. The host answers those in an operation of its own."""
