@@ -1,5 +1,5 @@
 # This repository is itself a workspace. After scripts/setup, serve it with: .venv/bin/pratique serve
-# yaml-language-server: $schema=pratique.schema.json
+# yaml-language-server: $schema=proxy/pratique/workspace/pratique.schema.json
 version: 1
 upstreams:
   time:

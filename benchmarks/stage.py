@@ -14,17 +14,12 @@ import psutil
 
 from benchmarks.load import Target
 from fixtures.provider import Provider
-from tests.harness.processes import PRATIQUE, Served, environment, run
+from tests.harness.processes import PRATIQUE, Served, environment, free_port, run
 from tests.harness.waiting import eventually
 
 HERE = Path(__file__).parent
 STUB = [sys.executable, str(HERE / "stub.py")]
 CALLERS = 32
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        return free.getsockname()[1]
 
 
 def family(pid):

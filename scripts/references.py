@@ -1,4 +1,4 @@
-"""Write the generated tables in docs/ from the code. With --check, only say whether they are up to date."""
+"""Write the generated tables in docs/ and the settings' schema. With --check, only say whether they are up to date."""
 
 import json
 import re
@@ -8,14 +8,19 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from pratique.admin.api import ENDPOINTS
 from pratique.core.refusals import RefusalType
 from pratique.mcp import methods
 from pratique.mcp.features import FEATURES
-from pratique.policy.check import INPUT_SCHEMA
-from pratique.workspace import access, schema, settings
 from pratique.workspace.quantities import format_duration, parse_duration, parse_size
-from pratique.workspace.section import Section
+from pratique.workspace.section import SCHEMA, Section
+from scripts.settings_schema import settings_schema
+
+# Reading them from the source would slow every start of the proxy. It must be on before any section is defined.
+Section.model_config["use_attribute_docstrings"] = True
+
+from pratique.admin.api import ENDPOINTS  # noqa: E402
+from pratique.policy.check import INPUT_SCHEMA  # noqa: E402
+from pratique.workspace import access, settings  # noqa: E402
 
 DOCS = Path(__file__).parents[1] / "docs"
 BLOCK = re.compile(r"(<!-- generated: ([\w ]+) -->\n).*?(<!-- end -->)", re.DOTALL)
@@ -108,9 +113,8 @@ def main():
     for page in DOCS.glob("*.md"):
         if (fresh := BLOCK.sub(generate, page.read_text())) != page.read_text():
             stale[page] = fresh
-    published = DOCS.parent / schema.FILE
-    if not published.exists() or published.read_text() != schema.settings_schema():
-        stale[published] = schema.settings_schema()
+    if (fresh := settings_schema(settings.Settings)) != SCHEMA.read_text():
+        stale[SCHEMA] = fresh
     documented = set(re.findall(r"generated: section (\w+)", "".join(page.read_text() for page in DOCS.glob("*.md"))))
     if missing := SECTIONS.keys() - documented:
         raise SystemExit(f"No page has a table for these settings: {', '.join(sorted(missing))}")

@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 
 from tests.harness import programs
+from tests.harness.processes import free_port
 from tests.harness.waiting import eventually
 
 _SETTINGS = """
@@ -35,8 +36,7 @@ class Balancer:
 
 @contextlib.asynccontextmanager
 async def nginx(*urls):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
 
     def accepts():
         assert process.poll() is None, "nginx did not start"

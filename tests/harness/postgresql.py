@@ -3,7 +3,6 @@
 import itertools
 import os
 import signal
-import socket
 import subprocess
 import tempfile
 import time
@@ -11,6 +10,7 @@ import time
 import psycopg
 
 from tests.harness import programs
+from tests.harness.processes import free_port
 
 VERSION = "postgresql=18"
 # It refuses to run as root, so root runs it in a user namespace under another id.
@@ -22,8 +22,7 @@ class Postgresql:
         self._programs = programs.conda(VERSION)
         self._folder = tempfile.TemporaryDirectory(prefix="pratique-postgresql-")
         self._numbers = itertools.count()
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self.port = free.getsockname()[1]
+        self.port = free_port()
         options = ["--username=pratique", "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync"]
         subprocess.run(
             [*_AS_USER, self._programs / "initdb", *options, self._folder.name], check=True, capture_output=True

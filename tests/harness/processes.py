@@ -7,6 +7,7 @@ import multiprocessing
 import os
 import re
 import signal
+import socket
 import sys
 import tempfile
 from dataclasses import dataclass
@@ -38,6 +39,11 @@ class Finished:
     def succeeded(self):
         assert self.status == 0, f"It exited with {self.status}:\n{self.output}"
         return self
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return free.getsockname()[1]
 
 
 def environment(changes=None):

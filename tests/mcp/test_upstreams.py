@@ -233,3 +233,20 @@ async def test_schemas_from_the_wild_are_enforced_in_their_own_dialect(proxy, ca
     assert (await proxy.call("calendar", "wild", **good)).text == "Taken"
     for bad in ({"tree": {"next": {"n": "x"}}}, {"pair": [1, 1]}, {"id": 2**63}, {"name": "admin"}):
         assert (await proxy.call("calendar", "wild", **bad)).refusal == "invalid-arguments", bad
+
+
+async def test_a_header_that_the_upstream_misses_has_its_tools_checked_again(proxy, start_upstream):
+    shop = await start_upstream("http", [STATELESS])
+
+    def offer(**annotation):
+        @shop.tool("refund", properties={"shop": {"type": "string", **annotation}}, notify=False)
+        async def refund(call):
+            return text_result("Refunded")
+
+    offer()
+    await proxy.add("shop", shop, recheck="1h", approve=True)
+    assert (await proxy.call("shop", "refund", shop="a")).text == "Refunded"
+    offer(**{"x-mcp-header": "Shop"})
+
+    assert (await proxy.call("shop", "refund", shop="a")).error["code"] == -32020
+    assert (await proxy.call("shop", "refund", shop="a")).refusal == "quarantined"

@@ -65,6 +65,22 @@ async def test_one_callers_cookie_never_reaches_the_next(peer, http):
     assert b"cookie" not in peer.requests[1].lower()
 
 
+@pytest.mark.parametrize(
+    ("written", "sent"),
+    [("/tasks/a%3Acancel?sig=%2Fx%40", None), ("/%2E%2E/x", None), ("/a b/%20é", "/a%20b/%20%C3%A9")],
+)
+async def test_escapes_are_sent_as_they_were_written(peer, http, written, sent):
+    peer.answers = [OK + EMPTY]
+    await http.fetch("GET", peer.url.partition("/?")[0] + written)
+    assert peer.requests[0].startswith(f"GET {sent or written} HTTP/1.1".encode())
+
+
+async def test_a_long_header_is_read_and_an_endless_one_is_not(peer, http):
+    peer.answers = [OK + b"set-cookie: %b\r\n" % (b"x" * size) + EMPTY for size in (20_000, 100_000)]
+    assert (await http.fetch("GET", peer.url)).status == 200
+    assert (await failure(http.fetch("GET", peer.url))).sent
+
+
 async def test_body_at_the_limit_is_read(peer, http):
     peer.answers = [OK + b"content-length: 3\r\n\r\nabc"]
     assert (await http.fetch("GET", peer.url, limit=3)).body == b"abc"

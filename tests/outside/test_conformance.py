@@ -13,7 +13,7 @@ from pratique.core.support import Level
 from pratique.mcp.features import statement
 from tests.harness import programs
 from tests.harness.host import ASKABLE
-from tests.harness.processes import run
+from tests.harness.processes import free_port, run
 from tests.harness.waiting import eventually
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
@@ -57,8 +57,7 @@ ERA_BOUND = {
 @pytest.fixture
 async def example():
     server = programs.source(*SDK) / "examples/servers/everything-server/mcp_everything_server/server.py"
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
 
     def accepts():
         with socket.socket() as probe:

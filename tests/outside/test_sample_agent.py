@@ -11,6 +11,7 @@ from google.protobuf.json_format import MessageToDict
 
 from tests.harness import programs
 from tests.harness.delegator import steady
+from tests.harness.processes import free_port
 from tests.harness.waiting import eventually
 
 pytestmark = pytest.mark.slow
@@ -24,8 +25,7 @@ async def sample():
     """Its URL."""
     python = programs.pypi("a2a-sdk[http-server,grpc]==1.4.1", "uvicorn==0.58.0", "fastapi==0.168.5") / "python"
     script = programs.source(SDK, SDK_SHA256) / "samples/hello_world_agent.py"
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     ports = ["--port", str(port), "--grpc-port", "0", "--compat-grpc-port", "0"]
     process = await asyncio.create_subprocess_exec(python, script, *ports)
 

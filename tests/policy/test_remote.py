@@ -1,5 +1,4 @@
 import asyncio
-import socket
 import subprocess
 from decimal import Decimal
 
@@ -10,6 +9,7 @@ from pratique.core.strictjson import loads
 from pratique.net.http import HttpClient, Unreachable
 from pratique.policy.binary import find_opa
 from pratique.workspace.problems import BrokenWorkspace
+from tests.harness.processes import free_port
 from tests.policy.asking import INQUIRY, policies, tool
 
 TOKEN = "opa-token-s3"
@@ -17,8 +17,7 @@ TOKEN = "opa-token-s3"
 
 class OrganisationsOpa:
     def __init__(self, program, folder):
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self.url = f"http://127.0.0.1:{free.getsockname()[1]}"
+        self.url = f"http://127.0.0.1:{free_port()}"
         (folder / "authz.rego").write_text(f'package system.authz\nallow := input.identity == "{TOKEN}"\n')
         (folder / "token").write_text(TOKEN)
         self.settings = {"url": self.url, "token": "${file:token}"}

@@ -2,20 +2,26 @@
 
 import asyncio
 import copy
+import re
 import ssl
 from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self
 
 if TYPE_CHECKING:
     import aiohttp
+    from yarl import URL
 
 CONNECT_TIMEOUT = 10
+MAX_HEADER = 64 << 10
+"""Of an answer. aiohttp's own 8 KiB is less than some cookies and security policies need."""
 # Uvicorn and Node close an idle connection after five seconds. A request that met that closing would have an
 # unknown outcome, so the client lets go first.
 KEEP_ALIVE = 4
 
+_ESCAPED = re.compile(r"(?=.*%)[!-~]+")
 _FORBIDDEN = "its address is not public, and egress.allow does not list it"
 
 
@@ -123,7 +129,7 @@ class HttpClient:
 
         try:
             response = await self._session().request(
-                method, url, headers=headers, data=body, allow_redirects=False, **self._way
+                method, _as_written(url), headers=headers, data=body, allow_redirects=False, **self._way
             )
         except aiohttp.ClientConnectorDNSError:
             raise Unreachable("its name does not resolve", sent=False) from None
@@ -176,8 +182,18 @@ class HttpClient:
                 cookie_jar=aiohttp.DummyCookieJar(),
                 timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_TIMEOUT),
                 headers={"user-agent": "pratique"},
+                max_field_size=MAX_HEADER,
+                max_line_size=MAX_HEADER,
             )
             # Otherwise aiohttp sends a PUT or DELETE again when a kept connection breaks. It has no public switch.
             session._retry_connection = False
             self._sessions.append(session)
         return self._sessions[0]
+
+
+@lru_cache(maxsize=256)
+def _as_written(url: str) -> "URL":
+    """Left to itself, aiohttp undoes escapes. That breaks a signed URL, and turns the id `a%3Acancel` into a verb."""
+    from yarl import URL
+
+    return URL(url, encoded=bool(_ESCAPED.fullmatch(url)))

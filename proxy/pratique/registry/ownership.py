@@ -43,11 +43,12 @@ class Ownership:
 
     async def owned(self, upstream: str, owner: str, kind: str, ids: Collection[str]) -> dict[str, Object]:
         """The origin of each of `ids` that the owner holds."""
-        query = select(table.c.id, table.c.origin).where(
-            table.c.upstream == upstream, table.c.owner == owner, table.c.kind == kind, table.c.id.in_(ids)
-        )
+        query = select(table.c.id, table.c.origin).filter_by(upstream=upstream, owner=owner, kind=kind)
+        wanted = set(ids)
+        # A statement takes only so many values, and an owner holds only so many ids.
+        query = query.where(table.c.id.in_(wanted)) if len(wanted) <= MAX_HOLDINGS else query
         rows = await self._store.read(lambda connection: connection.execute(query).all())
-        return {row.id: strictjson.loads(row.origin.encode()) for row in rows}
+        return {row.id: strictjson.loads(row.origin.encode()) for row in rows if row.id in wanted}
 
 
 def _is(held: Held) -> ColumnElement[bool]:

@@ -140,13 +140,13 @@ class Runtime:
     async def _keep_house(self) -> None:
         tidied_at = -math.inf
         while True:
+            await asyncio.sleep(1)
             with suppress(Refusal):
                 self.services.keyring.refresh()
                 await self._announce()
                 if time.monotonic() - tidied_at >= housekeeping.INTERVAL:
                     tidied_at = time.monotonic()
                     await housekeeping.tidy(self.services, self.live.gates.release.settings.retention)
-            await asyncio.sleep(1)
 
     async def _watch(self) -> None:
         async with aclosing(changes(self.services.workspace)) as edits:

@@ -16,12 +16,12 @@ from ruamel.yaml.nodes import MappingNode, Node
 
 from pratique.core.strictjson import Object
 from pratique.core.text import one_line
-from pratique.workspace import schema
 from pratique.workspace.document import Document
 from pratique.workspace.files import failing_as, locked, normalised, read_verbatim, replace_file
 from pratique.workspace.folder import Workspace
 from pratique.workspace.load import SETTINGS, parse_settings, require_settings_file
 from pratique.workspace.problems import BrokenWorkspace, Problem
+from pratique.workspace.section import SCHEMA
 from pratique.workspace.settings import Settings
 from pratique.workspace.yamlfile import compose
 
@@ -70,8 +70,8 @@ def create_workspace(root: Path) -> Workspace:
                 copy.write_bytes(source.read_bytes())
         with suppress(FileExistsError), workspace.settings_file.open("x") as stream:
             stream.write(_STARTER_SETTINGS)
-        if schema.FILE.encode() in workspace.settings_file.read_bytes():
-            (workspace.root / schema.FILE).write_text(schema.settings_schema())
+        if SCHEMA.name.encode() in workspace.settings_file.read_bytes():
+            (workspace.root / SCHEMA.name).write_bytes(SCHEMA.read_bytes())
     return workspace
 
 

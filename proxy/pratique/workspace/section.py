@@ -1,14 +1,17 @@
 """What all parts of `pratique.yaml` have in common."""
 
+from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, model_validator
 
+SCHEMA = Path(__file__).with_name("pratique.schema.json")
+
 
 class Section(BaseModel):
-    model_config = ConfigDict(
-        extra="forbid", frozen=True, coerce_numbers_to_str=True, use_attribute_docstrings=True, defer_build=True
-    )
+    """Its fields' docstrings become the manual's tables and the editor's schema."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, defer_build=True)
 
     @model_validator(mode="before")
     @classmethod

@@ -208,6 +208,8 @@ class StatelessLink(Link):
         if response.code == jsonrpc.UNSUPPORTED_VERSION:
             self.end("it no longer takes its revision")
             raise Outdated
+        if response.code == jsonrpc.HEADER_MISMATCH:
+            self.views.invalidate(Kind.TOOL)  # The headers were made from a schema that may have changed.
         return response
 
     def _announces_changes(self, capability: str | None) -> bool:

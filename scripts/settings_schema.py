@@ -1,22 +1,15 @@
 """The JSON Schema of `pratique.yaml`, for editors."""
 
-from functools import cache
-from typing import Any
-
 from pratique.core import strictjson
-from pratique.workspace.settings import Settings
-
-FILE = "pratique.schema.json"
 
 
-@cache
-def settings_schema() -> str:
-    schema = _as_people_write(Settings.model_json_schema())
+def settings_schema(settings):
+    schema = _as_people_write(settings.model_json_schema())
     head = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "pratique.yaml"}
     return strictjson.pretty(head | schema) + "\n"
 
 
-def _as_people_write(schema: Any) -> Any:
+def _as_people_write(schema):
     """Any field may be left blank, and a number or a truth value may stand where text is meant."""
     if isinstance(schema, list):
         return [_as_people_write(each) for each in schema]
