@@ -17,13 +17,14 @@ import aiohttp
 import psutil
 
 from benchmarks.mishaps import FAULTS
-from benchmarks.stage import family, free_port
+from benchmarks.stage import family
 from fixtures.agent import Agent
 from fixtures.provider import Provider
 from fixtures.upstream import Upstream
 from tests.harness.delegator import Delegator, message
 from tests.harness.host import Host
 from tests.harness.postgresql import Postgresql
+from tests.harness.processes import free_port
 from tests.harness.proxy import Proxy
 from tests.harness.waiting import eventually
 from tests.harness.wires import HttpWire

@@ -10,10 +10,11 @@ from contextlib import aclosing
 import aiohttp
 from ruamel.yaml import YAML
 
-from benchmarks.stage import HERE, Stage, free_port
+from benchmarks.stage import HERE, Stage
 from pratique.core.tasks import closing
 from tests.harness import programs
 from tests.harness.host import Host
+from tests.harness.processes import free_port
 from tests.harness.proxy import Proxy
 from tests.harness.wires import HttpWire
 

@@ -6,10 +6,10 @@ import aiohttp
 import trustme
 
 from benchmarks.load import Target
-from benchmarks.stage import HERE, free_port
+from benchmarks.stage import HERE
 from tests.harness import programs
 from tests.harness.nginx import nginx
-from tests.harness.processes import run
+from tests.harness.processes import free_port, run
 
 
 async def fastmcp(stage, stub):

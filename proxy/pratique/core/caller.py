@@ -30,12 +30,7 @@ class Caller:
 
     @property
     def actors(self) -> list[str]:
-        """The subject of each actor in the chain, the latest first."""
-        chain, actor = [], self.actor
-        while isinstance(actor, dict):
-            chain.append(str(actor.get("sub", "")))
-            actor = actor.get("act")
-        return chain
+        return actors_in(self.actor)
 
     def summary(self) -> Object:
         """The caller as evidence names them."""
@@ -46,6 +41,15 @@ class Caller:
             "client": self.client,
             "actor": self.actor,
         }
+
+
+def actors_in(actor: Object | None) -> list[str]:
+    """The subject of each actor in the chain, the latest first."""
+    chain = []
+    while isinstance(actor, dict):
+        chain.append(str(actor.get("sub", "")))
+        actor = actor.get("act")
+    return chain
 
 
 BUILT_IN_ISSUER = "pratique"

@@ -75,36 +75,51 @@ class Gate:
         return answer
 
     async def _pass(self, operation: Operation, host: Host, record: Record, deadline: float) -> Result | UpstreamError:
+        # Pin
         visit = await self._pins.visit(operation.viewer)
         offer, descriptor = await self._pins.require(visit, operation)
         record.target = target = self._pins.target(operation, descriptor)
         record.price = price = price_of(self.parts, operation)
+
+        # Schema
         if descriptor and operation.verify:
             operation.verify(descriptor)
         if descriptor and operation.method.invokes:
             check_arguments(descriptor, operation.arguments)
+
+        # Policy
         require_scopes(self.parts.upstream.require_scopes, operation.caller, target)
         held = await self._holdings.require(operation)
-
         decision = await self._policy.clear(record)
         origin = origin_of(descriptor, decision, held)
         screen = Screen(self._steps, visit, host, origin, record)
 
+        # Repeats
         claim = self._repeats.claim(operation, record, deadline)
         if claim and (stored := await self._repeats.stored(claim, offer, record)):
             return await screen.answer(operation.method, stored)
+
+        # Approval
         approval = await self._approvals.satisfy(operation, decision, host, record)
-        budgets = reservations(self.parts, operation, price, self._sending.most_attempts(target))
+
+        # Credential
         credential = Credential() if operation.method.inbound else await visit.credential(target)
         clearance = Clearance(operation, visit, offer, descriptor, credential, deadline, record.span.sending())
         record.cleared(clearance)
+
+        # Intent
+        budgets = reservations(self.parts, operation, price, self._sending.most_attempts(target))
         await record.intent([*([claim] if claim else []), *approval, *budgets])
 
+        # Back
         answer = await self._sending.send(clearance, visit, screen, record)
         record.answered = True
+
+        # Screen
         return await self._holdings.settle(operation, origin, await screen.answer(operation.method, answer))
 
     async def _carry(self, operation: Operation, host: Host, record: Record) -> Result | UpstreamError:
+        """What has waited, for a person or for an identical call, passes again from the start."""
         lasting = operation.method.lasting
         deadline = (operation.caller.expires_at or math.inf) if lasting else time.time() + self.parts.upstream.deadline
         gate = self
@@ -129,6 +144,7 @@ class Gate:
     async def _admit(
         self, operation: Operation, host: Host, record: Record, deadline: float, *, is_new: bool
     ) -> Result | UpstreamError:
+        """The limits step, which holds the operation's places until it ends."""
         parts, lasting = self.parts, operation.method.lasting
         admission = Admission(parts.throttles, parts.release.settings, parts.name, operation.caller)
         if is_new:

@@ -1,11 +1,10 @@
 """Granting and denying the calls that policy holds."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from sqlalchemy import Connection
 
-from pratique.core.caller import Caller
+from pratique.core.caller import Caller, actors_in
 from pratique.core.exchange import new_operation_id
 from pratique.core.strictjson import Object
 from pratique.core.tasks import closing
@@ -115,16 +114,10 @@ def _objection(rule: str, request: Object, person: Caller | None) -> str | None:
     is_colleague = (person.issuer, person.tenant) == (asker["issuer"], asker["tenant"])
     if rule == "confirm":
         return None if is_colleague and person.subject == asker["subject"] else "Only the caller can confirm it."
-    if {person.subject, *_actors(person.actor)} & {asker["subject"], *_actors(asker["actor"])}:
+    if {person.subject, *person.actors} & {asker["subject"], *actors_in(asker["actor"])}:
         return "Nobody can approve the escalation of their own call."
     if not is_colleague:
         return "An approver must be of the caller's issuer and tenant."
     if request["approvers"] and set(person.groups).isdisjoint(request["approvers"]):
         return f"An approver must be in one of these groups: {', '.join(request['approvers'])}."
     return None
-
-
-def _actors(actor: Object | None) -> Iterator[str]:
-    while actor:
-        yield str(actor.get("sub"))
-        actor = actor.get("act")
