@@ -1,6 +1,7 @@
 """What pratique is compared with. Each gives its target and its process id."""
 
 import secrets
+from functools import partial
 
 import aiohttp
 import trustme
@@ -25,8 +26,8 @@ async def plain_nginx(stage, stub):
     return Target(f"{balancer.url}/mcp"), balancer.pid
 
 
-async def contextforge(stage, stub):
-    """With a JWT for each call, and the stub registered as a gateway."""
+async def contextforge(stage, stub, sessions=False):
+    """With a JWT for each call, and the stub registered as a gateway. With `sessions`, it keeps the stub's open."""
     folder, port, secret = (
         programs.pypi("mcp-contextforge-gateway==1.0.7", "uvloop==0.24.0"),
         free_port(),
@@ -37,7 +38,8 @@ async def contextforge(stage, stub):
     env = dict.fromkeys(("JWT_SECRET_KEY", "AUTH_ENCRYPTION_SECRET"), secret) | {"SSL_CERT_FILE": authority}
     env |= dict.fromkeys(("PLATFORM_ADMIN_PASSWORD", "BASIC_AUTH_PASSWORD", "DEFAULT_USER_PASSWORD"), f"A!{secret}")
     env |= {"SSRF_ALLOW_LOCALHOST": "true", "RATE_LIMITING_ENABLED": "false", "LOG_LEVEL": "ERROR"}
-    env |= {"TOOL_RATE_LIMIT": "100000000", "DATABASE_URL": f"sqlite:///{stage.folder}/forge.db"}
+    env |= {"TOOL_RATE_LIMIT": "100000000", "DATABASE_URL": f"sqlite:///{stage.folder}/{port}.db"}
+    env |= {"USE_STATEFUL_SESSIONS": sessions}
     serve = [
         "-m",
         "uvicorn",
@@ -68,4 +70,9 @@ async def contextforge(stage, stub):
     return Target(f"{url}/mcp/", "stub-read", [token], revision="2025-11-25"), pid
 
 
-PEERS = {"nginx": plain_nginx, "FastMCP": fastmcp, "ContextForge": contextforge}
+PEERS = {
+    "nginx": plain_nginx,
+    "FastMCP": fastmcp,
+    "ContextForge": contextforge,
+    "ContextForge, sessions": partial(contextforge, sessions=True),
+}

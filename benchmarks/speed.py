@@ -35,12 +35,14 @@ async def contestants(stage, peers):
     stub = await stage.stub()
     served = await stage.serve(await stage.workspace({"stub": stage.exchanged(stub)}))
     child = await stage.serve(await stage.workspace({"child": {"command": [*STUB, "stdio"], "shared": True}}))
+    labelled = await stage.serve(await stage.workspace({"stub": {**stage.exchanged(stub), "labels": ["untrusted"]}}))
     pid = served.process.pid
     return {
         "direct": (Target(stub), None),
         "pratique": (stage.target(served, "stub"), pid),
         "pratique, write": (stage.target(served, "stub", tool="write"), pid),
         "pratique, session host": (stage.target(served, "stub", revision="2025-11-25"), pid),
+        "pratique, with history": (stage.target(labelled, "stub"), labelled.process.pid),
         "pratique, stdio upstream": (stage.target(child, "child"), child.process.pid),
         **{name: await PEERS[name](stage, stub) for name in peers},
     }
