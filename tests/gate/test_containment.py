@@ -1,9 +1,13 @@
 """What a caller has been given decides what waits for a person."""
 
+import asyncio
+
 import pytest
 
 from fixtures.upstream.call import text_result
+from pratique.core.caller import Caller
 from pratique.effects import history
+from pratique.keys.keyring import Keyring
 from tests.harness.host import ASKABLE
 
 SWITCH = "confirm contains reason if some reason in data.lib.containment.reasons"
@@ -151,3 +155,20 @@ async def test_a_result_that_can_not_be_noted_is_withheld(proxy, web):
 async def test_check_says_when_the_policy_has_no_labels_to_work_with(proxy, web):
     (await proxy.cli("approve", "web", "fetch", "--remove-label", "untrusted", "--yes")).succeeded()
     assert "containment holds no call" in (await proxy.cli("check", "--no-survey", "--json")).json["warnings"][-1]
+
+
+async def test_look_ups_that_share_a_query_get_only_their_own_answers(store, tmp_path):
+    past, seen = history.History(store, Keyring.open(tmp_path)), history.Seen
+    alice, bob = Caller("issuer", "alice"), Caller("issuer", "bob")
+    await past.note(alice, {seen.LABEL: ["untrusted"], seen.UNTRUSTED: [MALLORY, "evil.example"]}, {}, 60)
+    await past.note(bob, {seen.LABEL: ["private"], seen.TRUSTED: [MALLORY]}, {}, 60)
+
+    questions = (alice, [MALLORY], 60), (alice, ["evil.example"], 60), (bob, [MALLORY], 60), (bob, [MALLORY], 0)
+    answers = await asyncio.gather(*(past.look_up(*question) for question in questions))
+
+    assert [{kind: list(found) for kind, found in answer.items() if found} for answer in answers] == [
+        {seen.LABEL: ["untrusted"], seen.UNTRUSTED: [MALLORY]},
+        {seen.LABEL: ["untrusted"], seen.UNTRUSTED: ["evil.example"]},
+        {seen.LABEL: ["private"], seen.TRUSTED: [MALLORY]},
+        {},
+    ]

@@ -15,7 +15,8 @@ _NAME = r"[\w-]{1,63}+(?:\.[\w-]{1,63}+){1,10}+"
 _TAIL = r"[^\s\"'<>`|(){}\[\],;]{0,2000}+"
 _PATTERN = re.compile(
     rf"""(?<![\w.+%-])(?:
-      (?P<url>[a-z][a-z0-9+]{{1,15}}://{_TAIL} | (?=www\.){_NAME}(?:[:/?]{_TAIL})? | {_NAME}(?::\d{{1,5}})?/{_TAIL})
+      (?:[^\W\d]++[.,:;!?]?\s++)++  # Plain words, which are most of most texts, are passed over in one step.
+    | (?P<url>[a-z][a-z0-9+]{{1,15}}://{_TAIL} | (?=www\.){_NAME}(?:[:/?]{_TAIL})? | {_NAME}(?::\d{{1,5}})?/{_TAIL})
     | (?P<email>[\w.+%-]{{1,64}}+@{_NAME})
     | (?P<account>
         [a-z]{{2}}\d\d(?:[a-z0-9]{{10,30}} | (?:[ ][a-z]{{4}})?(?:[ ]\d{{4}}){{2,7}}(?:[ ]\d{{1,3}})?)\b
@@ -47,10 +48,10 @@ def identifiers_in(text: str, path: Path = ()) -> Iterator[Identifier]:
         text = unicodedata.normalize("NFKC", without_invisible(text))
     text = _BACKSLASHES.sub("/", _ESCAPED_SPACE.sub(" ", text)).lower().strip()
     for match in _PATTERN.finditer(text):
-        kind, value = str(match.lastgroup), match[0].rstrip("./:!?*")
+        kind, value = match.lastgroup, match[0].rstrip("./:!?*")
         if kind == "url":
             value = _AROUND_HOST.sub("", value)
         elif kind == "account":
             value = re.sub(r"[ +-]", "", value)
-        if value:
+        if kind and value:
             yield Identifier(kind, value, path, len(match[0]) >= len(text) - 2)

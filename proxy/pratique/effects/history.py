@@ -3,11 +3,12 @@
 import time
 from collections.abc import Collection, Mapping
 from enum import StrEnum
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
-from sqlalchemy import Connection, bindparam, delete, func, select
+from sqlalchemy import Connection, Row, bindparam, delete, func, select
 
 from pratique.core import strictjson
+from pratique.core.batches import Batches
 from pratique.core.caller import Caller
 from pratique.core.strictjson import Object
 from pratique.keys.keyring import Keyring
@@ -17,6 +18,7 @@ from pratique.store.tables import sightings as table
 
 MAX_VALUES = 20_000
 """Of one caller: this many trusted, and this many untrusted."""
+MAX_SHARED_VALUES = 16
 
 
 class Seen(StrEnum):
@@ -33,16 +35,20 @@ Sightings: TypeAlias = Mapping[Seen, Mapping[str, Object]]
 _VALUES = (Seen.TRUSTED, Seen.UNTRUSTED)
 _COLUMNS = ("owner", "kind", "id", "subject", "source", "seen_at", "expires_at")
 _RENEWING = " ON CONFLICT (owner, kind, id) DO UPDATE SET " + ", ".join(f"{c} = excluded.{c}" for c in _COLUMNS[4:])
-_OWN = select(table).where(table.c.owner == bindparam("owner"), table.c.seen_at > bindparam("since"))
-_MARKS = _OWN.where((table.c.kind == Seen.LABEL) | (table.c.kind == Seen.GAP))
-_SOME_VALUES = _OWN.where(table.c.kind.in_(_VALUES), table.c.id.in_(bindparam("ids", expanding=True)))
-_COUNT = _OWN.with_only_columns(func.count()).where(table.c.kind == bindparam("kind"))
+_OWN = select(table).where(table.c.owner.in_(bindparam("owners", expanding=True)))
+_SIGHTINGS = _OWN.where((table.c.kind == Seen.LABEL) | (table.c.kind == Seen.GAP)).union_all(
+    _OWN.where(table.c.kind.in_(_VALUES), table.c.id.in_(bindparam("ids", expanding=True)))
+)
+_COUNT = select(func.count()).where(
+    table.c.owner == bindparam("owner"), table.c.kind == bindparam("kind"), table.c.seen_at > bindparam("since")
+)
 
 
 class History:
     def __init__(self, store: Store, keyring: Keyring) -> None:
         self._store = store
         self._keyring = keyring
+        self._batches = Batches(self._rows_of_each)
 
     async def note(self, caller: Caller, seen: Mapping[Seen, Collection[str]], source: Object, window: float) -> None:
         now = time.time()
@@ -61,17 +67,12 @@ class History:
 
     async def look_up(self, caller: Caller, values: Collection[str], window: float) -> Sightings:
         """All the caller's labels, and the sightings of these values. It is never cached: another process may write."""
-        names, own = self._blinded(caller, values), {"owner": caller.key, "since": time.time() - window}
-
-        def read(connection: Connection) -> Sightings:
-            rows = list(connection.execute(_MARKS, own))
-            rows += connection.execute(_SOME_VALUES, {**own, "ids": list(names)}) if names else ()
-            found: dict[Seen, dict[str, Object]] = {kind: {} for kind in Seen}
-            for row in rows:
+        names, since = self._blinded(caller, values), time.time() - window
+        found: dict[Seen, dict[str, Object]] = {kind: {} for kind in Seen}
+        for row in await self._batches.answer((caller.key, names), is_small=len(names) <= MAX_SHARED_VALUES):
+            if row.seen_at > since and (row.kind not in _VALUES or row.id in names):
                 found[Seen(row.kind)][names.get(row.id, row.id)] = _source(row.source, row.seen_at)
-            return found
-
-        return await self._store.read(read)
+        return found
 
     async def labels(self, window: float) -> list[Object]:
         """Of every caller, for a person to read."""
@@ -79,6 +80,14 @@ class History:
         query = query.order_by(table.c.subject, table.c.id).limit(10_000)
         rows = await self._store.read(lambda connection: connection.execute(query).all())
         return [{"subject": row.subject, "label": row.id, **_source(row.source, row.seen_at)} for row in rows]
+
+    async def _rows_of_each(self, questions: list[tuple[str, Collection[str]]]) -> list[list[Row[Any]]]:
+        """For each owner and its ids, rows that are all that owner's. Some may be for another of its calls."""
+        own: dict[str, list[Row[Any]]] = {owner: [] for owner, _ in questions}
+        asked = {"owners": list(own), "ids": list({one for _, ids in questions for one in ids})}
+        for row in await self._store.read(lambda connection: connection.execute(_SIGHTINGS, asked).all()):
+            own[row.owner].append(row)
+        return [own[owner] for owner, _ in questions]
 
     def _blinded(self, caller: Caller, values: Collection[str]) -> dict[str, str]:
         return {self._keyring.blind(f"{caller.key} {value}"): value for value in values}

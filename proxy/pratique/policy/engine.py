@@ -5,13 +5,13 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
 
+from pratique.core.batches import Batches
 from pratique.core.exchange import Decision, Target
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.strictjson import Object, dumps
 from pratique.core.tasks import closing
 from pratique.net.http import HttpClient, Unreachable
 from pratique.policy.answers import Server, policy_error, read_decision, read_flag
-from pratique.policy.batches import Batches
 from pratique.policy.binary import MissingProgram, find_opa
 from pratique.policy.bundle import broken
 from pratique.policy.check import check
@@ -21,18 +21,22 @@ from pratique.workspace.problems import BrokenWorkspace, Problem
 from pratique.workspace.references import MissingSecret, References
 from pratique.workspace.release import Policies, Release
 
+MAX_SHARED_INPUT = 16 << 10
+PATIENCE = 0.25
+"""Seconds after which a batch is taken to hold a slow decision, and each is asked for alone."""
+
 
 class Engine:
     def __init__(self, server: Server, timeout: float) -> None:
         self._server = server
         self._timeout = timeout
-        self._batches = Batches(self._decide_each, timeout)
+        self._batches = Batches(self._decide_each)
 
     async def decide(self, inquiry: Inquiry, target: Target, arguments: Object) -> Decision:
         return await self.decide_on(encoded_input(inquiry, target, arguments))
 
     async def decide_on(self, document: bytes) -> Decision:
-        return read_decision(await self._batches.answer(document))
+        return read_decision(await self._batches.answer(document, is_small=len(document) <= MAX_SHARED_INPUT))
 
     async def hidden(self, inquiry: Inquiry, targets: Sequence[Target]) -> set[int]:
         """The indices of the targets that `hide` leaves out of a list."""
@@ -50,7 +54,8 @@ class Engine:
         finally:
             await self._server.close()
 
-    async def _decide_each(self, documents: list[bytes], timeout: float) -> list[Object]:
+    async def _decide_each(self, documents: list[bytes]) -> list[Object]:
+        timeout = min(PATIENCE, self._timeout) if len(documents) > 1 else self._timeout
         return await self._ask("decide", b'{"input":[%b]}' % b",".join(documents), len(documents), timeout)
 
     async def _ask(self, rule: str, body: bytes, count: int, timeout: float) -> list[Object]:

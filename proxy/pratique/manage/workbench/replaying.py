@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from pratique.core.batches import MAX_BATCH
 from pratique.core.exchange import Decision
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.strictjson import Object
 from pratique.evidence import queries
 from pratique.evidence.queries import Filter, Record
-from pratique.policy.batches import MAX_BATCH
 from pratique.policy.engine import Engine, local_engine
 from pratique.runtime.services import Services
 from pratique.workspace.release import Release
