@@ -37,7 +37,7 @@ async def test_a_failed_installation_says_why_and_is_tried_again_once_for_all(em
         prefix.mkdir(exist_ok=True)
         await asyncio.sleep(0)
         if len(attempts) == 1:
-            raise RuntimeError("no route")
+            raise OSError("no route")
 
     monkeypatch.setattr(binary, "_download", download)
     with pytest.raises(MissingProgram, match=r"no route.*PRATIQUE_OPA"):
@@ -46,9 +46,15 @@ async def test_a_failed_installation_says_why_and_is_tried_again_once_for_all(em
     assert len(attempts) == 2
 
 
+async def test_the_installers_complaint_is_passed_on(empty_cache):
+    with pytest.raises(MissingProgram, match=r"Could not install opa==\[ .*: \w"):
+        await install("opa==[")
+
+
 @pytest.mark.slow
 def test_several_processes_install_opa_at_once(empty_cache):
-    code = "import asyncio; from pratique.policy.binary import find_opa; print(asyncio.run(find_opa()))"
+    code = "import asyncio, sys; from pratique.policy.binary import find_opa; print(asyncio.run(find_opa()))"
+    code += "; sys.exit('rattler' in sys.modules)"
     processes = [subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE, text=True) for _ in range(3)]
     [path] = {process.communicate()[0].strip() for process in processes}
     assert [process.returncode for process in processes] == [0, 0, 0]

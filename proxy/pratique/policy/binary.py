@@ -6,10 +6,13 @@ import logging
 import os
 import re
 import shutil
+import sys
 from pathlib import Path
 from typing import IO
 
 import platformdirs
+
+from pratique.net.children import Child
 
 OPA_VERSION = "1.17.0"
 INSTALL_TIMEOUT = 600
@@ -50,7 +53,7 @@ async def install(spec: str) -> Path:
                 if not complete.exists():
                     await _download(spec, prefix)
                     complete.touch()
-    except Exception as error:  # Rattler's errors share no base class.
+    except OSError as error:
         cause = " ".join(str(error).split()).rstrip(".") or type(error).__name__
         raise MissingProgram(f"Could not install {spec} from conda-forge into {programs}: {cause}.") from None
     return prefix
@@ -66,9 +69,14 @@ async def _acquire(lock: IO[str]) -> None:
 
 
 async def _download(spec: str, prefix: Path) -> None:
-    import rattler
-
     log.info("Installing %s from conda-forge. This happens once.", spec)
     shutil.rmtree(prefix, ignore_errors=True)  # What an interrupted installation left.
-    records = await rattler.solve(["conda-forge"], [spec], virtual_packages=rattler.VirtualPackage.detect())
-    await rattler.install(records, prefix, show_progress=False)
+    said: list[str] = []
+    command = [sys.executable, "-P", str(Path(__file__).with_name("download.py")), spec, str(prefix)]
+    child = await Child.start(command, os.environ, prefix.parent, said.append)
+    try:
+        status = await child.exited()
+    finally:
+        await child.stop(reads_stdin=False)
+    if status:
+        raise OSError(" ".join(said) or f"the installer ended with status {status}")
