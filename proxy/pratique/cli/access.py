@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pratique.cli.options import JsonOption, NameArgument, WorkspaceOption, find_workspace
+from pratique.cli.options import JsonOption, NameArgument, WorkspaceOption, find_workspace, seconds_of
 from pratique.cli.output import count, print_json, say
 from pratique.cli.running import with_services
 from pratique.manage.mistake import Mistake
@@ -71,12 +71,8 @@ def issue(
     from pratique.manage import tokens
     from pratique.manage.acts import local_person
     from pratique.manage.reports import report
-    from pratique.workspace.quantities import parse_duration
 
-    try:
-        seconds = parse_duration(lifetime)
-    except ValueError as error:
-        raise Mistake(f"--lifetime {error}.") from None
+    seconds = seconds_of("--lifetime", lifetime)
     lists = {"groups": group, "roles": role, "scopes": scope, "upstreams": upstream}
     claims = {"sub": subject, "tenant": tenant, **{name: given or [] for name, given in lists.items()}}
     token, issued = with_services(
@@ -134,7 +130,6 @@ def console(
     from pratique.manage import passes
     from pratique.manage.acts import local_person
     from pratique.manage.servers import live_servers
-    from pratique.workspace.quantities import parse_duration
 
     async def work(services: "Services") -> str:
         if end_all:
@@ -147,8 +142,5 @@ def console(
             raise Mistake("No server is running. Start one with: pratique serve")
         return await passes.new_link(services, urls[-1])
 
-    try:
-        seconds = min(parse_duration(lifetime), 366 * 86400)
-    except ValueError as error:
-        raise Mistake(f"--lifetime {error}") from None
+    seconds = min(seconds_of("--lifetime", lifetime), 366 * 86400)
     say(with_services(find_workspace(workspace), work))

@@ -5,10 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pratique.cli.options import JsonOption, WorkspaceOption, YesOption, find_workspace
+from pratique.cli.options import JsonOption, WorkspaceOption, YesOption, find_workspace, seconds_of
 from pratique.cli.output import NEEDS_ATTENTION, ask_person, print_json, say
 from pratique.cli.running import with_services
-from pratique.manage.mistake import Mistake
 
 if TYPE_CHECKING:
     from pratique.effects.approvals import Allowance, Approval
@@ -56,13 +55,9 @@ def grant(
 ) -> None:
     """Let one call run, once. An escalation needs your token in PRATIQUE_TOKEN."""
     from pratique.manage import consents
-    from pratique.workspace.quantities import parse_duration
 
     folder = find_workspace(workspace)
-    try:
-        seconds = None if allow_for is None else parse_duration(allow_for)
-    except ValueError as error:
-        raise Mistake(f"--for {error}") from None
+    seconds = None if allow_for is None else seconds_of("--for", allow_for)
 
     async def look(services: "Services") -> tuple["Approval", "Person"]:
         return await consents.find_approval(services, approval_id), await _person(services)

@@ -66,6 +66,15 @@ def find_workspace(path: Path | None) -> Workspace:
     return workspace
 
 
+def seconds_of(option: str, text: str) -> float:
+    from pratique.workspace.quantities import parse_duration
+
+    try:
+        return parse_duration(text)
+    except ValueError as error:
+        raise Mistake(f"{option} {error}.") from None
+
+
 def moment_of(text: str) -> datetime:
     """A time with no zone is in UTC, as the printed ones are."""
     from pratique.workspace.quantities import parse_duration
