@@ -64,6 +64,8 @@ class Document:
                 return Problem(self.file, self.line(place), cause.lstrip())
             case "missing":
                 return self.problem(self._place(error["loc"][:-1]), f'needs the field "{error["loc"][-1]}"')
+            case "literal_error" if error["input"] == error["ctx"]["expected"]:
+                return self.problem(place, "must be a number, with no quotes round it")
             case "union_tag_invalid":
                 return self.problem((*place, "type"), f"must be one of {error['ctx']['expected_tags']}")
             case "string_pattern_mismatch" if error["loc"][-1] == "[key]":

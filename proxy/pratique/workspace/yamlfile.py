@@ -20,6 +20,7 @@ MAX_VALUES = 200_000
 MAX_CHARACTERS = 16 << 20
 """Both are counted with aliases expanded."""
 
+_NO_BREAK = "has a no-break space, as pasted text often does. Use plain spaces."
 _TAG = re.compile(r"(&\S+\s+)?!")
 
 
@@ -50,6 +51,8 @@ def compose(file: str, text: str) -> Node | None:
 
 
 def _syntax_problem(file: str, text: str, error: MarkedYAMLError) -> Problem:
+    if pasted := re.search(r"(?m)^ *(-|[\w.-]+:)?\xa0", text):
+        return Problem(file, text.count("\n", 0, pasted.start()) + 1, _NO_BREAK)
     # An unclosed quote, or a key without its colon, is noticed only on a later line.
     began_earlier = error.context_mark and "scanning" in (error.context or "")
     line = (error.context_mark if began_earlier else error.problem_mark).line
@@ -117,6 +120,9 @@ class _Reader:
     def _key(self, node: Node) -> str:
         if not isinstance(node, ScalarNode):
             raise self._broken(node, "has a key that is not text. Put quotes round a value that starts with { or [")
+        # As indentation it would move the key to another level, and leave its own parent empty.
+        if self._source.startswith("\xa0", node.start_mark.index):
+            raise self._broken(node, _NO_BREAK)
         key = self._scalar(node)
         if isinstance(key, str):
             return key
