@@ -1,4 +1,4 @@
-"""What grows with the work: results, tools, upstreams, open streams and policy data, each on a fresh server."""
+"""What grows with the work: results, arguments, tools, upstreams, open streams and policy data, each on a fresh server."""
 
 import asyncio
 import resource
@@ -37,9 +37,13 @@ async def served_stub(stage, tools=20, **options):
     return await stage.serve(await stage.workspace({"stub": stage.exchanged(await stage.stub(tools))}, **options))
 
 
-async def results(stage, size, shape="text"):
+async def large_calls(shape, stage, size):
     served = await served_stub(stage)
-    wanted = {"size": size} if shape == "text" else {"rows": size // 100}
+    wanted = {
+        "Result, as text": {"size": size},
+        "Result, as rows": {"rows": size // 100},
+        "Arguments, as text": {"text": "x" * size, "size": 1000},
+    }[shape]
     [large] = await connected(stage.target(served, "stub", arguments={"text": "", **wanted}), 1)
     own = f"a call {await timed(large.call, 9):.1f} ms"
     if size >= 10**6:
@@ -50,7 +54,7 @@ async def results(stage, size, shape="text"):
             calling = asyncio.wrap_future(apart.submit(call_for, large.target, 5))
             _, beside = await asyncio.gather(calling, small.keep_calling(5))
         own += f"; small ones beside them {median(beside) * 1e3:.0f} ms, at worst {max(beside) * 1e3:.0f} ms"
-    await row(stage, served, f"Results of {size // 1000:,} KB, {shape}", own)
+    await row(stage, served, f"{shape}: {size // 1000:,} KB", own)
 
 
 def call_for(target, seconds):
@@ -105,8 +109,9 @@ async def main():
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     print("| With | What it costs | Then a 1 KB call | RSS |\n|---|---|--:|--:|")
     sizes = {
-        results: (10**3, 10**5, 10**6, 10**7),
-        partial(results, shape="rows"): (10**5, 10**6, 10**7),
+        partial(large_calls, "Result, as text"): (10**3, 10**5, 10**6, 10**7),
+        partial(large_calls, "Result, as rows"): (10**5, 10**6, 10**7),
+        partial(large_calls, "Arguments, as text"): (10**5, 10**6, 10**7),
         tools: (20, 200, 2000),
         upstreams: (10, 200),
         streams: (100, 5000),
