@@ -1,4 +1,4 @@
-"""What grows with the work: results, arguments, tools, upstreams, open streams and policy data, each on a fresh server."""
+"""What grows with the work: messages, tools, upstreams, open streams and policy data, each on a fresh server."""
 
 import asyncio
 import resource

@@ -39,8 +39,8 @@ async def main():
         (await asyncio.gather(sampling, *(caller.keep_calling(21) for caller in callers)))[0].succeeded()
         python, *children = (sum(each.cpu_times()[:2]) - then for each, then in zip(members, before, strict=True))
         parts, functions = Counter(), Counter()
-        for line in (stage.folder / "stacks").read_text().splitlines():
-            stack, _, samples = line.rpartition(" ")
+        # Without pausing the process, py-spy now and then reads a name that is garbage.
+        for stack, samples in re.findall(r"(?m)^(.*) (\d+)$", (stage.folder / "stacks").read_text(errors="replace")):
             parts[part_of(stack.split(";"))] += int(samples)
             functions[stack.split(";")[-1]] += int(samples)
     share = python / (python + sum(children))
