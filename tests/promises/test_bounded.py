@@ -1,11 +1,14 @@
 """Promise 8: nothing that a host, an upstream or a stranger does makes the proxy grow or wait without limit."""
 
 import asyncio
+import gc
 
 import aiohttp
 import pytest
 
 from fixtures.upstream import STATELESS
+from pratique.core import garbage
+from pratique.core.exchange import Operation
 from pratique.mcp.front import rounds
 from tests.harness.host import ASKABLE
 from tests.harness.waiting import eventually
@@ -21,6 +24,19 @@ async def test_a_request_past_the_limit_is_refused(proxy, calendar, over):
 
     assert (await host.call("echo", text="x" * 2048)).refusal == "too-large"
     assert (await host.call("echo", text="x")).text == "x"
+
+
+async def test_large_calls_that_are_refused_do_not_pile_up_in_memory(proxy, calendar, monkeypatch, request):
+    await proxy.approve("calendar")
+    host = await proxy.host("calendar")
+    monkeypatch.setattr(garbage, "COLLECT_AFTER", 1 << 20)
+    gc.disable()
+    request.addfinalizer(gc.enable)
+
+    for _ in range(12):
+        assert (await host.call("absent", text="x" * 200_000)).refusal == "unapproved"
+
+    assert sum(type(each) is Operation and each.name == "absent" for each in gc.get_objects()) <= 6
 
 
 async def test_a_huge_body_is_refused_before_it_has_arrived(proxy, calendar):

@@ -6,6 +6,8 @@ from typing import Any, TypeAlias
 import jiter
 import msgspec
 
+from pratique.core import garbage
+
 Object: TypeAlias = dict[str, Any]
 """A JSON object that belongs to somebody else. Its fractions are `Decimal`s."""
 
@@ -23,6 +25,7 @@ class MalformedJson(ValueError):
 
 def loads(data: bytes) -> Any:
     """Refuse duplicate keys, NaN, lone surrogates, trailing data and deep nesting."""
+    garbage.count(len(data))
     try:
         return jiter.from_json(data, catch_duplicate_keys=True, float_mode="decimal", allow_inf_nan=False)
     except ValueError as error:

@@ -218,6 +218,7 @@ class _WhileConnected:
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> bool:
         """A cancellation that somebody else also asked for goes on."""
         self._watching.cancel()
+        del self._watching  # Its traceback leads back here, and that cycle would keep the request's body.
         return self._has_cancelled and not self._task.uncancel() and kind is asyncio.CancelledError
 
     def _begin_watching(self) -> None:
