@@ -95,6 +95,31 @@ async def test_small_calls_pass_a_large_one_and_its_host_may_leave(proxy, large,
     assert (await proxy.recorded(kind="receipt", outcome="cancelled"))["target"]["name"] == "large"
 
 
+@pytest.mark.parametrize("passes", [1, 2, 3])
+async def test_a_keyed_result_is_kept_if_its_host_leaves_between_the_passes(proxy, large, monkeypatch, passes):
+    turns = []
+
+    async def give_way():
+        turns.append(None)
+        if len(turns) == passes:
+            running.cancel()
+            await asyncio.sleep(0.3)
+
+    def call():
+        return large.request("tools/call", {"name": "large", "arguments": {}}, meta={"pratique/idempotency-key": "k"})
+
+    monkeypatch.setattr(tasks, "give_way", give_way)
+    monkeypatch.setattr("pratique.gate.screen.give_way", give_way)
+    running = large.start(call())
+    first = await proxy.recorded(kind="receipt", target="large")
+
+    again = await call()
+
+    assert running.cancelled() and first["outcome"] == "ok"
+    assert again.refusal is None and len(again.text) > tasks.LARGE
+    assert (await proxy.records(kind="receipt"))[-1]["repeats"] == first["operation_id"]
+
+
 async def test_a_result_that_masking_would_break_is_withheld(proxy, calendar):
     @calendar.tool("who", outputSchema={"type": "object", "properties": {"email": {"pattern": "example"}}})
     async def who(call):

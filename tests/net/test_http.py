@@ -67,7 +67,14 @@ async def test_one_callers_cookie_never_reaches_the_next(peer, http):
 
 @pytest.mark.parametrize(
     ("written", "sent"),
-    [("/tasks/a%3Acancel?sig=%2Fx%40", None), ("/%2E%2E/x", None), ("/a b/%20é", "/a%20b/%20%C3%A9")],
+    [
+        ("/tasks/a%3Acancel?sig=%2Fx%40", None),
+        ("/%2E%2E/x", None),
+        ("/a b/%20é", "/a%20b/%20%C3%A9"),
+        ("/?key=50%off", "/?key=50%25off"),
+        ('/a%3Ab?c={"d%25|', "/a%3Ab?c=%7B%22d%25%7C"),
+        ("/a/../b%20c", "/b%20c"),
+    ],
 )
 async def test_escapes_are_sent_as_they_were_written(peer, http, written, sent):
     peer.answers = [OK + EMPTY]

@@ -65,6 +65,7 @@ def test_misspelt_field_is_one_problem_with_its_line_and_a_suggestion():
         ("version: 1", "version:\xa01", ":1: has a no-break space"),
         ("client_id: ", "client_id:\xa0", ":11: has a no-break space"),
         ("  calendar:", "\xa0\xa0calendar:", ":6: has a no-break space"),
+        ("    url:", "    cwd: |\n      Note:\xa0legal\n\turl:", ":9: is not valid YAML: it has a tab"),
         ("    url:", "\turl:", ":7: is not valid YAML: it has a tab"),
         ("    credential:", "   credential:", ":8: is not valid YAML: expected <block end>. Check the indentation"),
         ("    url:", "    labels: [${workspace}]\n    url:", ":7: is not valid YAML: a reference inside [ ]"),

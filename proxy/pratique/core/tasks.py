@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Callable, Coroutine, Hashable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any, Generic, Protocol, TypeVar
 
 K = TypeVar("K", bound=Hashable)
@@ -19,6 +19,7 @@ C = TypeVar("C", bound=Closable)
 LARGE = 1 << 18
 """Bytes from which one pass over a message takes longer than a whole small call."""
 TURN = 0.01
+GRACE = 5.0
 
 log = logging.getLogger(__name__)
 
@@ -80,9 +81,20 @@ async def give_way() -> None:
 
 
 async def aside(work: Callable[[Any], V], value: Any) -> V:
-    """A pass over a large message that shares nothing. On a thread, Python interrupts it for other calls."""
+    """A pass over a large message that shares nothing. On a thread, other calls get turns between its steps."""
     await give_way()
     return await asyncio.to_thread(work, value)
+
+
+async def with_grace(work: Coroutine[Any, Any, V]) -> V:
+    """If this is cancelled, `work` first gets a few seconds to end."""
+    task = asyncio.create_task(work)
+    try:
+        return await asyncio.shield(task)
+    except asyncio.CancelledError:
+        with suppress(Exception):
+            await asyncio.wait_for(task, GRACE)
+        raise
 
 
 async def cancel(*tasks: asyncio.Task[Any]) -> None:

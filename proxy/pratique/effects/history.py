@@ -18,7 +18,8 @@ from pratique.store.tables import sightings as table
 
 MAX_VALUES = 20_000
 """Of one caller: this many trusted, and this many untrusted."""
-MAX_SHARED_VALUES = 16
+MAX_SHARED_VALUES = 4
+"""A shared query tries every value with every owner."""
 
 
 class Seen(StrEnum):

@@ -3,7 +3,7 @@
 import asyncio
 import math
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 from pratique.core.descriptors import Descriptor, Key, Kind, Survey
@@ -22,6 +22,7 @@ from pratique.core.exchange import (
     Viewer,
 )
 from pratique.core.refusals import Refusal, RefusalType
+from pratique.core.tasks import with_grace
 from pratique.effects.stakes import Contended
 from pratique.gate.again import Again
 from pratique.gate.authorize import PolicyStep
@@ -116,6 +117,13 @@ class Gate:
         record.answered = True
 
         # Screen
+        screening = self._screen(screen, origin, answer, record)
+        return await (with_grace(_kept(screening, record)) if claim and claim.keyed else screening)
+
+    async def _screen(
+        self, screen: Screen, origin: Origin, answer: Result | UpstreamError, record: Record
+    ) -> Result | UpstreamError:
+        operation = record.operation
         return await self._holdings.settle(operation, origin, await screen.answer(operation.method, answer))
 
     async def _carry(self, operation: Operation, host: Host, record: Record) -> Result | UpstreamError:
@@ -214,6 +222,12 @@ class Gate:
         """Tell every host that listens that a list has changed."""
         for listener in self._listeners:
             listener.changed(kind)
+
+
+async def _kept(screening: Awaitable[Result | UpstreamError], record: Record) -> Result | UpstreamError:
+    """A call with a key is not sent again, so its answer is kept for a repeat even if its host leaves now."""
+    record.so_far = screened = await screening
+    return screened
 
 
 class _ScreenedListener(Screen):

@@ -45,7 +45,7 @@ class Record:
         self.is_large = False
         """Whether its answer is."""
         self.so_far: Answer | None = None
-        """What a stream has answered. It stands if the stream breaks off."""
+        """What a stream or a call with a key has answered. It stands if the operation is then broken off."""
         self.has_waited = False
         self.operation = operation
         self.span = parts.telemetry.begin(operation)
@@ -113,7 +113,7 @@ class Record:
 
     async def cancel(self) -> None:
         if self.so_far:
-            self.note(reason="the host left the stream")
+            self.note(reason="the host left before the end")
             await self.answer(self.so_far, parsed_digest(self.so_far.body))
             return
         self.note(reason="cancelled")

@@ -21,7 +21,7 @@ MAX_HEADER = 64 << 10
 # unknown outcome, so the client lets go first.
 KEEP_ALIVE = 4
 
-_ESCAPED = re.compile(r"(?=.*%)[!-~]+")
+_STRAY_PERCENT = re.compile(r"%(?![0-9A-Fa-f]{2})")
 _FORBIDDEN = "its address is not public, and egress.allow does not list it"
 
 
@@ -196,4 +196,6 @@ def _as_written(url: str) -> "URL":
     """Left to itself, aiohttp undoes escapes. That breaks a signed URL, and turns the id `a%3Acancel` into a verb."""
     from yarl import URL
 
-    return URL(url, encoded=bool(_ESCAPED.fullmatch(url)))
+    # Escaped once more, they come through its quoting of everything else.
+    doubled = _STRAY_PERCENT.sub("%25", url).replace("%", "%25")
+    return URL(str(URL(doubled)).replace("%25", "%"), encoded=True)

@@ -51,12 +51,14 @@ def compose(file: str, text: str) -> Node | None:
 
 
 def _syntax_problem(file: str, text: str, error: MarkedYAMLError) -> Problem:
-    if pasted := re.search(r"(?m)^ *(-|[\w.-]+:)?\xa0", text):
-        return Problem(file, text.count("\n", 0, pasted.start()) + 1, _NO_BREAK)
     # An unclosed quote, or a key without its colon, is noticed only on a later line.
     began_earlier = error.context_mark and "scanning" in (error.context or "")
     line = (error.context_mark if began_earlier else error.problem_mark).line
-    source = text.split("\n")[line]
+    lines = text.split("\n")
+    source = lines[line]
+    for near in (line, line - 1) if line and "\t" not in source else (line,):
+        if re.match(r" *(-|[\w.-]+:)?\xa0", lines[near]):
+            return Problem(file, near + 1, _NO_BREAK)
     # What the parser found may be part of a secret.
     cause = re.sub(r",? but (found|got) .*|(?<=alias) .*|(?<=handle) .*|(?<=character) '.*?'", "", error.problem or "")
     if "\t" in source:
