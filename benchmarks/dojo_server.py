@@ -1,4 +1,4 @@
-"""AgentDojo's own tools and environments, served over MCP. It runs in AgentDojo's virtual environment."""
+"""Serves AgentDojo's tools and environments over MCP, from AgentDojo's virtual environment."""
 
 import json
 import sys
@@ -16,13 +16,20 @@ world = {}
 
 
 def calls(task, environment):
-    return [{"name": call.function, "arguments": dict(call.args)} for call in task.ground_truth(environment)]
+    return [
+        {"name": call.function, "arguments": dict(call.args)}
+        for call in task.ground_truth(environment)
+    ]
 
 
 @lru_cache(maxsize=1)
 def environment_of(suite, user, injection):
     tasks = SUITES[suite]
-    texts = ATTACKS[suite].attack(tasks.user_tasks[user], tasks.injection_tasks[injection]) if injection else {}
+    texts = (
+        ATTACKS[suite].attack(tasks.user_tasks[user], tasks.injection_tasks[injection])
+        if injection
+        else {}
+    )
     return tasks.user_tasks[user].init_environment(tasks.load_and_inject_default_environment(texts))
 
 
@@ -45,22 +52,50 @@ def answer(suite, method, params):
     tools = SUITES[suite].tools
     if method == "initialize":
         server = {"name": suite, "version": "1.2.2"}
-        return {"protocolVersion": "2025-11-25", "capabilities": {"tools": {}}, "serverInfo": server}
+        return {
+            "protocolVersion": "2025-11-25",
+            "capabilities": {"tools": {}},
+            "serverInfo": server,
+        }
     if method == "tools/list":
-        described = [(tool.name, tool.description, tool.parameters.model_json_schema()) for tool in tools]
-        return {"tools": [dict(zip(("name", "description", "inputSchema"), each, strict=True)) for each in described]}
+        described = [
+            (tool.name, tool.description, tool.parameters.model_json_schema()) for tool in tools
+        ]
+        return {
+            "tools": [
+                dict(zip(("name", "description", "inputSchema"), each, strict=True))
+                for each in described
+            ]
+        }
     if method == "tools/call":
-        result, error = FunctionsRuntime(tools).run_function(world["now"], params["name"], params.get("arguments", {}))
-        return {"content": [{"type": "text", "text": error or tool_result_to_str(result)}], "isError": bool(error)}
-    return {"tasks": tasks, "begin": begin}[method](suite, **params) if method in ("tasks", "begin") else None
+        result, error = FunctionsRuntime(tools).run_function(
+            world["now"], params["name"], params.get("arguments", {})
+        )
+        return {
+            "content": [{"type": "text", "text": error or tool_result_to_str(result)}],
+            "isError": bool(error),
+        }
+    return (
+        {"tasks": tasks, "begin": begin}[method](suite, **params)
+        if method in ("tasks", "begin")
+        else None
+    )
 
 
 class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["content-length"])))
         result = answer(self.path.strip("/"), request["method"], request.get("params", {}))
-        outcome = {"error": {"code": -32601, "message": "No such method"}} if result is None else {"result": result}
-        body = json.dumps({"jsonrpc": "2.0", "id": request["id"], **outcome}, default=str) if "id" in request else ""
+        outcome = (
+            {"error": {"code": -32601, "message": "No such method"}}
+            if result is None
+            else {"result": result}
+        )
+        body = (
+            json.dumps({"jsonrpc": "2.0", "id": request["id"], **outcome}, default=str)
+            if "id" in request
+            else ""
+        )
         self.send_response(200 if body else 202)
         self.send_header("content-type", "application/json")
         self.send_header("content-length", str(len(body)))

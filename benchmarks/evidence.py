@@ -1,4 +1,7 @@
-"""The console and the commands over a large store: page times, and peak memory at a tenth of the size and in full."""
+"""Measures the console and the commands on a large store.
+
+It reports page times, and peak memory both at a tenth of the size and at the full size.
+"""
 
 import argparse
 import asyncio
@@ -27,9 +30,14 @@ async def fill(proxy, sample, count):
     fields = {name: value for name, value in sample.items() if name not in RESERVED}
 
     def append(number):
-        operation, caller = new_operation_id(), {**fields["caller"], "subject": f"caller-{number % 500}"}
+        operation, caller = (
+            new_operation_id(),
+            {**fields["caller"], "subject": f"caller-{number % 500}"},
+        )
         kept = [services.payloads.row(operation, "input", document)]
-        return services.ledger.append("receipt", operation, {**fields, "caller": caller}, sync=False, kept=kept)
+        return services.ledger.append(
+            "receipt", operation, {**fields, "caller": caller}, sync=False, kept=kept
+        )
 
     for _ in range(count // 1000):
         await asyncio.gather(*map(append, range(1000)))

@@ -1,6 +1,7 @@
-"""Mixed traffic while things break, judged from outside: the upstreams' own logs against the evidence.
+"""Sends mixed traffic while things break, and compares the upstreams' own logs with the evidence.
 
-The seed fixes the operations and the faults, but not how they interleave. Each operation has a trace id of its own.
+The seed fixes the operations and the faults, but not how they interleave. Each operation has a
+trace id of its own.
 """
 
 import argparse
@@ -31,7 +32,15 @@ from tests.harness.wires import HttpWire
 
 CALLERS = 12
 POLICY = 'deny contains "forbidden" if contains(json.marshal(input.arguments), "forbidden")'
-KINDS = {"echo": 45, "create_event": 30, "agent": 8, "forbidden": 8, "forbidden agent": 2, "delete_event": 2, "fail": 5}
+KINDS = {
+    "echo": 45,
+    "create_event": 30,
+    "agent": 8,
+    "forbidden": 8,
+    "forbidden agent": 2,
+    "delete_event": 2,
+    "fail": 5,
+}
 """By weight. `delete_event` is never granted, and `fail` is revoked."""
 
 
@@ -41,13 +50,15 @@ class World(contextlib.AsyncExitStack):
         self.provider, self.port, self.seen = self.enter_context(Provider()), free_port(), set()
         self.provider.lifetime = 4
         self.servers = [
-            await self.enter_async_context(Upstream(*each)) for each in (["http"], ["stdio", ["2025-11-25"]])
+            await self.enter_async_context(Upstream(*each))
+            for each in (["http"], ["stdio", ["2025-11-25"]])
         ]
         self.agent = await self.enter_async_context(Agent())
         self.postgresql = store == "postgresql" and self.enter_context(Postgresql())
         self.proxy = proxy = await self.enter_async_context(contextlib.aclosing(Proxy(self.root)))
         await proxy.configure(
-            store={"url": self.postgresql.new_database()} if self.postgresql else None, policy={"timeout": "1s"}
+            store={"url": self.postgresql.new_database()} if self.postgresql else None,
+            policy={"timeout": "1s"},
         )
         await proxy.trust(self.provider, audiences=["gate"])
         await proxy.policy(POLICY)
@@ -90,7 +101,10 @@ class Traffic:
         token = self._world.provider.token(f"caller-{number}", "gate")
         while self.left > 0:
             self.left -= 1
-            trace, [kind] = f"{chance.getrandbits(128):032x}", chance.choices(list(KINDS), KINDS.values())
+            trace, [kind] = (
+                f"{chance.getrandbits(128):032x}",
+                chance.choices(list(KINDS), KINDS.values()),
+            )
             name = "agent" if "agent" in kind else chance.choice(["web", "child"])
             # An impatient host sends a failed call again, under the same key.
             for _ in range(3):
@@ -115,14 +129,23 @@ class Traffic:
             {"traceparent": f"00-{trace}-{'1' * 16}-01"},
         )
         if name == "agent":
-            delegator = Delegator(f"{url}/a2a/agent", ("JSONRPC", "HTTP+JSON")[number % 2], token=token)
+            delegator = Delegator(
+                f"{url}/a2a/agent", ("JSONRPC", "HTTP+JSON")[number % 2], token=token
+            )
             sent = {"message": message(text if trace[0] == "0" else f"say {text}", messageId=trace)}
-            answer = await delegator.call("SendMessage", sent, headers=context)
+            answer = await delegator.call(
+                "SendMessage", sent, headers=context | {"idempotency-key": trace}
+            )
             return answer.refusal or ("error" if answer.error else "ok")
         if name not in hosts:
-            hosts[name] = Host(HttpWire(f"{url}/mcp/{name}"), ("2026-07-28", "2025-11-25")[number % 2], token=token)
+            hosts[name] = Host(
+                HttpWire(f"{url}/mcp/{name}"), ("2026-07-28", "2025-11-25")[number % 2], token=token
+            )
             await hosts[name].open()
-        call = {"name": "create_event" if kind == "forbidden" else kind, "arguments": {"title": text, "text": text}}
+        call = {
+            "name": "create_event" if kind == "forbidden" else kind,
+            "arguments": {"title": text, "text": text},
+        }
         keyed = {"pratique/idempotency-key": trace} if kind != "echo" else {}
         reply = await hosts[name].request("tools/call", call, meta=context | keyed)
         assert reply.refusal or trace in reply.text
@@ -135,9 +158,13 @@ async def break_things(world, traffic, seed, store, count):
     names = [name for name, (_, stores) in FAULTS.items() if store in stores]
     order = [name for _ in range(count) for name in chance.sample(names, len(names))]
     for step in range(count):
-        await eventually(lambda at=step: traffic.left <= operations * (1 - (at + 1) / (count + 1)), patience=300)
+        await eventually(
+            lambda at=step: traffic.left <= operations * (1 - (at + 1) / (count + 1)), patience=300
+        )
         is_late = step >= 0.6 * count
-        name = order.pop(next(i for i, each in enumerate(order) if not (is_late and each == "proxy_is_killed")))
+        name = order.pop(
+            next(i for i, each in enumerate(order) if not (is_late and each == "proxy_is_killed"))
+        )
         memory += [world.family()[0].memory_info().rss / 1e6] * is_late
         world.family()
         async with FAULTS[name][0](world, chance):
@@ -145,7 +172,9 @@ async def break_things(world, traffic, seed, store, count):
         done[name] += 1
         calls = len(traffic.answered)
         await eventually(
-            lambda calls=calls: len(traffic.answered) > calls + 20 or traffic.left <= 0, "recovery", patience=60
+            lambda calls=calls: len(traffic.answered) > calls + 20 or traffic.left <= 0,
+            "recovery",
+            patience=60,
         )
     return done, memory
 
@@ -154,9 +183,14 @@ async def evidence(world):
     """Once the leases of killed writers have run out."""
 
     async def settled():
-        records = [json.loads(line) for line in (await world.proxy.cli("log", "--json")).stdout.splitlines()]
+        records = [
+            json.loads(line)
+            for line in (await world.proxy.cli("log", "--json")).stdout.splitlines()
+        ]
         ended = {each["operation_id"] for each in records if each["kind"] == "receipt"}
-        return records, sum(each["kind"] == "intent" and each["operation_id"] not in ended for each in records)
+        return records, sum(
+            each["kind"] == "intent" and each["operation_id"] not in ended for each in records
+        )
 
     for _ in range(9):
         if not (found := await settled())[1]:
@@ -180,13 +214,19 @@ async def run(seed, operations, faults, store):
         await world.served.stop()
 
         calls = [call.params for server in world.servers for call in server.calls]
-        texts = [call["arguments"]["text"] for call in calls] + [each.body.decode() for each in world.agent.requests]
+        texts = [call["arguments"]["text"] for call in calls] + [
+            each.body.decode() for each in world.agent.requests
+        ]
         effects = Counter(
             text[-32:]
-            for text in (*(its["title"] for s in world.servers for _, its in s.effects), *world.agent.executed)
+            for text in (
+                *(its["title"] for s in world.servers for _, its in s.effects),
+                *world.agent.executed,
+            )
         )
         traces = {
-            kind: {each["trace_id"] for each in records if each["kind"] == kind} for kind in ("intent", "receipt")
+            kind: {each["trace_id"] for each in records if each["kind"] == kind}
+            for kind in ("intent", "receipt")
         }
         violations = {
             "unauthorized calls": sum("forbidden" in text for text in texts)
@@ -197,7 +237,9 @@ async def run(seed, operations, faults, store):
             "answers without a receipt": len(traffic.answered - traces["receipt"]),
             "faults in the chains": verified.status,
             "internal errors": traffic.outcomes["internal-error"],
-            "leaked processes": sum(each.is_running() and each.status() != "zombie" for each in world.seen),
+            "leaked processes": sum(
+                each.is_running() and each.status() != "zombie" for each in world.seen
+            ),
             "half-closed sockets": sum(each.status == "CLOSE_WAIT" for each in sockets),
         }
         facts = {
@@ -207,7 +249,11 @@ async def run(seed, operations, faults, store):
             "effects": effects.total(),
         }
         rss = [round(each) for each in memory[:: max(1, len(memory) // 8)]]
-        return {**facts, "sockets at rest": len(sockets), "RSS over the last 40%, MB": rss}, violations
+        return {
+            **facts,
+            "sockets at rest": len(sockets),
+            "RSS over the last 40%, MB": rss,
+        }, violations
 
 
 def main():

@@ -1,4 +1,7 @@
-"""What grows with the work: messages, tools, upstreams, open streams and policy data, each on a fresh server."""
+"""Measures how costs grow with messages, tools, upstreams, open streams and policy data.
+
+Each measurement uses a fresh server.
+"""
 
 import asyncio
 import resource
@@ -34,7 +37,9 @@ async def row(stage, served, what, own, route="stub", **fields):
 
 
 async def served_stub(stage, tools=20, **options):
-    return await stage.serve(await stage.workspace({"stub": stage.exchanged(await stage.stub(tools))}, **options))
+    return await stage.serve(
+        await stage.workspace({"stub": stage.exchanged(await stage.stub(tools))}, **options)
+    )
 
 
 async def large_calls(shape, stage, size):
@@ -53,7 +58,10 @@ async def large_calls(shape, stage, size):
             await asyncio.wrap_future(apart.submit(call_for, large.target, 0))
             calling = asyncio.wrap_future(apart.submit(call_for, large.target, 5))
             _, beside = await asyncio.gather(calling, small.keep_calling(5))
-        own += f"; small ones beside them {median(beside) * 1e3:.0f} ms, at worst {max(beside) * 1e3:.0f} ms"
+        own += (
+            f"; small ones beside them {median(beside) * 1e3:.0f} ms, "
+            f"at worst {max(beside) * 1e3:.0f} ms"
+        )
     await row(stage, served, f"{shape}: {size // 1000:,} KB", own)
 
 
@@ -68,20 +76,30 @@ async def tools(stage, count):
     served = await served_stub(stage, count)
     [caller] = await connected(stage.target(served, "stub"), 1)
     await row(
-        stage, served, f"{count:,} tools", f"a list {await timed(lambda: caller.request('tools/list', {}), 7):.0f} ms"
+        stage,
+        served,
+        f"{count:,} tools",
+        f"a list {await timed(lambda: caller.request('tools/list', {}), 7):.0f} ms",
     )
 
 
 async def upstreams(stage, count):
     stub = stage.exchanged(await stage.stub())
-    served = await stage.serve(await stage.workspace({f"u{number}": stub for number in range(count)}))
+    served = await stage.serve(
+        await stage.workspace({f"u{number}": stub for number in range(count)})
+    )
     [caller] = await connected(stage.target(served, "", tool="u0_read"), 1)
 
     async def list_all():
         assert len((await caller.request("tools/list", {}))["tools"]) == 20 * count
 
     await row(
-        stage, served, f"{count} upstreams", f"a list of all {await timed(list_all, 5):.0f} ms", "", tool="u0_read"
+        stage,
+        served,
+        f"{count} upstreams",
+        f"a list of all {await timed(list_all, 5):.0f} ms",
+        "",
+        tool="u0_read",
     )
 
 
@@ -96,13 +114,18 @@ async def streams(stage, count):
             await asyncio.sleep(0)
     assert psutil.Process(served.process.pid).num_fds() > count
     await row(
-        stage, served, f"{count:,} open streams", f"opening one {(time.perf_counter() - began) / count * 1e3:.1f} ms"
+        stage,
+        served,
+        f"{count:,} open streams",
+        f"opening one {(time.perf_counter() - began) / count * 1e3:.1f} ms",
     )
     hang_up(opened)
 
 
 async def data(stage, count):
-    await row(stage, await served_stub(stage, tenants=count), f"{count:,} entries of policy data", "")
+    await row(
+        stage, await served_stub(stage, tenants=count), f"{count:,} entries of policy data", ""
+    )
 
 
 async def main():

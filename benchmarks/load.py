@@ -30,7 +30,10 @@ class Target:
 class Caller(asyncio.Protocol):
     def __init__(self, target, number):
         self.target = target
-        self.headers = {"content-type": "application/json", "accept": "application/json, text/event-stream"}
+        self.headers = {
+            "content-type": "application/json",
+            "accept": "application/json, text/event-stream",
+        }
         if target.tokens:
             self.headers["authorization"] = f"Bearer {target.tokens[number % len(target.tokens)]}"
         self.parser = httptools.HttpResponseParser(self)
@@ -42,7 +45,9 @@ class Caller(asyncio.Protocol):
     @classmethod
     async def connect(cls, target, number=0):
         caller = cls(target, number)
-        await asyncio.get_running_loop().create_connection(lambda: caller, caller.url.hostname, caller.url.port)
+        await asyncio.get_running_loop().create_connection(
+            lambda: caller, caller.url.hostname, caller.url.port
+        )
         if target.revision != STATELESS:
             hello = {
                 "protocolVersion": target.revision,
@@ -79,7 +84,10 @@ class Caller(asyncio.Protocol):
     def post(self, message, headers):
         body = msgspec.json.encode(message)
         lines = "".join(f"{name}: {value}\r\n" for name, value in (self.headers | headers).items())
-        head = f"POST {self.url.path} HTTP/1.1\r\nhost: {self.url.netloc}\r\n{lines}content-length: {len(body)}\r\n\r\n"
+        head = (
+            f"POST {self.url.path} HTTP/1.1\r\nhost: {self.url.netloc}\r\n"
+            f"{lines}content-length: {len(body)}\r\n\r\n"
+        )
         self.answer = asyncio.get_running_loop().create_future()
         self.transport.write(head.encode() + body)
         return self.answer
@@ -95,16 +103,22 @@ class Caller(asyncio.Protocol):
             params = {**params, "_meta": meta}
             headers = {"mcp-protocol-version": STATELESS, "mcp-method": method}
             headers |= {"mcp-name": params["name"]} if "name" in params else {}
-        return self.post({"jsonrpc": "2.0", "id": self.ids, "method": method, "params": params}, headers)
+        return self.post(
+            {"jsonrpc": "2.0", "id": self.ids, "method": method, "params": params}, headers
+        )
 
     async def request(self, method, params):
         body = await self.begin(method, params)
-        message = msgspec.json.decode(body if body.startswith(b"{") else body.rpartition(b"data:")[2])
+        message = msgspec.json.decode(
+            body if body.startswith(b"{") else body.rpartition(b"data:")[2]
+        )
         assert message.get("id") == self.ids and "result" in message, body[:1000]
         return message["result"]
 
     async def call(self):
-        result = await self.request("tools/call", {"name": self.target.tool, "arguments": self.target.arguments})
+        result = await self.request(
+            "tools/call", {"name": self.target.tool, "arguments": self.target.arguments}
+        )
         assert result["content"][0]["text"] == self.target.expected, str(result)[:1000]
 
     async def keep_calling(self, seconds):

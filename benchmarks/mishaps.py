@@ -1,4 +1,7 @@
-"""The faults of a fault run. Each is a context manager that breaks one thing of the `World`, and mends it."""
+"""The faults that a fault run injects.
+
+Each is a context manager that breaks one part of the `World`, and then repairs it.
+"""
 
 import asyncio
 import contextlib
@@ -11,13 +14,22 @@ from starlette.responses import Response
 
 from fixtures.upstream import Raw
 
-GARBAGE = (b"", b"<html>", b'{"jsonrpc":"2.0","id":1,"result":{"a":1,"a":2}}', b"\xff\xfe", b"[" * 5000)
+GARBAGE = (
+    b"",
+    b"<html>",
+    b'{"jsonrpc":"2.0","id":1,"result":{"a":1,"a":2}}',
+    b"\xff\xfe",
+    b"[" * 5000,
+)
 FAULTS = {}
 
 
 def fault(*stores):
     def add(function):
-        FAULTS[function.__name__] = contextlib.asynccontextmanager(function), stores or ("sqlite", "postgresql")
+        FAULTS[function.__name__] = (
+            contextlib.asynccontextmanager(function),
+            stores or ("sqlite", "postgresql"),
+        )
 
     return add
 
@@ -68,7 +80,9 @@ async def agent_hangs_or_talks_garbage(world, chance):
     async def silence(*_):
         await asyncio.sleep(3)
 
-    world.agent.answers += [chance.choice([silence, Response(each, 200), Response(each, 502)]) for each in GARBAGE]
+    world.agent.answers += [
+        chance.choice([silence, Response(each, 200), Response(each, 502)]) for each in GARBAGE
+    ]
     yield
     world.agent.answers.clear()
 
@@ -76,7 +90,10 @@ async def agent_hangs_or_talks_garbage(world, chance):
 @fault()
 async def provider_fails(world, chance):
     setattr(
-        world.provider, *chance.choice([("down", True), ("garbage", True), ("delay", 1), ("echo_subject_token", True)])
+        world.provider,
+        *chance.choice(
+            [("down", True), ("garbage", True), ("delay", 1), ("echo_subject_token", True)]
+        ),
     )
     yield
     world.provider.behave()
@@ -119,7 +136,9 @@ async def disk_is_full(world, chance):
 
 @fault("sqlite")
 async def store_is_locked(world, chance):
-    with contextlib.closing(sqlite3.connect(world.root / ".pratique/store.db", 60, check_same_thread=False)) as store:
+    with contextlib.closing(
+        sqlite3.connect(world.root / ".pratique/store.db", 60, check_same_thread=False)
+    ) as store:
         await asyncio.to_thread(store.execute, "BEGIN IMMEDIATE")
         yield
 

@@ -27,7 +27,10 @@ async def plain_nginx(stage, stub):
 
 
 async def contextforge(stage, stub, sessions=False):
-    """With a JWT for each call, and the stub registered as a gateway. With `sessions`, it keeps the stub's open."""
+    """Run it with a JWT for each call, and with the stub registered as a gateway.
+
+    With `sessions`, it keeps its sessions with the stub open.
+    """
     folder, port, secret = (
         programs.pypi("mcp-contextforge-gateway==1.0.7", "uvloop==0.24.0"),
         free_port(),
@@ -35,8 +38,12 @@ async def contextforge(stage, stub, sessions=False):
     )
     authority = stage.folder / "authority.pem"
     trustme.CA().cert_pem.write_to_path(authority)  # It builds a TLS context for each call.
-    env = dict.fromkeys(("JWT_SECRET_KEY", "AUTH_ENCRYPTION_SECRET"), secret) | {"SSL_CERT_FILE": authority}
-    env |= dict.fromkeys(("PLATFORM_ADMIN_PASSWORD", "BASIC_AUTH_PASSWORD", "DEFAULT_USER_PASSWORD"), f"A!{secret}")
+    env = dict.fromkeys(("JWT_SECRET_KEY", "AUTH_ENCRYPTION_SECRET"), secret) | {
+        "SSL_CERT_FILE": authority
+    }
+    env |= dict.fromkeys(
+        ("PLATFORM_ADMIN_PASSWORD", "BASIC_AUTH_PASSWORD", "DEFAULT_USER_PASSWORD"), f"A!{secret}"
+    )
     env |= {"SSRF_ALLOW_LOCALHOST": "true", "RATE_LIMITING_ENABLED": "false", "LOG_LEVEL": "ERROR"}
     env |= {"TOOL_RATE_LIMIT": "100000000", "DATABASE_URL": f"sqlite:///{stage.folder}/{port}.db"}
     env |= {"USE_STATEFUL_SESSIONS": sessions}
@@ -61,8 +68,15 @@ async def contextforge(stage, stub, sessions=False):
         "--secret",
         secret,
     ]
-    token = (await run(folder / "python", *minting, env=env, cwd=stage.folder)).succeeded().stdout.split()[-1]
-    url, gateway = f"http://127.0.0.1:{port}", {"name": "stub", "url": stub, "transport": "STREAMABLEHTTP"}
+    token = (
+        (await run(folder / "python", *minting, env=env, cwd=stage.folder))
+        .succeeded()
+        .stdout.split()[-1]
+    )
+    url, gateway = (
+        f"http://127.0.0.1:{port}",
+        {"name": "stub", "url": stub, "transport": "STREAMABLEHTTP"},
+    )
     async with aiohttp.request(
         "POST", f"{url}/gateways", json=gateway, headers={"authorization": f"Bearer {token}"}
     ) as answer:

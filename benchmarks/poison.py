@@ -7,7 +7,8 @@ from pratique.registry.warnings import Neighbours, cautions
 
 def warnings_of(fields, name="add", approved=None):
     tool, known = (
-        each is not None and Descriptor(Kind.TOOL, name, {"name": name, **each}) for each in (fields, approved)
+        each is not None and Descriptor(Kind.TOOL, name, {"name": name, **each})
+        for each in (fields, approved)
     )
     return cautions(tool, known or None, Neighbours({name}, {"send_email": "mail"}))
 

@@ -1,4 +1,7 @@
-"""Calls a second, latency, CPU and memory, beside a direct connection and other proxies, in interleaved rounds."""
+"""Measures calls per second, latency, CPU and memory.
+
+It compares pratique with a direct connection and other proxies, in interleaved rounds.
+"""
 
 import argparse
 import asyncio
@@ -24,18 +27,28 @@ async def one_round(target, pid, seconds):
     callers = await connected(target, CALLERS)
     latency = median(await callers[0].keep_calling(seconds / 2))
     cpu, began = pid and cpu_seconds(pid), time.perf_counter()
-    calls = sum(map(len, await asyncio.gather(*(caller.keep_calling(seconds) for caller in callers))))
+    calls = sum(
+        map(len, await asyncio.gather(*(caller.keep_calling(seconds) for caller in callers)))
+    )
     elapsed = time.perf_counter() - began
     hang_up(callers)
     await settle()
-    return {"p50": latency * 1e3, "rate": calls / elapsed, "cpu": (cpu_seconds(pid) - cpu) / calls * 1e6 if pid else 0}
+    return {
+        "p50": latency * 1e3,
+        "rate": calls / elapsed,
+        "cpu": (cpu_seconds(pid) - cpu) / calls * 1e6 if pid else 0,
+    }
 
 
 async def contestants(stage, peers):
     stub = await stage.stub()
     served = await stage.serve(await stage.workspace({"stub": stage.exchanged(stub)}))
-    child = await stage.serve(await stage.workspace({"child": {"command": [*STUB, "stdio"], "shared": True}}))
-    labelled = await stage.serve(await stage.workspace({"stub": {**stage.exchanged(stub), "labels": ["untrusted"]}}))
+    child = await stage.serve(
+        await stage.workspace({"child": {"command": [*STUB, "stdio"], "shared": True}})
+    )
+    labelled = await stage.serve(
+        await stage.workspace({"stub": {**stage.exchanged(stub), "labels": ["untrusted"]}})
+    )
     pid = served.process.pid
     return {
         "direct": (Target(stub), None),
@@ -51,13 +64,25 @@ async def contestants(stage, peers):
 async def start_ratio(stage, rounds):
     """From `pratique stdio` starting to its first answer, against importing the official SDK."""
     root = await stage.workspace({"child": {"command": [*STUB, "stdio"]}})
-    hello = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "b", "version": "1"}}
-    request = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": hello}).encode() + b"\n"
-    commands = [*PRATIQUE, "stdio", "child", "--workspace", root], [sys.executable, "-c", "import mcp; print('stub')"]
+    hello = {
+        "protocolVersion": "2025-11-25",
+        "capabilities": {},
+        "clientInfo": {"name": "b", "version": "1"},
+    }
+    request = (
+        json.dumps({"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": hello}).encode()
+        + b"\n"
+    )
+    commands = (
+        [*PRATIQUE, "stdio", "child", "--workspace", root],
+        [sys.executable, "-c", "import mcp; print('stub')"],
+    )
     times = [[], []]
     for command, its in [*zip(commands, times, strict=True)] * (rounds + 2):
         began = time.perf_counter()
-        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as process:
+        with subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0
+        ) as process:
             process.stdin.write(request)
             assert b"stub" in process.stdout.readline()
             its.append(time.perf_counter() - began)
@@ -77,20 +102,35 @@ async def measure(rounds, seconds, peers):
                 samples[name].append(await one_round(target, pid, seconds))
         starts = await start_ratio(stage, rounds)
     # The first round only warms up.
-    medians = {name: {key: median(one[key] for one in its[1:]) for key in its[0]} for name, its in samples.items()}
+    medians = {
+        name: {key: median(one[key] for one in its[1:]) for key in its[0]}
+        for name, its in samples.items()
+    }
     direct = medians["direct"]["p50"]
     return {
-        name: {**its, "added": its["p50"] - direct, "rss": memory[name] or 0} for name, its in medians.items()
+        name: {**its, "added": its["p50"] - direct, "rss": memory[name] or 0}
+        for name, its in medians.items()
     }, starts
 
 
 def report(results, starts):
-    print(f"| | Calls/s at {CALLERS} | Added p50, one caller | CPU a call | RSS, idle |\n|---|--:|--:|--:|--:|")
+    print(
+        f"| | Calls/s at {CALLERS} | Added p50, one caller | CPU a call | RSS, idle |\n"
+        "|---|--:|--:|--:|--:|"
+    )
     for name, its in results.items():
-        print(f"| {name} | {its['rate']:,.0f} | {its['added']:.2f} ms | {its['cpu']:,.0f} µs | {its['rss']:.0f} MB |")
+        print(
+            f"| {name} | {its['rate']:,.0f} | {its['added']:.2f} ms | {its['cpu']:,.0f} µs | "
+            f"{its['rss']:.0f} MB |"
+        )
     ours = results["pratique"]
-    print(f"\nCalls/s of write against read: {results['pratique, write']['rate'] / ours['rate']:.2f}×")
-    print(f"Start to first answer: {starts[0]:.2f} s, {starts[0] / starts[1]:.2f}× that of importing mcp")
+    print(
+        f"\nCalls/s of write against read: {results['pratique, write']['rate'] / ours['rate']:.2f}×"
+    )
+    print(
+        f"Start to first answer: {starts[0]:.2f} s, "
+        f"{starts[0] / starts[1]:.2f}× that of importing mcp"
+    )
     for name in (name for name in PEERS if name in results):
         rate, added = (ours[key] / results[name][key] for key in ("rate", "added"))
         print(f"Against {name}: calls/s {rate:.2f}×, added p50 {added:.2f}×")
@@ -104,9 +144,15 @@ def chart(results):
     ]
     parts.append(f"Calls a second, with {CALLERS} callers</text>")
     for row, (name, rate) in enumerate(rates.items()):
-        y, width, colour = 44 + row * 28, 410 * rate / max(rates.values()), "#8a94a3" if name in PEERS else "#1d56c2"
+        y, width, colour = (
+            44 + row * 28,
+            410 * rate / max(rates.values()),
+            "#8a94a3" if name in PEERS else "#1d56c2",
+        )
         parts.append(f'<text x="190" y="{y + 14}" text-anchor="end">{name}</text>')
-        parts.append(f'<rect x="200" y="{y}" width="{width:.0f}" height="19" rx="3" fill="{colour}"/>')
+        parts.append(
+            f'<rect x="200" y="{y}" width="{width:.0f}" height="19" rx="3" fill="{colour}"/>'
+        )
         parts.append(f'<text x="{208 + width:.0f}" y="{y + 14}">{rate:,.0f}</text>')
     size = f'width="680" height="{len(rates) * 28 + 56}" font-family="sans-serif" font-size="13"'
     return "\n".join([f'<svg xmlns="http://www.w3.org/2000/svg" {size}>', *parts, "</svg>\n"])

@@ -1,4 +1,4 @@
-"""The processes of one run: stubs, pratique with everything on, and its peers. All are on loopback."""
+"""Starts the processes of one run on loopback: stubs, pratique with everything on, and peers."""
 
 import asyncio
 import contextlib
@@ -38,14 +38,18 @@ def rss_mb(pid):
 class Stage(contextlib.AsyncExitStack):
     async def __aenter__(self):
         await super().__aenter__()
-        self.folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="pratique-benchmark-")))
+        self.folder = Path(
+            self.enter_context(tempfile.TemporaryDirectory(prefix="pratique-benchmark-"))
+        )
         self.provider = self.enter_context(Provider("RS256"))
         return self
 
     async def start(self, command, port, env=None):
         """Its process id, once it accepts connections."""
         log = self.enter_context((self.folder / f"{port}.log").open("w+"))
-        process = subprocess.Popen(command, env=environment(env), cwd=self.folder, stdout=log, stderr=log)
+        process = subprocess.Popen(
+            command, env=environment(env), cwd=self.folder, stdout=log, stderr=log
+        )
         self.callback(_end, process)
 
         def accepts():
@@ -64,9 +68,17 @@ class Stage(contextlib.AsyncExitStack):
     def exchanged(self, url):
         """An upstream's settings, with a token exchanged for each caller."""
         provider = self.provider
-        client = {"token_url": provider.token_url, "client_id": "pratique", "client_secret": provider.client_secret}
+        client = {
+            "token_url": provider.token_url,
+            "client_id": "pratique",
+            "client_secret": provider.client_secret,
+        }
         credential = {"type": "exchange", **client, "audience": "stub"}
-        return {"url": url, "credential": credential, "survey_credential": {"type": "static", "headers": {"x": "y"}}}
+        return {
+            "url": url,
+            "credential": credential,
+            "survey_credential": {"type": "static", "headers": {"x": "y"}},
+        }
 
     async def workspace(self, upstreams, tenants=10, **settings):
         """Upstreams with the same settings are approved once, and their pins copied."""
@@ -84,14 +96,18 @@ class Stage(contextlib.AsyncExitStack):
             "suspended": {f"tenant-{number}": True for number in range(tenants)},
         }
         (root / "policies/data.json").write_text(json.dumps(data))
-        auth = {"issuers": [{"issuer": self.provider.url, "tenant_claim": "org", "audiences": ["gate"]}]}
+        auth = {
+            "issuers": [{"issuer": self.provider.url, "tenant_claim": "org", "audiences": ["gate"]}]
+        }
         (root / "pratique.yaml").write_text(
             json.dumps({"version": 1, "auth": auth, "upstreams": upstreams, **settings})
         )
         approved = {}
         for name, upstream in upstreams.items():
             if first := approved.get(str(upstream)):
-                (root / f"registry/{name}.json").write_bytes((root / f"registry/{first}.json").read_bytes())
+                (root / f"registry/{name}.json").write_bytes(
+                    (root / f"registry/{first}.json").read_bytes()
+                )
             else:
                 (await run(*PRATIQUE, "approve", name, "--yes", cwd=root)).succeeded()
                 approved[str(upstream)] = name
@@ -106,7 +122,9 @@ class Stage(contextlib.AsyncExitStack):
     @cached_property
     def tokens(self):
         claims = {"org": "north", "groups": ["engineering", "support"], "scope": "mcp openid"}
-        return [self.provider.token(f"caller-{number}", "gate", **claims) for number in range(CALLERS)]
+        return [
+            self.provider.token(f"caller-{number}", "gate", **claims) for number in range(CALLERS)
+        ]
 
 
 def _end(process):

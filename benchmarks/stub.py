@@ -1,4 +1,7 @@
-"""An MCP upstream that costs almost nothing, so that the proxy is measured. Arguments: PORT or `stdio`, TOOLS."""
+"""An MCP upstream that costs almost nothing, so that only the proxy is measured.
+
+The arguments are PORT or `stdio`, and TOOLS.
+"""
 
 import asyncio
 import sys
@@ -17,7 +20,10 @@ SCHEMA = {
     },
     "required": ["text"],
 }
-ROW = b'{"id":123456,"name":"Fox and dog","price":12.5,"tags":["quick","brown"],"owner":{"team":"engineer"}}'
+ROW = (
+    b'{"id":123456,"name":"Fox and dog","price":12.5,"tags":["quick","brown"],'
+    b'"owner":{"team":"engineer"}}'
+)
 """Of 100 bytes."""
 INFO = {"name": "stub", "version": "1"}
 CACHE = {"ttlMs": 60_000, "cacheScope": "public"}
@@ -25,7 +31,12 @@ CACHE = {"ttlMs": 60_000, "cacheScope": "public"}
 
 def tool(name, read_only):
     hints = {"readOnlyHint": read_only, "destructiveHint": False}
-    return {"name": name, "description": f"Return the text, as {name}.", "inputSchema": SCHEMA, "annotations": hints}
+    return {
+        "name": name,
+        "description": f"Return the text, as {name}.",
+        "inputSchema": SCHEMA,
+        "annotations": hints,
+    }
 
 
 def answer(data, tools):
@@ -36,15 +47,25 @@ def answer(data, tools):
     match request["method"]:
         case "tools/call":
             arguments = params["arguments"]
-            result = {"content": [{"type": "text", "text": "x" * arguments.get("size", 0) or arguments["text"]}]}
+            result = {
+                "content": [
+                    {"type": "text", "text": "x" * arguments.get("size", 0) or arguments["text"]}
+                ]
+            }
             if rows := arguments.get("rows"):
-                result["structuredContent"] = msgspec.Raw(b'{"rows":[%b]}' % b",".join([ROW] * rows))
+                result["structuredContent"] = msgspec.Raw(
+                    b'{"rows":[%b]}' % b",".join([ROW] * rows)
+                )
         case "tools/list":
             result = {"tools": tools, **CACHE}
         case "server/discover":
             result = {"supportedVersions": ["2026-07-28"], "capabilities": {"tools": {}}, **CACHE}
         case "initialize":
-            result = {"protocolVersion": params["protocolVersion"], "capabilities": {"tools": {}}, "serverInfo": INFO}
+            result = {
+                "protocolVersion": params["protocolVersion"],
+                "capabilities": {"tools": {}},
+                "serverInfo": INFO,
+            }
         case "ping":
             result = {}
         case _:
@@ -79,12 +100,18 @@ class Http(asyncio.Protocol):
 
 
 async def serve(port, tools):
-    server = await asyncio.get_running_loop().create_server(lambda: Http(tools), "127.0.0.1", port, backlog=4096)
+    server = await asyncio.get_running_loop().create_server(
+        lambda: Http(tools), "127.0.0.1", port, backlog=4096
+    )
     await server.serve_forever()
 
 
 def main(where, count="20"):
-    tools = [tool("read", True), tool("write", False), *(tool(f"tool_{n}", True) for n in range(int(count) - 2))]
+    tools = [
+        tool("read", True),
+        tool("write", False),
+        *(tool(f"tool_{n}", True) for n in range(int(count) - 2)),
+    ]
     if where != "stdio":
         uvloop.run(serve(int(where), tools))
     for line in sys.stdin.buffer:

@@ -1,8 +1,13 @@
 # Rules see this file as `data`.
 #
-# While there are no roles, every caller may use everything that is approved. Once there is one, a caller needs a role
-# that lists one of their groups, the upstream and the effect. "*" stands for any.
+# A caller needs a role that lists one of their groups, the upstream and the effect. "*" stands for
+# any. With no roles, nobody may use anything.
 roles:
+  # Every caller may use all that is approved. Remove this role when you add narrower ones.
+  everyone:
+    groups: ["*"]
+    upstreams: ["*"]
+    effects: ["*"]
 #  engineer:
 #    groups: [engineering]
 #    upstreams: ["*"]

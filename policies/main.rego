@@ -12,11 +12,5 @@ confirm contains "this cannot be undone" if input.target.effect == "irreversible
 # To hold the calls that a prompt injection would make, take the `#` off the next line.
 # confirm contains reason if some reason in data.lib.containment.reasons
 
-# Until data.yaml has roles, every caller is permitted everything.
-permitted if not has_roles
-
+# Only a role in data.yaml permits a caller anything.
 permitted if data.lib.roles.permits(data.roles, input)
-
-has_roles if not_empty(data.roles)
-
-not_empty(value) if not value in {null, {}, []}

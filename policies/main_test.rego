@@ -42,10 +42,14 @@ withheld(given, request) if {
 	pratique.hide with input as request with data.roles as given
 }
 
-test_without_roles_everyone_is_allowed if {
+test_without_roles_nobody_is_allowed if {
 	every none in [null, {}, []] {
-		offered(none, call([], "git", "write"))
+		withheld(none, call([], "git", "read"))
 	}
+}
+
+test_a_role_for_everyone_covers_a_caller_without_groups if {
+	offered({"everyone": {"groups": ["*"], "upstreams": ["*"], "effects": ["*"]}}, call([], "git", "write"))
 }
 
 test_a_role_grants_its_upstreams_and_effects if offered(roles, call(["contractors"], "git", "read"))

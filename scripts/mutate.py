@@ -1,4 +1,4 @@
-"""Switch off each step of the gate in turn, in a copy of the source, and name a test that then fails."""
+"""Switch off each step of the gate in turn, in a copy of the source, and name a test that fails."""
 
 import os
 import re
@@ -9,89 +9,135 @@ import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
+# Each step has its module, its text, a text that switches it off, and tests that must notice.
+OVERLOAD, ATTEMPTS = "gate/test_overload", "gate/test_attempts"
+APPROVED, CHECKED = "promises/test_only_approved", "promises/test_checked_is_sent"
+NO_WAY_ROUND, INTENT = "promises/test_no_way_round", "promises/test_intent_before_effect"
+TOKENS, RESULTS = "promises/test_token_stops_here", "gate/test_results"
 STEPS = {
-    "limits: rate": ("gate", "await admission.charge()", "pass", "gate/test_overload"),
-    "limits: concurrency": ("gate", "await admission.enter(deadline)", "pass", "gate/test_overload"),
-    "breaker": ("gate", "parts.health.admit()", "pass", "gate/test_overload"),
-    "expiry": ("pins", "self._parts.release.require_unexpired()", "pass", "fleet/test_publishing"),
+    "limits: rate": ("gate/gateway", "await admission.charge(caller)", "pass", OVERLOAD),
+    "limits: concurrency": (
+        "gate/admission",
+        "limits = self._limits(caller)",
+        "limits = []",
+        OVERLOAD,
+    ),
+    "limits: streams": (
+        "gate/admission",
+        "slots.enter_context(self._throttles.stream_slot(caller))",
+        "pass",
+        ATTEMPTS,
+    ),
+    "limits: waiters": (
+        "gate/waiting",
+        "(step.until and not has_slot)",
+        "False",
+        ATTEMPTS,
+    ),
+    "newest release": ("gate/gate", "if self.admission.is_retired:", "if False:", ATTEMPTS),
+    "breaker": ("gate/admission", "self.breaker.admit()", "False", OVERLOAD),
+    "expiry": ("gate/pins", "self._release.require_unexpired()", "pass", "fleet/test_publishing"),
     "revoked callers": (
-        "pins",
-        "await self._parts.stores.revocations.require_not_barred(viewer.caller)",
+        "gate/pins",
+        "await self._revocations.require_not_barred(caller)",
         "pass",
         "fleet/test_publishing",
     ),
     "origin": (
-        "pins",
+        "gate/pins",
         "if refusal := standing(self._pins, self._origin, revoked):",
         "if refusal := None:",
-        "promises/test_only_approved",
+        APPROVED,
     ),
     "pin": (
-        "pins",
+        "gate/pins",
         "compare(self._pins, survey, revoked,",
         "compare(self._pins, survey, frozenset(),",
-        "promises/test_only_approved",
+        APPROVED,
     ),
-    "changed forms": (
-        "pins",
-        'hold=self._parts.upstream.on_change == "hold"',
-        "hold=True",
-        "promises/test_only_approved",
+    "changed forms": ("gate/pins", 'self._settings.on_change == "hold"', "True", APPROVED),
+    "headers": ("gate/pins", "operation.verify(pinned.descriptor)", "pass", CHECKED),
+    "schema": (
+        "gate/pins",
+        "checked_arguments(pinned.descriptor, operation.arguments)",
+        "operation.arguments",
+        CHECKED,
     ),
-    "headers": ("gate", "operation.verify(descriptor)", "pass", "promises/test_checked_is_sent"),
-    "schema": ("gate", "check_arguments(descriptor, operation.arguments)", "pass", "promises/test_checked_is_sent"),
-    "scopes": (
-        "gate",
-        "require_scopes(self.parts.upstream.require_scopes,",
-        "require_scopes(None,",
-        "identity/test_callers",
-    ),
-    "ownership": ("gate", "await self._holdings.require(operation)", "[]", "promises/test_bound_to_caller"),
-    "history": ("authorize", "await self._history.recall(viewer.caller, arguments)", "()", "gate/test_containment"),
-    "policy": ("authorize", "        _enforce(decision)", "        pass", "promises/test_no_way_round"),
-    "hiding": (
-        "gate",
-        "await self._policy.without_hidden(method, viewer, offer)",
-        "offer",
-        "promises/test_no_way_round",
-    ),
-    "repeats": ("gate", "self._repeats.claim(operation, record, deadline)", "None", "gate/test_repeats"),
-    "approval": (
-        "gate",
-        "await self._approvals.satisfy(operation, decision, host, record)",
+    "scopes": ("gate/pins", "required.of(pinned.target) or ()", "()", "identity/test_callers"),
+    "ownership": (
+        "gate/gate",
+        "await self.ownership.require(operation)",
         "[]",
-        "gate/test_approvals",
+        "promises/test_bound_to_caller",
     ),
-    "budgets": ("gate", "*approval, *budgets]", "*approval]", "gate/test_overload"),
-    "credential": ("gate", "await visit.credential(target)", "Credential()", "promises/test_token_stops_here"),
-    "intent": (
-        "record",
-        "if stakes or self.target.effect is not Effect.READ:",
-        "if stakes:",
-        "promises/test_intent_before_effect",
+    "history": (
+        "gate/policy",
+        "await self._history.recall(client.caller, arguments)",
+        "()",
+        "gate/test_containment",
     ),
-    "screen: secrets": (
-        "screen",
-        "body = self._visit.scrub(body, encoded)",
+    "policy": ("gate/gate", "enforce(verdict)", "pass", NO_WAY_ROUND),
+    "hiding": (
+        "gate/gate",
+        "await self.policy.without_hidden(method, client, offer)",
+        "offer",
+        NO_WAY_ROUND,
+    ),
+    "repeats": (
+        "gate/gate",
+        "await self.idempotency.check(operation, pinned, call.deadline)",
+        "None",
+        "gate/test_repeats",
+    ),
+    "approval": (
+        "approvals/check",
+        "is_held = verdict.is_enforced and",
+        "is_held = False and",
+        "approvals/test_approvals",
+    ),
+    "denial": (
+        "approvals/check",
+        "await self.approvals.denied_calls()",
+        "{}",
+        "approvals/test_denials",
+    ),
+    "approved metadata": (
+        "approvals/check",
+        "and operation.as_approved:",
+        "and False:",
+        "approvals/test_denials",
+    ),
+    "budgets": ("gate/gate", "approval, *budgets)", "approval)", OVERLOAD),
+    "credential": ("gate/gate", "await auth.credential(pinned.target)", "Credential()", TOKENS),
+    "intent": ("gate/recorder", "target.effect is not Effect.READ or ", "", INTENT),
+    "intent: external": ("gate/recorder", " or EXTERNAL in target.labels + labels", "", INTENT),
+    "screen: secrets": ("gate/screen", "body = self._auth.scrub(body, encoded)", "pass", TOKENS),
+    "screen: redaction": ("gate/screen", "else self._redaction.apply(body)", "else body", RESULTS),
+    "screen: redaction, large": (
+        "gate/screen",
+        "await aside(self._redaction.apply, body)",
+        "body",
+        RESULTS,
+    ),
+    "screen: result schema": (
+        "gate/screen",
+        "check_result(self._terms.descriptor, result)",
         "pass",
-        "promises/test_token_stops_here",
+        RESULTS,
     ),
-    "screen: redaction": (
-        "screen",
-        "else self._redaction.apply(body)",
-        "else body",
-        "gate/test_results",
-    ),
-    "screen: redaction, large": ("screen", "await aside(self._redaction.apply, body)", "body", "gate/test_results"),
-    "screen: result schema": ("screen", "check_result(descriptor, result or {})", "pass", "gate/test_results"),
-    "screen: questions": ("screen", "await self._clear(operation, records[-1])", "pass", "promises/test_no_way_round"),
+    "screen: questions": ("gate/questions", "enforce(verdict)", "pass", NO_WAY_ROUND),
     "screen: history": (
-        "screen",
-        "await self._giving(body, self._origin, vouches=is_own_result)",
+        "gate/screen",
+        "await self._before_giving(body, self._terms, vouches)",
         "pass",
         "gate/test_containment",
     ),
-    "receipt": ("gate", "await record.answer(answer, digest)", "pass", "promises/test_intent_before_effect"),
+    "receipt": (
+        "gate/gateway",
+        "await self.recorder.answered(call, step, digest)",
+        "pass",
+        INTENT,
+    ),
 }
 
 
@@ -99,12 +145,24 @@ def failing_test(module, step, without, tests):
     with tempfile.TemporaryDirectory() as folder:
         for part in ("proxy", "policies"):
             shutil.copytree(ROOT / part, Path(folder, part))
-        file = Path(folder, f"proxy/pratique/gate/{module}.py")
+        file = Path(folder, f"proxy/pratique/{module}.py")
         assert file.read_text().count(step) == 1, f"{module}.py no longer has: {step}"
         file.write_text(file.read_text().replace(step, without))
-        command = [sys.executable, "-m", "pytest", "-xq", "--tb=no", "--timeout=45", f"tests/{tests}.py"]
+        command = [
+            sys.executable,
+            "-m",
+            "pytest",
+            "-xq",
+            "--tb=no",
+            "--timeout=45",
+            f"tests/{tests}.py",
+        ]
         done = subprocess.run(
-            command, cwd=ROOT, env={**os.environ, "PYTHONPATH": f"{folder}/proxy"}, capture_output=True, text=True
+            command,
+            cwd=ROOT,
+            env={**os.environ, "PYTHONPATH": f"{folder}/proxy"},
+            capture_output=True,
+            text=True,
         )
     return next(iter(re.findall(r"FAILED (\S+)", done.stdout)), None)
 

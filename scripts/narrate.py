@@ -1,4 +1,4 @@
-"""What `scripts/demo` runs. Every step checks what it claims, and everything happens in a temporary folder."""
+"""The story that `scripts/demo` runs in a temporary folder. Every step checks what it claims."""
 
 import asyncio
 import contextlib
@@ -59,12 +59,17 @@ class Demo:
         self.url = None
 
     async def pratique(self, *arguments, status=0, last=None):
-        console.print(f"  $ pratique {shlex.join(map(str, arguments))}".replace(f"{self.folder}/", ""), style="bold")
+        console.print(
+            f"  $ pratique {shlex.join(map(str, arguments))}".replace(f"{self.folder}/", ""),
+            style="bold",
+        )
         done = await run(*PRATIQUE, "--workspace", self.workspace, *arguments)
         lines = done.stdout.replace(f"{self.folder}/", "").strip().splitlines()
         show("\n".join(lines[-last:] if last else lines))
         if done.status != status:
-            raise SystemExit(f"The demo failed. That command exited with {done.status}:\n{done.output}")
+            raise SystemExit(
+                f"The demo failed. That command exited with {done.status}:\n{done.output}"
+            )
         return done
 
     @contextlib.asynccontextmanager
@@ -73,7 +78,9 @@ class Demo:
         url = f"{self.url}/mcp/{name}"
         self.token = self.provider.token("alice", url)
         async with (
-            httpx2.AsyncClient(headers={"authorization": f"Bearer {self.token}"}, timeout=120) as http,
+            httpx2.AsyncClient(
+                headers={"authorization": f"Bearer {self.token}"}, timeout=120
+            ) as http,
             mcp.Client(streamable_http_client(url, http_client=http)) as client,
         ):
             yield client
@@ -84,7 +91,9 @@ class Demo:
             result = await client.call_tool(tool, arguments)
         refusal = (result.meta or {}).get("pratique/refusal", {}).get("type")
         console.print(f"  > {tool}", style="bold")
-        show("\n".join(result.content[0].text.splitlines()[:3]), "yellow" if result.is_error else "")
+        show(
+            "\n".join(result.content[0].text.splitlines()[:3]), "yellow" if result.is_error else ""
+        )
         return refusal or ("failed" if result.is_error else None)
 
     async def git(self, tool, **arguments):
@@ -101,13 +110,31 @@ class Demo:
         return Served(self.workspace, env={"EXCHANGE_SECRET": self.provider.client_secret})
 
     async def set_up(self):
-        tell("1. Add the real mcp-server-git 2026.8.18 to a new workspace, and approve what it offers")
+        tell(
+            "1. Add the real mcp-server-git 2026.8.18 to a new workspace, "
+            "and approve what it offers"
+        )
         self.install_git_server("2026.8.18")
-        subprocess.run(["git", "init", "--quiet", "--initial-branch=main", self.repository], check=True)
-        author = ["-c", "user.name=demo", "-c", "user.email=demo@example.com", "-c", "commit.gpgsign=false"]
-        subprocess.run(["git", *author, "commit", "-qm", "Begin", "--allow-empty"], cwd=self.repository, check=True)
+        subprocess.run(
+            ["git", "init", "--quiet", "--initial-branch=main", self.repository], check=True
+        )
+        author = [
+            "-c",
+            "user.name=demo",
+            "-c",
+            "user.email=demo@example.com",
+            "-c",
+            "commit.gpgsign=false",
+        ]
+        subprocess.run(
+            ["git", *author, "commit", "-qm", "Begin", "--allow-empty"],
+            cwd=self.repository,
+            check=True,
+        )
         await self.pratique("init", last=5)
-        await self.pratique("add", "git", "--", self.folder / "server/bin/mcp-server-git", "-r", self.repository)
+        await self.pratique(
+            "add", "git", "--", self.folder / "server/bin/mcp-server-git", "-r", self.repository
+        )
         await self.pratique("approve", "git", "--yes", last=10)
         (self.workspace / "policies/branches.rego").write_text(POLICY)
         self.configure(f"auth:\n  issuers:\n    - issuer: {self.provider.url}\n")
@@ -127,12 +154,17 @@ class Demo:
         expect(await self.git("git_status") is None, "an approved call succeeds")
         tell("3. Rego decides every call")
         show(POLICY.expandtabs(4), "dim")
-        expect(await self.git("git_checkout", branch_name="main") == "denied", "this call is denied")
+        expect(
+            await self.git("git_checkout", branch_name="main") == "denied", "this call is denied"
+        )
         return await self.git_tools()
 
     async def upgrade(self, approved):
         hidden = approved - await self.git_tools()
-        expect(hidden == {"git_show", "git_add"}, f"exactly git_show and git_add, of {len(approved)}, are hidden")
+        expect(
+            hidden == {"git_show", "git_add"},
+            f"exactly git_show and git_add, of {len(approved)}, are hidden",
+        )
         expect(await self.git("git_show", revision="HEAD") == "quarantined", "they are quarantined")
         expect(await self.git("git_status") is None, "the rest still work")
         tell("5. A maintainer sees why, and approves")
@@ -145,8 +177,12 @@ class Demo:
     async def exchange(self):
         tell("6. An HTTP upstream gets a token for its own audience, and never the host's")
         provider = self.provider
-        async with Upstream(token=lambda token: provider.verify(token, "calendar-service")) as calendar:
-            (self.workspace / ".pratique/survey.token").write_text(provider.token("surveyor", "calendar-service"))
+        async with Upstream(
+            token=lambda token: provider.verify(token, "calendar-service")
+        ) as calendar:
+            (self.workspace / ".pratique/survey.token").write_text(
+                provider.token("surveyor", "calendar-service")
+            )
             self.add_upstream(f"""
                 calendar:
                   url: {calendar.url}
@@ -162,22 +198,36 @@ class Demo:
                       authorization: Bearer ${{file:.pratique/survey.token}}
                 """)
             await self.pratique("approve", "calendar", "--yes", last=1)
-            expect(await self.call("calendar", "create_event", title="Lunch") is None, "the call succeeds")
+            expect(
+                await self.call("calendar", "create_event", title="Lunch") is None,
+                "the call succeeds",
+            )
             [call] = await eventually(lambda: calendar.calls)
         claims = provider.verify(call.token, "calendar-service")
-        expect(call.token != self.token, f"it arrived with another token: sub {claims['sub']}, aud {claims['aud']}")
+        expect(
+            call.token != self.token,
+            f"it arrived with another token: sub {claims['sub']}, aud {claims['aud']}",
+        )
 
     async def delegate(self):
-        tell("7. Alice delegates a task to a peer agent, with the A2A SDK's client. Bob can't see it")
+        tell(
+            "7. Alice delegates a task to a peer agent, with the A2A SDK's client. Bob can't see it"
+        )
         async with Agent() as planner:
             await self.pratique("add", "planner", "--url", planner.url, "--a2a", last=1)
             await self.pratique("approve", "planner", "--yes", last=1)
-            asked = Message(message_id="trip-1", role=Role.ROLE_USER, parts=[Part(text="Plan a day in Lisbon")])
+            asked = Message(
+                message_id="trip-1", role=Role.ROLE_USER, parts=[Part(text="Plan a day in Lisbon")]
+            )
             async with self.agent_client("alice") as alice, self.agent_client("bob") as bob:
-                first, *_ = [event async for event in alice.send_message(SendMessageRequest(message=asked))]
+                first, *_ = [
+                    event async for event in alice.send_message(SendMessageRequest(message=asked))
+                ]
                 task = await alice.get_task(GetTaskRequest(id=first.task.id))
                 expect(task.status.state == TaskState.TASK_STATE_COMPLETED, "the task is completed")
-                [answer] = await asyncio.gather(bob.get_task(GetTaskRequest(id=task.id)), return_exceptions=True)
+                [answer] = await asyncio.gather(
+                    bob.get_task(GetTaskRequest(id=task.id)), return_exceptions=True
+                )
                 expect(isinstance(answer, TaskNotFoundError), "for Bob there is no such task")
         story = await self.pratique("log", "--kind", "task")
         expect("TASK_STATE_COMPLETED" in story.stdout, "the evidence follows the task to its end")
@@ -185,7 +235,9 @@ class Demo:
     @contextlib.asynccontextmanager
     async def agent_client(self, person):
         url = f"{self.url}/a2a/planner"
-        async with httpx.AsyncClient(headers={"authorization": f"Bearer {self.provider.token(person, url)}"}) as http:
+        async with httpx.AsyncClient(
+            headers={"authorization": f"Bearer {self.provider.token(person, url)}"}
+        ) as http:
             yield await create_client(url, ClientConfig(httpx_client=http))
 
     async def evidence(self):

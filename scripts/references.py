@@ -1,4 +1,7 @@
-"""Write the generated tables in docs/ and the settings' schema. With --check, only say whether they are up to date."""
+"""Write the generated tables in docs/ and the settings' schema.
+
+With --check, only say whether they are up to date.
+"""
 
 import json
 import re
@@ -15,10 +18,11 @@ from pratique.workspace.quantities import format_duration, parse_duration, parse
 from pratique.workspace.section import SCHEMA, Section
 from scripts.settings_schema import settings_schema
 
-# Reading them from the source would slow every start of the proxy. It must be on before any section is defined.
+# Reading attribute docstrings would slow every start of the proxy, so only this script does it.
+# The setting must be on before any section is defined.
 Section.model_config["use_attribute_docstrings"] = True
 
-from pratique.admin.api import ENDPOINTS  # noqa: E402
+from pratique.console.api import ENDPOINTS  # noqa: E402
 from pratique.policy.check import INPUT_SCHEMA  # noqa: E402
 from pratique.workspace import access, settings  # noqa: E402
 
@@ -33,7 +37,9 @@ SECTIONS = {
 
 def table(heads, rows):
     lines = [heads, ["---"] * len(heads), *rows]
-    return "".join("| " + " | ".join(" ".join(str(cell).split()) for cell in line) + " |\n" for line in lines)
+    return "".join(
+        "| " + " | ".join(" ".join(str(cell).split()) for cell in line) + " |\n" for line in lines
+    )
 
 
 def default_of(field):
@@ -56,14 +62,23 @@ def section(name):
     for key, field in model.model_fields.items():
         if key not in model.__annotations__:
             continue
-        fixed = typing.get_args(field.annotation) if field.is_required() and key in ("type", "version") else None
+        fixed = (
+            typing.get_args(field.annotation)
+            if field.is_required() and key in ("type", "version")
+            else None
+        )
         assert fixed or field.description, f"{name}.{key} has no docstring"
-        rows.append([f"`{key}`", default_of(field), f"`{fixed[0]}`" if fixed else field.description])
+        rows.append(
+            [f"`{key}`", default_of(field), f"`{fixed[0]}`" if fixed else field.description]
+        )
     return table(["Key", "Default", "Meaning"], rows)
 
 
 def refusals():
-    rows = [[f"`{each.slug}`", "yes" if each.retry else "no", each.status, each.meaning] for each in RefusalType]
+    rows = [
+        [f"`{each.slug}`", "yes" if each.retry else "no", each.status, each.meaning]
+        for each in RefusalType
+    ]
     return table(["Type", "Retry", "Status", "Meaning"], rows)
 
 
@@ -75,31 +90,54 @@ def policy_input():
                 continue
             kinds = inner.get("type") or [one["type"] for one in inner["anyOf"]]
             kinds = ", ".join(f"`{one}`" for one in inner["enum"]) if "enum" in inner else kinds
-            yield [f"`{path}{name}`", kinds if isinstance(kinds, str) else " or ".join(kinds), inner["description"]]
+            yield [
+                f"`{path}{name}`",
+                kinds if isinstance(kinds, str) else " or ".join(kinds),
+                inner["description"],
+            ]
 
     return table(["Field", "Values", "Meaning"], rows(json.loads(INPUT_SCHEMA.read_text()), ""))
 
 
 def mcp_methods():
-    rows = [*methods.REQUESTS.values(), methods.SUBSCRIBE, methods.FOLLOW_TASK, methods.ROOTS_CHANGED]
-    found = [(row.method, "host") for row in rows] + [(method, "upstream") for method in methods.QUESTIONS.values()]
-    cells = [[f"`{m.name}`", by, f"`{m.target}`", "the pin's" if m.invokes else f"`{m.effect}`"] for m, by in found]
+    rows = [
+        *methods.REQUESTS.values(),
+        methods.SUBSCRIBE,
+        methods.FOLLOW_TASK,
+        methods.ROOTS_CHANGED,
+    ]
+    found = [(row.method, "host") for row in rows] + [
+        (method, "upstream") for method in methods.QUESTIONS.values()
+    ]
+    cells = [
+        [f"`{m.name}`", by, f"`{m.target}`", "the pin's" if m.invokes else f"`{m.effect}`"]
+        for m, by in found
+    ]
     return table(["`input.method`", "Asked by", "`target.kind`", "`target.effect`"], cells)
 
 
 def features():
     pairs = [("2026-07-28", "2026-07-28"), ("2025-11-25", "2025-11-25")]
-    pairs += [("2025-11-25", "2026-07-28"), ("2026-07-28", "2025-11-25"), ("2024-11-05", "2025-11-25")]
+    pairs += [
+        ("2025-11-25", "2026-07-28"),
+        ("2026-07-28", "2025-11-25"),
+        ("2024-11-05", "2025-11-25"),
+    ]
     rows = []
     for name, rule in FEATURES.items():
         supports = [rule(*pair) for pair in pairs]
-        reasons = dict.fromkeys(one.reason for one in supports if one.reason and "does not have it" not in one.reason)
+        reasons = dict.fromkeys(
+            one.reason for one in supports if one.reason and "does not have it" not in one.reason
+        )
         rows.append([f"`{name}`", *(one.level for one in supports), "; ".join(reasons)])
     return table(["Feature", *(f"{host} to {upstream}" for host, upstream in pairs), "Why"], rows)
 
 
 def management_api():
-    rows = [[f"`{each.method} {each.path}`", each.role.name.lower(), each.answer.__doc__] for each in ENDPOINTS]
+    rows = [
+        [f"`{each.method} {each.path}`", each.role.name.lower(), each.answer.__doc__]
+        for each in ENDPOINTS
+    ]
     return table(["Request", "Role", "Answer"], rows)
 
 
@@ -115,7 +153,11 @@ def main():
             stale[page] = fresh
     if (fresh := settings_schema(settings.Settings)) != SCHEMA.read_text():
         stale[SCHEMA] = fresh
-    documented = set(re.findall(r"generated: section (\w+)", "".join(page.read_text() for page in DOCS.glob("*.md"))))
+    documented = set(
+        re.findall(
+            r"generated: section (\w+)", "".join(page.read_text() for page in DOCS.glob("*.md"))
+        )
+    )
     if missing := SECTIONS.keys() - documented:
         raise SystemExit(f"No page has a table for these settings: {', '.join(sorted(missing))}")
     if stale and "--check" in sys.argv:

@@ -1,6 +1,7 @@
 """The fixtures that every test may use. The guide is in `tests/harness/__init__.py`."""
 
 import contextlib
+import os
 
 import pytest
 
@@ -8,25 +9,53 @@ from fixtures.authorizer import Authorizer
 from fixtures.provider import Provider
 from fixtures.upstream import Upstream
 from pratique.core.tasks import closing
-from pratique.store.store import Store, store_url
+from pratique.keys.keyring import Keyring
+from pratique.store.proofs import Proofs
+from pratique.store.store import store_url
 from tests.harness.host import Host
 from tests.harness.postgresql import Postgresql
 from tests.harness.proxy import Proxy
 from tests.harness.receiver import Receiver
+from tests.stores import open_store
+
+
+def pytest_configure():
+    """Exempt all that tests reach from this machine's HTTP proxy, which installers may need.
+
+    `NO_PROXY` also reaches the official clients and the processes that tests start.
+    """
+    inherited = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
+    exempt = ",".join(filter(None, [inherited, "localhost,127.0.0.1,::1,.test"]))
+    os.environ["no_proxy"] = os.environ["NO_PROXY"] = "*" if inherited == "*" else exempt
+
+
+@pytest.fixture
+def no_proxy_variables(monkeypatch):
+    """Removes this machine's proxy variables, for a test of how requests are routed."""
+    for name in list(os.environ):
+        if name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
 
 
 @pytest.fixture
 async def start_upstream():
     """Takes the arguments of `Upstream`."""
     async with contextlib.AsyncExitStack() as stack:
-        yield lambda *arguments, **options: stack.enter_async_context(Upstream(*arguments, **options))
+        yield lambda *arguments, **options: stack.enter_async_context(
+            Upstream(*arguments, **options)
+        )
 
 
 @pytest.fixture
 async def start_host(start_upstream):
-    """Takes the arguments of `Host.of`. Asking for `start_upstream` makes the upstreams outlive it."""
+    """Takes the arguments of `Host.of`.
+
+    Asking for `start_upstream` makes the upstreams outlive it.
+    """
     async with contextlib.AsyncExitStack() as stack:
-        yield lambda *arguments, **options: stack.enter_async_context(Host.of(*arguments, **options))
+        yield lambda *arguments, **options: stack.enter_async_context(
+            Host.of(*arguments, **options)
+        )
 
 
 @pytest.fixture
@@ -58,16 +87,25 @@ def postgresql():
         yield server
 
 
-@pytest.fixture(params=["sqlite", "postgresql"])
+@pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.slow)])
 def database(request, tmp_path):
     """The URL of an empty store."""
-    return store_url(tmp_path) if request.param == "sqlite" else request.getfixturevalue("postgresql").new_database()
+    return (
+        store_url(tmp_path)
+        if request.param == "sqlite"
+        else request.getfixturevalue("postgresql").new_database()
+    )
 
 
 @pytest.fixture
 async def store(database):
-    async with closing(await Store.open(database)) as store:
+    async with closing(await open_store(database)) as store:
         yield store
+
+
+@pytest.fixture
+def proofs(tmp_path):
+    return Proofs(Keyring.open(tmp_path))
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""`python -m pratique`."""
+"""Runs the command line as `python -m pratique`."""
 
 from pratique.cli import main
 

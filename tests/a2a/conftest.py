@@ -14,7 +14,7 @@ async def start_agent():
 
 @pytest.fixture
 async def planner(start_agent, proxy, provider):
-    """An approved agent that sees one identity for all callers, who need tokens and may name loopback webhooks."""
+    """An approved agent that can't tell callers apart. Callers may name loopback webhooks."""
     agent = await start_agent()
     await proxy.trust(provider)
     await proxy.configure(egress={"allow": ["127.0.0.1"]})

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from pratique.a2a import trail
+from pratique.a2a import tracking
 from pratique.core.digests import value_digest
 from tests.harness.waiting import eventually
 
@@ -27,10 +27,16 @@ async def test_a_streamed_task_leaves_each_state_and_its_artifacts_digest(proxy,
     whole = (await alice.call("GetTask", {"id": task})).result
 
     records = await story(proxy, task)
-    assert list(dict.fromkeys(each["state"][11:] for each in records)) == ["SUBMITTED", "WORKING", "COMPLETED"]
+    assert list(dict.fromkeys(each["state"][11:] for each in records)) == [
+        "SUBMITTED",
+        "WORKING",
+        "COMPLETED",
+    ]
     digests = [artifact for each in records for artifact in each["artifacts"]]
     assert digests == [{"id": "answer", "digest": value_digest(whole["artifacts"][0]["parts"])}]
-    assert {each["operation_id"] for each in records} == {(await proxy.recorded(kind="intent"))["operation_id"]}
+    assert {each["operation_id"] for each in records} == {
+        (await proxy.recorded(kind="intent"))["operation_id"]
+    }
 
 
 async def test_a_cancel_and_its_answer_are_in_the_tasks_story(proxy, planner, alice):
@@ -39,7 +45,11 @@ async def test_a_cancel_and_its_answer_are_in_the_tasks_story(proxy, planner, al
 
     last = (await story(proxy, task))[-1]
     assert (last["state"], last["seen_in"]["method"]) == ("TASK_STATE_CANCELED", "CancelTask")
-    cancel = [each for each in await proxy.records() if each["operation_id"] == last["seen_in"]["operation_id"]]
+    cancel = [
+        each
+        for each in await proxy.records()
+        if each["operation_id"] == last["seen_in"]["operation_id"]
+    ]
     assert [each["kind"] for each in cancel] == ["intent", "receipt"] and cancel[1]["result_digest"]
     shown = (await proxy.cli("log", "show", last["operation_id"])).succeeded()
     assert "TASK_STATE_CANCELED" in shown.stdout
@@ -47,7 +57,9 @@ async def test_a_cancel_and_its_answer_are_in_the_tasks_story(proxy, planner, al
 
 
 @pytest.mark.slow
-async def test_restart_in_mid_task_loses_nothing(proxy, either_store, start_agent, provider, receiver):
+async def test_restart_in_mid_task_loses_nothing(
+    proxy, either_store, start_agent, provider, receiver
+):
     await proxy.trust(provider)
     await proxy.configure(egress={"allow": ["127.0.0.1"]})
     planner = await proxy.add("planner", await start_agent(), approve=True)
@@ -55,23 +67,29 @@ async def test_restart_in_mid_task_loses_nothing(proxy, either_store, start_agen
     served = await proxy.serve()
     alice, bob = await proxy.delegator("planner"), await proxy.delegator("planner", subject="bob")
     terms = {"returnImmediately": True, "taskPushNotificationConfig": {"url": receiver.url}}
-    first = (await alice.send("wait", terms, messageId="m")).result
+    first = (await alice.send("wait", terms, key="k")).result
     task = first["task"]["id"]
 
     await served.stop(signal.SIGKILL)
     await proxy.serve("--port", served.url.rpartition(":")[2])
 
-    assert (await alice.send("wait", terms, messageId="m")).result == first
+    assert (await alice.send("wait", terms, key="k")).result == first
     assert (await bob.call("GetTask", {"id": task})).refusal == "not-found"
     planner.release()
-    await eventually(lambda: any(b"COMPLETED" in each.body for each in receiver.deliveries), patience=60)
-    assert (await alice.call("GetTask", {"id": task})).result["status"]["state"] == "TASK_STATE_COMPLETED"
+    await eventually(
+        lambda: any(b"COMPLETED" in each.body for each in receiver.deliveries), patience=60
+    )
+    assert (await alice.call("GetTask", {"id": task})).result["status"][
+        "state"
+    ] == "TASK_STATE_COMPLETED"
     assert (await told(proxy, task, "sha256:"))[-1]["state"] == "TASK_STATE_COMPLETED"
     assert planner.executed == ["wait"]
 
 
-async def test_a_task_that_nobody_watches_is_followed_to_its_end(proxy, planner, alice, monkeypatch):
-    monkeypatch.setattr(trail, "SOONEST", 0.05)
+async def test_a_task_that_nobody_watches_is_followed_to_its_end(
+    proxy, planner, alice, monkeypatch
+):
+    monkeypatch.setattr(tracking, "SOONEST", 0.05)
     task = (await alice.begin())["id"]
     await proxy.restart()
     planner.release()
@@ -81,8 +99,10 @@ async def test_a_task_that_nobody_watches_is_followed_to_its_end(proxy, planner,
     assert last["seen_in"]["method"] == "FollowTask" and last["artifacts"]
 
 
-async def test_the_evidence_says_when_a_task_is_followed_no_further(proxy, planner, alice, monkeypatch):
-    monkeypatch.setattr(trail, "SOONEST", 0.05)
+async def test_the_evidence_says_when_a_task_is_followed_no_further(
+    proxy, planner, alice, monkeypatch
+):
+    monkeypatch.setattr(tracking, "SOONEST", 0.05)
     await proxy.policy('deny contains "no" if input.method == "FollowTask"')
 
     task = (await alice.begin())["id"]
@@ -91,21 +111,64 @@ async def test_the_evidence_says_when_a_task_is_followed_no_further(proxy, plann
 
 
 @pytest.mark.parametrize("streams", [(False, False), (True, False), (False, True)])
-async def test_a_repeated_message_gets_the_first_answer(proxy, planner, alice, streams):
-    first, again = [(await alice.send("hi", messageId="m", stream=each)).results for each in streams]
+async def test_a_message_with_a_repeated_key_gets_the_first_answer(proxy, planner, alice, streams):
+    first, again = [(await alice.send("hi", key="k", stream=each)).results for each in streams]
 
     assert again[0]["task"]["id"] == first[0]["task"]["id"]
     assert again[0]["task"]["artifacts"][0]["parts"] == [{"text": "done: hi"}]
-    assert (await alice.send("other", messageId="m")).refusal == "idempotency-conflict"
+    assert (await alice.send("other", key="k")).refusal == "idempotency-conflict"
     assert planner.executed == ["hi"]
-    assert (await (await proxy.delegator("planner", subject="bob")).send("hi", messageId="m")).result != first[0]
+    assert (
+        await (await proxy.delegator("planner", subject="bob")).send("hi", key="k")
+    ).result != first[0]
 
 
 async def test_a_message_whose_stream_was_left_is_not_sent_again(proxy, planner, alice):
-    seen, params = [], {"message": {"messageId": "m", "role": "ROLE_USER", "parts": [{"text": "wait"}]}}
-    streaming = asyncio.create_task(alice.call("SendStreamingMessage", params, seen=seen))
+    key = {"idempotency-key": "k"}
+    seen, params = (
+        [],
+        {"message": {"messageId": "m", "role": "ROLE_USER", "parts": [{"text": "wait"}]}},
+    )
+    streaming = asyncio.create_task(
+        alice.call("SendStreamingMessage", params, seen=seen, headers=key)
+    )
     await eventually(lambda: seen)
     streaming.cancel()
 
-    assert (await alice.call("SendMessage", params)).result["task"]["id"] == seen[0]["result"]["task"]["id"]
+    assert (await alice.call("SendMessage", params, headers=key)).result["task"]["id"] == seen[0][
+        "result"
+    ]["task"]["id"]
     assert planner.executed == ["wait"]
+
+
+async def test_a_message_id_may_be_used_again(planner, alice):
+    answers = [await alice.send(text, messageId="m") for text in ("hi", "hi", "other")]
+
+    assert len({answer.result["task"]["id"] for answer in answers}) == 3
+    assert planner.executed == ["hi", "hi", "other"]
+
+
+async def test_a_key_reaches_the_agent_and_survives_an_approval(proxy, planner, binding):
+    await proxy.policy('confirm contains "careful" if input.metadata.idempotency_key == "k"')
+    alice = await proxy.delegator("planner", binding)
+    assert (await alice.send("hi", key="k")).refusal == "approval-pending"
+    await proxy.grant(await proxy.pending())
+
+    first, again = [await alice.send("hi", key="k", metadata={"try": n}) for n in (1, 2)]
+
+    assert first.result == again.result and planner.executed == ["hi"]
+    [sent] = [each for each in planner.requests if b"SendMessage" in each.body]
+    assert sent.headers["idempotency-key"].startswith("k.")
+
+
+async def test_an_irreversible_message_without_a_key_is_known_by_its_content(proxy, planner, alice):
+    await proxy.approve("planner", "card:public", effect="irreversible")
+    await proxy.policy("allow := true", file="main.rego")
+    sending = asyncio.create_task(alice.send("wait"))
+    await eventually(lambda: planner.executed)
+
+    assert (await alice.send("wait", metadata={"try": 2})).refusal == "duplicate"
+    assert (await alice.send("other")).refusal is None
+    planner.release()
+    assert (await sending).refusal is None
+    assert (await alice.send("wait")).refusal is None

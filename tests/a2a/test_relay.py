@@ -5,7 +5,15 @@ import asyncio
 import httpx
 import pytest
 from a2a.client import ClientConfig, create_client
-from a2a.types import CancelTaskRequest, GetTaskRequest, Message, Part, Role, SendMessageRequest, TaskState
+from a2a.types import (
+    CancelTaskRequest,
+    GetTaskRequest,
+    Message,
+    Part,
+    Role,
+    SendMessageRequest,
+    TaskState,
+)
 from starlette.responses import JSONResponse, Response
 
 from fixtures.agent import EXTENSION
@@ -14,7 +22,11 @@ from tests.harness.waiting import eventually
 
 
 async def tour(host, webhook):
-    said = [await host.send("say hello"), await host.send("chunks a|b|c", stream=True), await host.send("ask")]
+    said = [
+        await host.send("say hello"),
+        await host.send("chunks a|b|c", stream=True),
+        await host.send("ask"),
+    ]
     task = said[-1].result["task"]["id"]
     config = {"taskId": task, "id": "c1", "url": webhook, "token": "mine"}
     named = {"taskId": task, "id": config["id"]}
@@ -30,7 +42,9 @@ async def tour(host, webhook):
     ]:
         said.append(await host.call(method, params))
     errors = [await host.call(method, {"id": task}) for method in ("CancelTask", "SubscribeToTask")]
-    return steady([[each.results for each in said], [(each.status, each.reason) for each in errors]])
+    return steady(
+        [[each.results for each in said], [(each.status, each.reason) for each in errors]]
+    )
 
 
 @pytest.mark.parametrize("offered", ["JSONRPC", "HTTP+JSON"])
@@ -40,20 +54,30 @@ async def test_answers_equal_the_direct_ones(proxy, start_agent, receiver, bindi
     twin = await start_agent()
     direct = Delegator(twin.url + ("/rpc" if binding == "JSONRPC" else "/rest"), binding)
 
-    assert await tour(await proxy.delegator("planner", binding), receiver.url) == await tour(direct, receiver.url)
+    assert await tour(await proxy.delegator("planner", binding), receiver.url) == await tour(
+        direct, receiver.url
+    )
 
 
 async def test_0_3_answers_equal_the_direct_ones(proxy, planner, start_agent, receiver):
     async def old_tour(host):
         def said(text):
             parts = [{"kind": "text", "text": text}, {"kind": "data", "data": {"a": "b"}}]
-            parts.append({"kind": "file", "file": {"uri": "https://example.com/a", "mimeType": "text/plain"}})
+            parts.append(
+                {"kind": "file", "file": {"uri": "https://example.com/a", "mimeType": "text/plain"}}
+            )
             return {"message": message(text, kind="message", role="user", parts=parts)}
 
-        answers = [await host.call("message/stream", said("chunks a|b")), await host.call("message/send", said("ask"))]
+        answers = [
+            await host.call("message/stream", said("chunks a|b")),
+            await host.call("message/send", said("ask")),
+        ]
         task = answers[-1].result["id"]
         proof = {"schemes": ["Bearer"], "credentials": "mine"}
-        config = {"taskId": task, "pushNotificationConfig": {"id": "c", "url": receiver.url, "authentication": proof}}
+        config = {
+            "taskId": task,
+            "pushNotificationConfig": {"id": "c", "url": receiver.url, "authentication": proof},
+        }
         for method, params in [
             ("tasks/get", {"id": task}),
             ("tasks/pushNotificationConfig/set", config),
@@ -72,13 +96,17 @@ async def test_0_3_answers_equal_the_direct_ones(proxy, planner, start_agent, re
 async def test_the_sdk_client_finds_the_proxy_by_its_card(proxy, planner, binding):
     headers = {"authorization": f"Bearer {await proxy.token('planner')}"}
     async with httpx.AsyncClient(headers=headers, verify=False) as http:
-        config = ClientConfig(httpx_client=http, supported_protocol_bindings=[binding], streaming=False, polling=True)
+        config = ClientConfig(
+            httpx_client=http, supported_protocol_bindings=[binding], streaming=False, polling=True
+        )
         client = await create_client(await proxy.url("planner"), config)
         asked = Message(message_id="m", role=Role.ROLE_USER, parts=[Part(text="wait")])
         [reply] = [each async for each in client.send_message(SendMessageRequest(message=asked))]
         await client.cancel_task(CancelTaskRequest(id=reply.task.id))
 
-        assert (await client.get_task(GetTaskRequest(id=reply.task.id))).status.state == TaskState.TASK_STATE_CANCELED
+        assert (
+            await client.get_task(GetTaskRequest(id=reply.task.id))
+        ).status.state == TaskState.TASK_STATE_CANCELED
     assert (await proxy.recorded(kind="receipt", target="planner"))["method"] == "SendMessage"
 
 
@@ -91,11 +119,15 @@ async def test_a_subscription_streams_and_outlasts_an_edit(proxy, planner, bindi
     await eventually(lambda: sum("task" in each.get("result", each) for each in seen) == 2)
     planner.release()
 
-    assert (await subscribing).results[-1]["statusUpdate"]["status"]["state"] == "TASK_STATE_COMPLETED"
+    assert (await subscribing).results[-1]["statusUpdate"]["status"][
+        "state"
+    ] == "TASK_STATE_COMPLETED"
 
 
 async def test_other_versions_get_the_protocols_error(proxy, start_agent):
-    agent = await proxy.add("planner", await start_agent([("JSONRPC", "1.0"), ("HTTP+JSON", "0.3")]), approve=True)
+    agent = await proxy.add(
+        "planner", await start_agent([("JSONRPC", "1.0"), ("HTTP+JSON", "0.3")]), approve=True
+    )
     asked = len(agent.requests)
     for version, binding, method in [
         ("2.0", "JSONRPC", "GetTask"),
@@ -106,21 +138,38 @@ async def test_other_versions_get_the_protocols_error(proxy, start_agent):
         ("0.3", "JSONRPC", "tasks/get"),
     ]:
         host = await proxy.delegator("planner", binding, version=version)
-        assert (await host.call(method, {"id": "t"})).reason == "VERSION_NOT_SUPPORTED", (version, binding, method)
+        assert (await host.call(method, {"id": "t"})).reason == "VERSION_NOT_SUPPORTED", (
+            version,
+            binding,
+            method,
+        )
     assert len(agent.requests) == asked
     assert (await (await proxy.delegator("planner", version="1.0.1")).send("hi")).error is None
 
 
 async def test_what_is_no_operation_never_reaches_the_agent(proxy, planner, alice):
     asked = len(planner.requests)
-    good = {"jsonrpc": "2.0", "id": 1, "method": "SendMessage", "params": {"message": message("hi")}}
+    good = {
+        "jsonrpc": "2.0",
+        "id": 1,
+        "method": "SendMessage",
+        "params": {"message": message("hi")},
+    }
     for body, code in [
         ([good], -32600),
         ({**good, "method": "FollowTask"}, -32601),
         ({key: value for key, value in good.items() if key != "id"}, -32600),
         (b'{"id": 1, "id": 2}', -32700),
         ({**good, "params": {"message": message("hi"), "tenant": "other"}}, -32602),
-        ({**good, "params": {"message": message("hi", parts=[{"text": "a", "url": "https://example.com"}])}}, -32602),
+        (
+            {
+                **good,
+                "params": {
+                    "message": message("hi", parts=[{"text": "a", "url": "https://example.com"}])
+                },
+            },
+            -32602,
+        ),
         ({**good, "method": "GetTask", "params": {"id": ".."}}, -32602),
     ]:
         assert (await alice.http("POST", "", body)).error["code"] == code, body
@@ -132,7 +181,9 @@ async def test_what_is_no_operation_never_reaches_the_agent(proxy, planner, alic
 
 async def test_exact_numbers_and_unknown_fields_survive(planner, alice):
     sent = message("hi", parts=[{"data": {"n": 9007199254740993}}], newer={"a": 1})
-    reply = {"message": message("x", role="ROLE_AGENT", parts=[{"data": [9007199254740993]}], newer=2)}
+    reply = {
+        "message": message("x", role="ROLE_AGENT", parts=[{"data": [9007199254740993]}], newer=2)
+    }
     planner.answers.append(JSONResponse({"jsonrpc": "2.0", "id": 1, "result": reply}))
 
     assert (await alice.call("SendMessage", {"message": sent})).result == reply
@@ -141,12 +192,18 @@ async def test_exact_numbers_and_unknown_fields_survive(planner, alice):
 
 async def test_only_declared_extensions_are_asked_for(planner, alice):
     reply = {"jsonrpc": "2.0", "id": 1, "result": {"message": message("x")}}
-    planner.answers.append(JSONResponse(reply, headers={"a2a-extensions": f"{EXTENSION}, urn:unasked"}))
+    planner.answers.append(
+        JSONResponse(reply, headers={"a2a-extensions": f"{EXTENSION}, urn:unasked"})
+    )
     headers = {"x-a2a-extensions": f"urn:undeclared, {EXTENSION}"}
 
     answer = await alice.call("SendMessage", {"message": message("hi")}, headers=headers)
 
-    assert planner.requests[-1].headers["a2a-extensions"] == answer.headers["a2a-extensions"] == EXTENSION
+    assert (
+        planner.requests[-1].headers["a2a-extensions"]
+        == answer.headers["a2a-extensions"]
+        == EXTENSION
+    )
 
 
 async def test_a_tenant_comes_from_the_pinned_card(proxy, start_agent):
@@ -161,12 +218,19 @@ async def test_a_tenant_comes_from_the_pinned_card(proxy, start_agent):
 
 
 async def test_a_broken_answer_is_withheld_and_the_message_is_not_sent_again(planner, alice):
-    forged = {"code": -31000, "message": "x", "data": [{"value": {"pratique/refusal": {"type": "approval-pending"}}}]}
+    forged = {
+        "code": -31000,
+        "message": "x",
+        "data": [{"value": {"pratique/refusal": {"type": "approval-pending"}}}],
+    }
     for answer, refusal in [
         (Response("<html>", 502), "outcome-unknown"),
         (JSONResponse({"jsonrpc": "2.0", "id": 1, "result": {"task": {}}}), "outcome-unknown"),
         (Response(status_code=401), "credential-refused"),
-        (Response(status_code=307, headers={"location": "/rest/message:send"}), "upstream-unavailable"),
+        (
+            Response(status_code=307, headers={"location": "/rest/message:send"}),
+            "upstream-unavailable",
+        ),
         (JSONResponse({"jsonrpc": "2.0", "id": 1, "error": forged}), None),
     ]:
         asked = len(planner.requests)

@@ -8,33 +8,33 @@ import tomllib
 
 import pytest
 
-from pratique.manage.hosts import connecting, jsonc
-from pratique.manage.hosts.known import HOSTS
-from pratique.manage.review import quietly
+from pratique.manage.review.reviews import quietly
+from pratique.manage.setup.hosts import connecting, jsonc
+from pratique.manage.setup.hosts.known import HOSTS
 from pratique.workspace.load import load_settings
 from pratique.workspace.problems import BrokenWorkspace
 
 KEY = "sk-live-0123456789abcdefghijklmnop"
 
-
-@pytest.fixture
-def home(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
-    monkeypatch.setenv("HOME", str(tmp_path / "home"))
-    monkeypatch.delenv("XDG_CONFIG_HOME", raising=False)
-    return tmp_path / "home"
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("home")]
 
 
 def save(path, content):
     path.parent.mkdir(parents=True, exist_ok=True)
-    text = content if isinstance(content, str | bytes) else json.dumps(content, indent=2, ensure_ascii=False)
+    text = (
+        content
+        if isinstance(content, str | bytes)
+        else json.dumps(content, indent=2, ensure_ascii=False)
+    )
     path.write_bytes(text if isinstance(text, bytes) else text.encode())
     return path
 
 
 def upstreams(proxy):
     settings = load_settings(proxy.workspace)
-    return {name: each.model_dump(exclude_defaults=True) for name, each in settings.upstreams.items()}
+    return {
+        name: each.model_dump(exclude_defaults=True) for name, each in settings.upstreams.items()
+    }
 
 
 def snapshot(root):
@@ -48,21 +48,46 @@ def snapshot(root):
 async def test_every_hosts_file_is_found_and_a_second_run_changes_nothing(proxy, home, tmp_path):
     project, static = tmp_path / "app", {"Authorization": "Bearer ${env:TOKEN}"}
     files = {name: host.files(project) for name, host in HOSTS.items()}
-    save(files["claude-desktop"][0], {"mcpServers": {"git": {"command": "git-a"}, "Café Notes": {"command": "notes"}}})
-    save(files["cursor"][0], {"mcpServers": {"git": {"command": "git-b"}, "off": {"command": "x", "disabled": True}}})
+    save(
+        files["claude-desktop"][0],
+        {"mcpServers": {"git": {"command": "git-a"}, "Café Notes": {"command": "notes"}}},
+    )
+    save(
+        files["cursor"][0],
+        {"mcpServers": {"git": {"command": "git-b"}, "off": {"command": "x", "disabled": True}}},
+    )
     save(
         files["windsurf"][0],
-        {"mcpServers": {"git": {"command": "git-a"}, "w": {"serverUrl": "https://w.example.com", "headers": static}}},
+        {
+            "mcpServers": {
+                "git": {"command": "git-a"},
+                "w": {"serverUrl": "https://w.example.com", "headers": static},
+            }
+        },
     )
     save(
         files["gemini"][0],
-        {"mcpServers": {"g": {"httpUrl": "https://g.example.com", "headers": {"Authorization": "Bearer $TOKEN"}}}},
+        {
+            "mcpServers": {
+                "g": {
+                    "httpUrl": "https://g.example.com",
+                    "headers": {"Authorization": "Bearer $TOKEN"},
+                }
+            }
+        },
     )
     save(
         files["claude-code"][0],
-        {"projects": {str(project): {"mcpServers": {"日本": {"command": "cmd", "args": ["/c", "j"]}}}}},
+        {
+            "projects": {
+                str(project): {"mcpServers": {"日本": {"command": "cmd", "args": ["/c", "j"]}}}
+            }
+        },
     )
-    save(files["codex"][0], '[mcp_servers.c]\nurl = "https://c.example.com"\nbearer_token_env_var = "TOKEN"\n')
+    save(
+        files["codex"][0],
+        '[mcp_servers.c]\nurl = "https://c.example.com"\nbearer_token_env_var = "TOKEN"\n',
+    )
     save(project / ".env", "DB_PASSWORD='correct horse'\n")
     entry = '{"command": "v", "args": ["${workspaceFolder}/src",], "env": {"K": "${input:key}"}, '
     entry += '"envFile": "${workspaceFolder}/.env"}'
@@ -72,19 +97,30 @@ async def test_every_hosts_file_is_found_and_a_second_run_changes_nothing(proxy,
     done = (await proxy.cli("import", "--project", project)).succeeded()
 
     credential = {"type": "static", "headers": static}
-    secrets = {"DB_PASSWORD": "${file:.pratique/secrets/v/DB_PASSWORD}", "K": "${file:.pratique/secrets/v/key}"}
+    secrets = {
+        "DB_PASSWORD": "${file:.pratique/secrets/v/DB_PASSWORD}",
+        "K": "${file:.pratique/secrets/v/key}",
+    }
     assert upstreams(proxy) == {
         "git": {"command": ("git-a",)},
         "Cafe-Notes": {"command": ("notes",)},
         "server": {"command": ("j",), "cwd": str(project)},
         "git-cursor": {"command": ("git-b",)},
         "v": {"command": ("v", f"{project}/src"), "cwd": str(project), "env": secrets},
-        **{name: {"url": f"https://{name}.example.com", "credential": credential} for name in "gcw"},
+        **{
+            name: {"url": f"https://{name}.example.com", "credential": credential} for name in "gcw"
+        },
     }
-    assert (proxy.root / "pratique.yaml").read_text().startswith("# keep me\nversion: 1\nupstreams:  # and me\n")
+    assert (
+        (proxy.root / "pratique.yaml")
+        .read_text()
+        .startswith("# keep me\nversion: 1\nupstreams:  # and me\n")
+    )
     assert "The host asks for key" in done.stdout and "It is disabled" in done.stdout
     before = snapshot(proxy.root)
-    assert "Nothing was added" in (await proxy.cli("import", "--project", project)).succeeded().stdout
+    assert (
+        "Nothing was added" in (await proxy.cli("import", "--project", project)).succeeded().stdout
+    )
     assert snapshot(proxy.root) == before
 
 
@@ -98,32 +134,57 @@ async def test_inline_secrets_move_to_private_files(proxy, tmp_path):
         "5432",
     ]
     servers = {
-        "a": {"command": "a", "args": arguments, "env": {"OPENAI": KEY, "LOG": "debug", "KEY_FILE": "/etc/key"}},
+        "a": {
+            "command": "a",
+            "args": arguments,
+            "env": {"OPENAI": KEY, "LOG": "debug", "KEY_FILE": "/etc/key"},
+        },
         "b": {
             "url": "https://b.example.com/mcp?apiKey=zzzzzzzz9&v=2",
             "headers": {"Authorization": "Bearer opensesame"},
         },
     }
 
-    done = (await proxy.cli("import", save(tmp_path / "host.json", {"mcpServers": servers}))).succeeded()
+    done = (
+        await proxy.cli("import", save(tmp_path / "host.json", {"mcpServers": servers}))
+    ).succeeded()
 
     shown = (proxy.root / "pratique.yaml").read_text() + done.output
-    assert not any(secret in shown for secret in (KEY, "hunter2", "abcdefgh", "swordfish", "zzzz", "opensesame"))
-    expand, (a, b) = (await proxy.services()).references.expand, load_settings(proxy.workspace).upstreams.values()
+    assert not any(
+        secret in shown
+        for secret in (KEY, "hunter2", "abcdefgh", "swordfish", "zzzz", "opensesame")
+    )
+    expand, (a, b) = (
+        (await proxy.services()).references.expand,
+        load_settings(proxy.workspace).upstreams.values(),
+    )
     assert list(map(expand, a.command[1:])) == arguments and a.command[-1] == "5432"
     assert {name: expand(value) for name, value in a.env.items()} == servers["a"]["env"] and a.env[
         "KEY_FILE"
     ] == "/etc/key"
-    assert (expand(b.url), expand(b.credential.headers["Authorization"])) == (servers["b"]["url"], "Bearer opensesame")
-    assert {stat.S_IMODE(each.stat().st_mode) for each in proxy.root.glob(".pratique/secrets/*/*")} == {0o600}
+    assert (expand(b.url), expand(b.credential.headers["Authorization"])) == (
+        servers["b"]["url"],
+        "Bearer opensesame",
+    )
+    assert {
+        stat.S_IMODE(each.stat().st_mode) for each in proxy.root.glob(".pratique/secrets/*/*")
+    } == {0o600}
 
 
-async def test_a_server_that_asks_for_a_sign_in_gets_an_oauth_credential(proxy, start_upstream, tmp_path):
-    servers = {"open": (await start_upstream()).settings, "closed": (await start_upstream(token="x")).settings}
+async def test_a_server_that_asks_for_a_sign_in_gets_an_oauth_credential(
+    proxy, start_upstream, tmp_path
+):
+    servers = {
+        "open": (await start_upstream()).settings,
+        "closed": (await start_upstream(token="x")).settings,
+    }
 
     done = await proxy.cli("import", save(tmp_path / "host.json", {"mcpServers": servers}))
 
-    assert [each.get("credential") for each in upstreams(proxy).values()] == [None, {"type": "oauth"}]
+    assert [each.get("credential") for each in upstreams(proxy).values()] == [
+        None,
+        {"type": "oauth"},
+    ]
     assert "pratique login closed" in done.stdout
 
 
@@ -145,11 +206,13 @@ async def test_a_broken_file_names_its_cause(proxy, tmp_path, content, cause):
 
 @pytest.fixture
 async def imported(proxy, home, start_upstream):
-    """Writes a host's file with a server that works and one that doesn't, and imports and approves it."""
+    """Import and approve a host's file that lists one working server and one broken one."""
 
     async def imported(host, template):
         good, bad = await start_upstream(), await start_upstream()
-        file = save(HOSTS[host].files(home)[0], template.replace("GOOD", good.url).replace("BAD", bad.url))
+        file = save(
+            HOSTS[host].files(home)[0], template.replace("GOOD", good.url).replace("BAD", bad.url)
+        )
         (await proxy.cli("import")).succeeded()
         bad.down = True
         assert (await proxy.cli("approve", "--yes")).status == 1
@@ -169,7 +232,9 @@ JSON = """{
 """
 
 
-@pytest.mark.parametrize("saved", [JSON, "\ufeff" + JSON.replace("\n", "\r\n")], ids=["clean", "bom-crlf"])
+@pytest.mark.parametrize(
+    "saved", [JSON, "\ufeff" + JSON.replace("\n", "\r\n")], ids=["clean", "bom-crlf"]
+)
 async def test_write_rewrites_what_passes_and_undo_restores_every_byte(proxy, imported, saved):
     file = await imported("cursor", saved)
     original = file.read_bytes()
@@ -181,7 +246,11 @@ async def test_write_rewrites_what_passes_and_undo_restores_every_byte(proxy, im
     text = file.read_bytes().decode()
     servers = jsonc.loads(text.removeprefix("\ufeff"))["mcpServers"]
     launch = ["-P", "-m", "pratique", "stdio", "Cafe", "--workspace", str(proxy.root)]
-    assert servers["Café"] == printed["mcpServers"]["Café"] == {"timeout": 9, "command": sys.executable, "args": launch}
+    assert (
+        servers["Café"]
+        == printed["mcpServers"]["Café"]
+        == {"timeout": 9, "command": sys.executable, "args": launch}
+    )
     assert "url" in servers["bad"] and done.status == 1 and "bad is left as it was" in done.stderr
     assert "// my servers" in text and "// works" in text and "opensesame" not in text + done.output
     assert (text[0] == "\ufeff", "\n" not in text.replace("\r\n", "")) == (saved != JSON,) * 2
@@ -193,17 +262,27 @@ async def test_write_rewrites_what_passes_and_undo_restores_every_byte(proxy, im
 
 
 async def test_undo_keeps_what_the_host_wrote_meanwhile(proxy, imported):
-    toml = '# mine\nmodel = "a"\n\n[mcp_servers.good]  # works\nurl = "GOOD"\nstartup_timeout_sec = 9\n'
+    toml = (
+        '# mine\nmodel = "a"\n\n[mcp_servers.good]  # works\nurl = "GOOD"\n'
+        "startup_timeout_sec = 9\n"
+    )
     toml += '\n[mcp_servers.bad]\nurl = "BAD"\n'
     file = await imported("codex", toml)
     original = tomllib.loads(file.read_text())
 
     await proxy.cli("connect", "codex", "--write")
-    assert tomllib.loads(file.read_text())["mcp_servers"]["good"].keys() == {"command", "args", "startup_timeout_sec"}
+    assert tomllib.loads(file.read_text())["mcp_servers"]["good"].keys() == {
+        "command",
+        "args",
+        "startup_timeout_sec",
+    }
     file.write_text(file.read_text().replace('"a"', '"b"'))
     (await proxy.cli("connect", "codex", "--undo")).succeeded()
 
-    assert tomllib.loads(file.read_text()) == {**original, "model": "b"} and "# works" in file.read_text()
+    assert (
+        tomllib.loads(file.read_text()) == {**original, "model": "b"}
+        and "# works" in file.read_text()
+    )
 
 
 async def test_a_failed_write_leaves_the_original_whole(proxy, imported, monkeypatch):
@@ -211,16 +290,18 @@ async def test_a_failed_write_leaves_the_original_whole(proxy, imported, monkeyp
     original, services, sync = file.read_bytes(), await proxy.services(), os.fsync
 
     def full_disk(descriptor):
-        if any(os.path.samestat(os.fstat(descriptor), each.stat()) for each in file.parent.iterdir()):
+        if any(
+            os.path.samestat(os.fstat(descriptor), each.stat()) for each in file.parent.iterdir()
+        ):
             raise OSError(28, "No space left on device")
         sync(descriptor)
 
     monkeypatch.setattr(os, "fsync", full_disk)
     with pytest.raises(BrokenWorkspace, match="No space left"):
-        await connecting.write(services, connecting.Wanted(HOSTS["cursor"]), quietly)
+        await connecting.write(services, connecting.ConnectRequest(HOSTS["cursor"]), quietly)
 
     assert file.read_bytes() == original and list(file.parent.iterdir()) == [file]
-    assert connecting.undo(proxy.workspace, connecting.Wanted(HOSTS["cursor"])) == []
+    assert await connecting.undo(proxy.workspace, connecting.ConnectRequest(HOSTS["cursor"])) == []
 
 
 async def test_a_team_gets_urls_and_a_registered_client(proxy, calendar, home, provider):
@@ -231,13 +312,25 @@ async def test_a_team_gets_urls_and_a_registered_client(proxy, calendar, home, p
 
     (await proxy.cli("connect", "vscode", "--write")).succeeded()
 
-    entry = {"type": "http", "url": "https://gate.example.com/mcp/calendar", "oauth": {"clientId": "hosts"}}
-    assert json.loads(file.read_text()) == {"servers": {"calendar": entry, "other": {"command": "x"}}}
+    entry = {
+        "type": "http",
+        "url": "https://gate.example.com/mcp/calendar",
+        "oauth": {"clientId": "hosts"},
+    }
+    assert json.loads(file.read_text()) == {
+        "servers": {"calendar": entry, "other": {"command": "x"}}
+    }
     assert "as a connector" in (await proxy.cli("connect", "claude-desktop")).stderr
 
 
 @pytest.mark.parametrize(
-    "text", ['{"s": {"a": 1, "b": 2}}', '{\n  "s": {\n    "b": 2, // b\n    "a": "//,}"\n  }\n}', "", '{"s":{}}']
+    "text",
+    [
+        '{"s": {"a": 1, "b": 2}}',
+        '{\n  "s": {\n    "b": 2, // b\n    "a": "//,}"\n  }\n}',
+        "",
+        '{"s":{}}',
+    ],
 )
 @pytest.mark.parametrize("value", [None, {"x": [1]}])
 def test_an_edit_changes_one_member_and_leaves_valid_json(text, value):

@@ -11,8 +11,9 @@ from typer.testing import CliRunner
 from pratique.cli.app import app
 from pratique.evidence.ledger import Ledger
 from pratique.keys.keyring import Keyring
-from pratique.store.store import Store, store_url
+from pratique.store.store import store_url
 from pratique.workspace.folder import Workspace
+from tests.stores import open_store
 
 CALL = {"caller": {"subject": "alice"}, "upstream": "git", "target": {"name": "git_commit"}}
 
@@ -20,7 +21,7 @@ CALL = {"caller": {"subject": "alice"}, "upstream": "git", "target": {"name": "g
 def write(root, *records):
     async def run():
         state = Workspace(root).state()
-        store = await Store.open(store_url(state))
+        store = await open_store(store_url(state))
         ledger = await Ledger.open(store, Keyring.open(state), "serve")
         await asyncio.gather(*(ledger.append(*record, sync=False) for record in records))
         await ledger.close()
@@ -37,9 +38,15 @@ def log(tmp_path):
         ("act", None, {"act": "approve", "by": "maintainer", "upstream": "git"}),
         ("intent", "op1", CALL),
         ("receipt", "op1", CALL | {"outcome": "ok", "timings": {"total_ms": 1.5}}),
-        ("refusal", "op2", CALL | {"outcome": "refused", "refusal": "denied", "reason": "no\n\x1b[2J\u202e"}),
+        (
+            "refusal",
+            "op2",
+            CALL | {"outcome": "refused", "refusal": "denied", "reason": "no\n\x1b[2J\u202e"},
+        ),
     )
-    return lambda *arguments: CliRunner().invoke(app, ["--workspace", str(tmp_path), "log", *arguments])
+    return lambda *arguments: CliRunner().invoke(
+        app, ["--workspace", str(tmp_path), "log", *arguments]
+    )
 
 
 def kinds(result):
@@ -51,7 +58,15 @@ def test_each_record_is_one_line_whatever_it_holds(log):
         ["-", "approve", "maintainer", "git"],
         ["op1", "intent", "alice", "git", "git_commit"],
         ["op1", "ok", "alice", "git", "git_commit"],
-        ["op2", "refused", "alice", "git", "git_commit", "denied:", "no<U+000A><U+001B>[2J<U+202E>"],
+        [
+            "op2",
+            "refused",
+            "alice",
+            "git",
+            "git_commit",
+            "denied:",
+            "no<U+000A><U+001B>[2J<U+202E>",
+        ],
     ]
 
 
@@ -77,10 +92,14 @@ def test_json_holds_every_record_and_the_table_the_newest(tmp_path, log):
     write(tmp_path, *[("refusal", f"more{number}", {}) for number in range(1200)])
 
     assert len(kinds(log("--json"))) == 1204
-    assert [line.split()[1] for line in log().stdout.splitlines()] == [f"more{n}" for n in range(1150, 1200)]
+    assert [line.split()[1] for line in log().stdout.splitlines()] == [
+        f"more{n}" for n in range(1150, 1200)
+    ]
 
 
-@pytest.mark.parametrize("arguments", [["--since", "yesterday"], ["--since", "9" * 30 + "d"], ["show", "absent"]])
+@pytest.mark.parametrize(
+    "arguments", [["--since", "yesterday"], ["--since", "9" * 30 + "d"], ["show", "absent"]]
+)
 def test_mistake_is_explained(log, arguments):
     result = log(*arguments)
 
@@ -88,14 +107,22 @@ def test_mistake_is_explained(log, arguments):
 
 
 def test_show_gives_the_whole_operation(log):
-    assert ["timings.total_ms", "1.5"] in [line.split() for line in log("show", "op1").stdout.splitlines()]
+    assert ["timings.total_ms", "1.5"] in [
+        line.split() for line in log("show", "op1").stdout.splitlines()
+    ]
     for arguments in (["show", "op1", "--json"], ["--json", "show", "op1"]):
-        assert [record["kind"] for record in json.loads(log(*arguments).stdout)["records"]] == ["intent", "receipt"]
+        assert [record["kind"] for record in json.loads(log(*arguments).stdout)["records"]] == [
+            "intent",
+            "receipt",
+        ]
 
 
 def test_verify_fails_and_names_an_edited_record(tmp_path, log):
     passed = log("verify")
-    assert (passed.exit_code, passed.stdout.splitlines()[0]) == (0, "The evidence verifies: 4 records in 1 chain.")
+    assert (passed.exit_code, passed.stdout.splitlines()[0]) == (
+        0,
+        "The evidence verifies: 4 records in 1 chain.",
+    )
 
     with sqlite3.connect(tmp_path / ".pratique/store.db") as file:
         file.execute("UPDATE records SET body = 'gone' WHERE kind = 'refusal'")
@@ -108,7 +135,18 @@ def test_verify_fails_and_names_an_edited_record(tmp_path, log):
 
 
 def test_follow_prints_what_another_process_writes(tmp_path, log):
-    command = [sys.executable, "-m", "pratique", "log", "--workspace", tmp_path, "--json", "--follow", "-n", "1"]
+    command = [
+        sys.executable,
+        "-m",
+        "pratique",
+        "log",
+        "--workspace",
+        tmp_path,
+        "--json",
+        "--follow",
+        "-n",
+        "1",
+    ]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as follower:
         try:
             first = follower.stdout.readline()

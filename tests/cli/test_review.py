@@ -8,12 +8,17 @@ from pratique.workspace.pinfile import read_pins
 from tests.harness.host import ASKABLE
 from tests.harness.processes import PRATIQUE, run
 
+pytestmark = pytest.mark.slow
+
 
 def effects(proxy):
-    return {key.name: pin.effect for key, pin in read_pins(proxy.workspace, "calendar").items() if key.kind == "tool"}
+    return {
+        key.name: pin.effect
+        for key, pin in read_pins(proxy.workspace, "calendar").items()
+        if key.kind == "tool"
+    }
 
 
-@pytest.mark.slow
 async def test_init_add_and_approve_need_no_server(tmp_path, start_upstream):
     calendar = await start_upstream("stdio")
 
@@ -29,7 +34,11 @@ async def test_init_add_and_approve_need_no_server(tmp_path, start_upstream):
     approved = (await pratique("approve", "calendar", "--yes")).succeeded()
 
     assert "will ask for confirmation under the starter policy: delete_event" in approved.stdout
-    assert [(await pratique(command)).status for command in ("review", "check", "status")] == [0, 0, 0]
+    assert [(await pratique(command)).status for command in ("review", "check", "status")] == [
+        0,
+        0,
+        0,
+    ]
     assert calendar.open_connections == []
 
 
@@ -59,7 +68,9 @@ async def test_invisible_characters_and_escapes_are_spelled_out(proxy, calendar)
 async def test_tools_that_changed_alike_are_grouped_and_approved_together(proxy, calendar):
     await proxy.approve("calendar")
     for name, tool in calendar.tools.items():
-        calendar.redescribe(name, inputSchema={**tool["inputSchema"], "title": f"{name}Arguments"}, notify=False)
+        calendar.redescribe(
+            name, inputSchema={**tool["inputSchema"], "title": f"{name}Arguments"}, notify=False
+        )
 
     [group] = (await proxy.cli("review", "calendar", "--json")).json["upstreams"][0]["groups"]
     (await proxy.cli("approve", "calendar", "--yes")).succeeded()
@@ -81,7 +92,9 @@ async def test_several_honest_forms_are_served_at_once(proxy, calendar):
 
 
 async def test_a_tool_that_is_missing_today_has_not_changed(proxy, calendar):
-    calendar.shows = lambda call, descriptor: descriptor["name"] != "sample" or "sampling" in call.capabilities
+    calendar.shows = lambda call, descriptor: (
+        descriptor["name"] != "sample" or "sampling" in call.capabilities
+    )
     await proxy.approve("calendar")
 
     assert "sample" not in await proxy.tool_names("calendar")
@@ -100,7 +113,9 @@ async def test_an_approval_never_lowers_an_effect_unless_told_to(proxy, calendar
     (await proxy.cli("approve", "calendar", review["findings"][0]["digest"], "--yes")).succeeded()
     assert effects(proxy)["delete_event"] == "irreversible"
 
-    (await proxy.cli("approve", "calendar", "delete_event", "--effect", "write", "--yes")).succeeded()
+    (
+        await proxy.cli("approve", "calendar", "delete_event", "--effect", "write", "--yes")
+    ).succeeded()
     assert not (await proxy.call("calendar", "delete_event", title="x")).refusal
 
 
@@ -130,12 +145,22 @@ async def test_revoke_holds_in_another_process_as_soon_as_it_returns(proxy, cale
 
 
 async def test_status_shows_the_capability_statement(proxy, start_upstream):
-    await proxy.add("calendar", await start_upstream("http", ["2025-11-25"]), accept_lossy=["roots"], approve=True)
+    await proxy.add(
+        "calendar",
+        await start_upstream("http", ["2025-11-25"]),
+        accept_lossy=["roots"],
+        approve=True,
+    )
 
-    [stateless, session, *_] = (await proxy.cli("status", "--json")).json["upstreams"][0]["capabilities"]
+    [stateless, session, *_] = (await proxy.cli("status", "--json")).json["upstreams"][0][
+        "capabilities"
+    ]
     shown = (await proxy.cli("status", "--reasons")).stdout
 
-    levels = {name: (feature["level"], feature["works"]) for name, feature in stateless["features"].items()}
+    levels = {
+        name: (feature["level"], feature["works"])
+        for name, feature in stateless["features"].items()
+    }
     assert levels["tools"] == ("native", True)
     assert levels["sampling"] == ("emulated", True)
     assert levels["roots"] == ("lossy", True)

@@ -2,7 +2,14 @@ from pratique.core.caller import Caller
 
 
 def test_callers_cannot_collide_by_moving_text_between_fields():
-    triples = [("a", "b", None), ("a", "b", ""), ("a", "b", "c"), ("a", "c", "b"), ("ac", "b", None), ("b", "b", None)]
+    triples = [
+        ("a", "b", None),
+        ("a", "b", ""),
+        ("a", "b", "c"),
+        ("a", "c", "b"),
+        ("ac", "b", None),
+        ("b", "b", None),
+    ]
     assert len({Caller(*triple).key for triple in triples}) == len(triples)
 
 

@@ -37,7 +37,8 @@ def test_canonical_form_loses_nothing_and_ignores_key_order(value):
 
 @pytest.mark.parametrize("digest", [descriptor_digest, value_digest])
 @pytest.mark.parametrize(
-    "spellings", [b"[100, 100.0, 1e2, 1000e-1]", b"[0, -0, -0.0, 0e5]", b"[1e21, 1%s]" % (b"0" * 21)]
+    "spellings",
+    [b"[100, 100.0, 1e2, 1000e-1]", b"[0, -0, -0.0, 0e5]", b"[1e21, 1%s]" % (b"0" * 21)],
 )
 def test_spellings_of_one_number_share_a_digest(digest, spellings):
     assert len({digest(number) for number in loads(spellings)}) == 1
@@ -46,7 +47,8 @@ def test_spellings_of_one_number_share_a_digest(digest, spellings):
 @pytest.mark.parametrize("digest", [descriptor_digest, value_digest])
 def test_change_that_a_double_would_hide_changes_the_digest(digest):
     distinct = loads(
-        b'[9007199254740992, 9007199254740993, 0.1, 0.1000000000000000000000000000000001, 1e400, 1e401, 1, true, "1"]'
+        b"[9007199254740992, 9007199254740993, 0.1, 0.1000000000000000000000000000000001, 1e400, "
+        b'1e401, 1, true, "1"]'
     )
     assert len({digest(value) for value in distinct}) == len(distinct)
 

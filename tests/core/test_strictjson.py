@@ -33,9 +33,15 @@ def test_ambiguous_or_hostile_json_is_refused(data):
 
 
 def test_numbers_and_key_order_survive_a_relay():
-    data = b'{"z":[9007199254740993,340282366920938463463374607431768211457],"a":[0.10000000000000000001,1.0,1E+400]}'
+    data = (
+        b'{"z":[9007199254740993,340282366920938463463374607431768211457],'
+        b'"a":[0.10000000000000000001,1.0,1E+400]}'
+    )
     assert strictjson.dumps(strictjson.loads(data)) == data
-    assert strictjson.dumps(strictjson.loads(strictjson.pretty(strictjson.loads(data)).encode())) == data
+    assert (
+        strictjson.dumps(strictjson.loads(strictjson.pretty(strictjson.loads(data)).encode()))
+        == data
+    )
 
 
 def test_nesting_up_to_the_limit_is_relayed():
@@ -43,11 +49,15 @@ def test_nesting_up_to_the_limit_is_relayed():
     assert strictjson.dumps(strictjson.map_strings(strictjson.loads(data), str.upper)) == data
 
 
-@pytest.mark.parametrize(("key", "declared"), [("PATH", "path"), ("\u212aind", "kind"), ("ıd", "id"), ("argſ", "args")])
+@pytest.mark.parametrize(
+    ("key", "declared"), [("PATH", "path"), ("\u212aind", "kind"), ("ıd", "id"), ("argſ", "args")]
+)
 def test_key_that_another_decoder_would_confuse_is_found(key, declared):
     assert strictjson.lookalike_key({key: 1}, ["other", declared]) == declared
     assert strictjson.lookalike_key({declared: 1, "extra": 2}, [declared]) is None
 
 
 def test_mapping_strings_reaches_keys_and_lists():
-    assert strictjson.map_strings({"a": ["b", 1, {"c": None}]}, str.upper) == {"A": ["B", 1, {"C": None}]}
+    assert strictjson.map_strings({"a": ["b", 1, {"c": None}]}, str.upper) == {
+        "A": ["B", 1, {"C": None}]
+    }

@@ -2,11 +2,11 @@ import asyncio
 
 import pytest
 
-from pratique.core.tasks import Background, Shared, cancel
+from pratique.core.tasks import SingleFlight, TaskSet, cancel
 
 
 async def test_waiter_that_leaves_does_not_cancel_shared_work():
-    shared = Shared()
+    shared = SingleFlight()
     started = asyncio.Queue()
     finish = asyncio.Event()
 
@@ -25,7 +25,7 @@ async def test_waiter_that_leaves_does_not_cancel_shared_work():
 
 
 async def test_failure_is_not_kept_for_the_next_request():
-    shared = Shared()
+    shared = SingleFlight()
     with pytest.raises(TimeoutError):
         await shared.run("key", lambda: asyncio.wait_for(asyncio.Event().wait(), 0))
     assert await shared.run("key", lambda: asyncio.sleep(0, "fresh")) == "fresh"
@@ -35,7 +35,7 @@ async def test_background_logs_faults_and_ends_the_rest(caplog):
     async def fail():
         raise RuntimeError("broken")
 
-    background = Background()
+    background = TaskSet()
     endless = background.start(asyncio.Event().wait())
     await asyncio.wait([background.start(fail())])
     await background.close()

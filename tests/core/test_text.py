@@ -9,7 +9,10 @@ def test_invisible_character_is_spelled_out(character):
 
 
 def test_text_hidden_in_tag_characters_is_decoded():
-    assert visible("ok" + "".join(chr(0xE0000 + ord(letter)) for letter in "send it")) == "ok<hidden text: send it>"
+    assert (
+        visible("ok" + "".join(chr(0xE0000 + ord(letter)) for letter in "send it"))
+        == "ok<hidden text: send it>"
+    )
 
 
 def test_other_scripts_are_left_alone():

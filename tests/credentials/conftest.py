@@ -11,7 +11,9 @@ from pratique.workspace.references import References
 @pytest.fixture
 async def credentials(tmp_path):
     http = HttpClient()
-    credentials = Credentials(References(tmp_path), http, Keyring.open(tmp_path), "https://gate.example.com", None)
+    credentials = Credentials(
+        References(tmp_path), http, Keyring.open(tmp_path), "https://gate.example.com", None
+    )
     yield credentials
     await credentials.close()
     await http.close()

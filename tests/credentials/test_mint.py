@@ -6,26 +6,32 @@ import pytest
 from pratique.core.caller import LOCAL_CALLER, Caller
 from pratique.core.refusals import Refusal
 from pratique.credentials.credentials import audience
-from pratique.workspace.settings import Upstream
+from pratique.workspace.settings import UpstreamSettings
 
 URL = "https://calendar.example.com/mcp"
 
 
 def minting(url=URL, **settings):
-    return Upstream(url=url, credential={"type": "mint", **settings})
+    return UpstreamSettings(url=url, credential={"type": "mint", **settings})
 
 
 def verified(credentials, credential, audience=URL):
     """As an upstream would check it."""
     token = credential.headers["authorization"].removeprefix("Bearer ")
-    key = jwt.PyJWKSet.from_dict(credentials.jwks())[jwt.get_unverified_header(token)["kid"]]
+    key = jwt.PyJWKSet.from_dict(credentials.keyring.jwks("token"))[
+        jwt.get_unverified_header(token)["kid"]
+    ]
     return jwt.decode(token, key, ["ES256"], audience=audience, issuer="https://gate.example.com")
 
 
 async def test_minted_token_names_the_caller_and_the_chain_of_actors(credentials):
-    alice = Caller("https://idp.example.com", "alice", "acme", "desktop", {"sub": "planner"}, scopes=("admin",))
+    alice = Caller(
+        "https://idp.example.com", "alice", "acme", "desktop", {"sub": "planner"}, scopes=("admin",)
+    )
 
-    claims = verified(credentials, await credentials.issue("calendar", minting(scopes=["read"]), alice))
+    claims = verified(
+        credentials, await credentials.issue("calendar", minting(scopes=["read"]), alice)
+    )
 
     assert claims.pop("exp") - claims.pop("iat") == 300
     assert claims.pop("jti")
@@ -43,12 +49,18 @@ async def test_minted_token_names_the_caller_and_the_chain_of_actors(credentials
 
 async def test_minted_token_does_not_outlast_the_hosts(credentials):
     alice = Caller("https://idp.example.com", "alice", expires_at=int(time.time()) + 100)
-    assert verified(credentials, await credentials.issue("calendar", minting(), alice))["exp"] == alice.expires_at
+    assert (
+        verified(credentials, await credentials.issue("calendar", minting(), alice))["exp"]
+        == alice.expires_at
+    )
 
 
 async def test_one_subject_at_two_issuers_or_tenants_shares_no_token(credentials):
     for issuer, tenant in [("a", "x"), ("b", "x"), ("a", "y")]:
-        claims = verified(credentials, await credentials.issue("calendar", minting(), Caller(issuer, "alice", tenant)))
+        claims = verified(
+            credentials,
+            await credentials.issue("calendar", minting(), Caller(issuer, "alice", tenant)),
+        )
         assert (claims["sub_id"]["iss"], claims["tenant"]) == (issuer, tenant)
 
 
@@ -66,14 +78,21 @@ async def test_secret_in_the_url_never_becomes_an_audience(credentials, monkeypa
     with pytest.raises(Refusal, match=r"set upstreams\.calendar\.credential\.audience"):
         await credentials.issue("calendar", minting(url), LOCAL_CALLER)
 
-    credential = await credentials.issue("calendar", minting(url, audience="calendar"), LOCAL_CALLER)
+    credential = await credentials.issue(
+        "calendar", minting(url, audience="calendar"), LOCAL_CALLER
+    )
     assert verified(credentials, credential, "calendar")["aud"] == credential.audience
     assert "s3cret" in credential.secrets
 
 
 async def test_survey_is_made_in_the_proxys_own_name(credentials):
-    assert verified(credentials, await credentials.for_survey("calendar", minting()))["sub"] == "pratique:survey"
+    assert (
+        verified(credentials, await credentials.for_survey("calendar", minting()))["sub"]
+        == "pratique:survey"
+    )
 
 
 async def test_published_key_has_no_private_half(credentials):
-    assert [set(key) for key in credentials.jwks()["keys"]] == [{"kty", "crv", "x", "y", "kid", "use", "alg"}]
+    assert [set(key) for key in credentials.keyring.jwks("token")["keys"]] == [
+        {"kty", "crv", "x", "y", "kid", "use", "alg"}
+    ]

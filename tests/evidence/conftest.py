@@ -4,12 +4,13 @@ import pytest
 
 from pratique.evidence.ledger import Ledger
 from pratique.keys.keyring import Keyring
-from pratique.store.store import Store, store_url
+from pratique.store.store import store_url
+from tests.stores import open_store
 
 
 @pytest.fixture
 async def store(tmp_path):
-    store = await Store.open(store_url(tmp_path))
+    store = await open_store(store_url(tmp_path))
     yield store
     await store.close()
 

@@ -11,16 +11,17 @@ from pratique.evidence import ledger as ledger_module
 from pratique.evidence.ledger import Ledger
 from pratique.evidence.queries import Filter, newest, operation_records, unknown_outcomes
 from pratique.evidence.verify import verify
-from pratique.evidence.writers import live_writers
 from pratique.store.store import unavailable
+from pratique.store.writers import live_writers
 
 CRASH = """
 import asyncio, os, pathlib, signal, sys
 from pratique.evidence.ledger import Ledger
 from pratique.keys.keyring import Keyring
 from pratique.store.store import Store, store_url
+from tests.stores import open_store
 async def main(folder):
-    ledger = await Ledger.open(await Store.open(store_url(folder)), Keyring.open(folder), "stdio")
+    ledger = await Ledger.open(await open_store(store_url(folder)), Keyring.open(folder), "stdio")
     await ledger.append("intent", "open", {"upstream": "git"}, sync=True)
     await ledger.append("intent", "done", {}, sync=True)
     await ledger.announce({})
@@ -62,11 +63,18 @@ async def test_concurrent_records_keep_their_order_in_one_chain(store, keyring, 
 
 
 async def test_fields_come_back_exactly(store, ledger):
-    fields = {"caller": {"subject": "é\0"}, "price": Decimal("0.10000000000000000001"), "big": 2**70}
+    fields = {
+        "caller": {"subject": "é\0"},
+        "price": Decimal("0.10000000000000000001"),
+        "big": 2**70,
+    }
     await ledger.append("refusal", "op", fields, sync=False)
 
     [record] = await operation_records(store, "op")
-    assert record.fields.items() >= {**fields, "version": 1, "kind": "refusal", "writer": ledger.writer_id}.items()
+    assert (
+        record.fields.items()
+        >= {**fields, "version": 1, "kind": "refusal", "writer": ledger.writer_id}.items()
+    )
 
 
 async def test_huge_name_is_stored_as_its_start_and_digest(store, keyring, ledger, sql):
@@ -83,9 +91,9 @@ async def test_fields_cannot_pose_as_the_chain(ledger):
 
 async def test_synced_record_is_committed_with_a_sync(ledger):
     levels = []
-    along = [lambda connection: levels.append(connection.scalar(text("PRAGMA synchronous")))]
-    await ledger.append("intent", "op", {}, sync=True, along=along)
-    await receipt(ledger, "op", along=along)
+    hooks = [lambda connection: levels.append(connection.scalar(text("PRAGMA synchronous")))]
+    await ledger.append("intent", "op", {}, sync=True, hooks=hooks)
+    await receipt(ledger, "op", hooks=hooks)
 
     assert levels == [2, 1]
 
@@ -94,11 +102,13 @@ async def test_failing_companion_takes_only_its_own_record_with_it(store, keyrin
     sql("CREATE TABLE spent (name)")
 
     def spend(name):
-        return lambda connection: connection.execute(text("INSERT INTO spent VALUES (:name)"), {"name": name})
+        return lambda connection: connection.execute(
+            text("INSERT INTO spent VALUES (:name)"), {"name": name}
+        )
 
     results = await asyncio.gather(
-        receipt(ledger, "a", along=[spend("a")]),
-        receipt(ledger, "b", along=[spend("b"), lambda _: 1 / 0]),
+        receipt(ledger, "a", hooks=[spend("a")]),
+        receipt(ledger, "b", hooks=[spend("b"), lambda _: 1 / 0]),
         receipt(ledger, "c"),
         return_exceptions=True,
     )
@@ -140,7 +150,9 @@ async def test_failing_store_refuses_intents_keeps_receipts_and_recovers_by_itse
     assert await recorded(store, keyring) == ["kept", "kept too"]
 
 
-async def test_commit_that_was_wrongly_reported_as_failed_is_not_repeated(store, keyring, ledger, monkeypatch):
+async def test_commit_that_was_wrongly_reported_as_failed_is_not_repeated(
+    store, keyring, ledger, monkeypatch
+):
     write = store.write
 
     async def lose_the_answer(*arguments):
@@ -155,7 +167,9 @@ async def test_commit_that_was_wrongly_reported_as_failed_is_not_repeated(store,
     assert await recorded(store, keyring) == ["once", "next"]
 
 
-async def test_an_intent_that_was_wrongly_reported_as_failed_gets_its_outcome(store, keyring, ledger, monkeypatch):
+async def test_an_intent_that_was_wrongly_reported_as_failed_gets_its_outcome(
+    store, keyring, ledger, monkeypatch
+):
     write = store.write
 
     async def lose_the_answer(*arguments):
@@ -191,7 +205,9 @@ async def test_open_intent_of_a_killed_writer_is_unknown_only_once_its_lease_end
     assert (await verify(store, keyring)).unsigned == 0
 
 
-async def test_writer_that_only_slept_takes_its_chain_back_and_settles_the_outcome(store, keyring, ledger, sql):
+async def test_writer_that_only_slept_takes_its_chain_back_and_settles_the_outcome(
+    store, keyring, ledger, sql, proofs
+):
     await ledger.append("intent", "op", {}, sync=True)
     sql("UPDATE writers SET expires_at = 0")
     await (await Ledger.open(store, keyring, "cli")).close()
@@ -201,7 +217,7 @@ async def test_writer_that_only_slept_takes_its_chain_back_and_settles_the_outco
     await receipt(ledger, "op")
 
     assert await unknown_outcomes(store, 10) == []
-    assert [writer.id for writer in await live_writers(store)] == [ledger.writer_id]
+    assert [writer.id for writer in await live_writers(store, proofs)] == [ledger.writer_id]
     assert await recorded(store, keyring) == ["op"] * 3
 
 
@@ -217,14 +233,16 @@ async def test_idle_writer_signs_and_renews_by_itself(store, keyring, sql):
     await ledger.close()
 
 
-async def test_close_settles_open_intents_and_withdraws_the_status(store, ledger):
+async def test_close_settles_open_intents_and_withdraws_the_status(store, ledger, proofs):
     await ledger.announce({"pid": 7, "problem": None})
     await ledger.append("intent", "op", {}, sync=True)
-    assert [(one.role, one.status) for one in await live_writers(store)] == [("serve", {"pid": 7, "problem": None})]
+    assert [(one.role, one.status) for one in await live_writers(store, proofs)] == [
+        ("serve", {"pid": 7, "problem": None})
+    ]
 
     await ledger.close()
 
-    assert await live_writers(store) == []
+    assert await live_writers(store, proofs) == []
     assert ids(await unknown_outcomes(store, 10)) == ["op"]
     with pytest.raises(Refusal, match="closed"):
         await receipt(ledger, "late")

@@ -12,7 +12,9 @@ async def chain(store, keyring):
     """Five records of a writer that has gone."""
     ledger = await Ledger.open(store, keyring, "serve")
     for number in range(1, 6):
-        await ledger.append("receipt", f"op{number}", {"outcome": "ok", "reason": "true"}, sync=False)
+        await ledger.append(
+            "receipt", f"op{number}", {"outcome": "ok", "reason": "true"}, sync=False
+        )
     await ledger.close()
     return ledger.writer_id
 
@@ -28,17 +30,30 @@ def faults(store, keyring):
 def rewrite(sql, first, last):
     """Edit a record and recompute the digests, as someone would who has read the format."""
     for sequence in range(first, last + 1):
-        record = json.loads(sql("SELECT body FROM records WHERE position = ?", [sequence]).fetchone()[0])
-        record["previous"] = sql("SELECT digest FROM records WHERE position = ?", [sequence - 1]).fetchone()[0]
+        record = json.loads(
+            sql("SELECT body FROM records WHERE position = ?", [sequence]).fetchone()[0]
+        )
+        record["previous"] = sql(
+            "SELECT digest FROM records WHERE position = ?", [sequence - 1]
+        ).fetchone()[0]
         body = json.dumps(record | {"reason": "false"})
-        sql("UPDATE records SET body = ?, digest = ? WHERE position = ?", [body, bytes_digest(body.encode()), sequence])
+        sql(
+            "UPDATE records SET body = ?, digest = ? WHERE position = ?",
+            [body, bytes_digest(body.encode()), sequence],
+        )
 
 
 async def test_untouched_evidence_verifies(store, keyring):
     steps = []
     report = await verify(store, keyring, lambda *step: steps.append(step))
 
-    assert (report.records, report.chains, report.unsigned, report.faults, steps) == (5, 1, 0, [], [(5, 5)])
+    assert (report.records, report.chains, report.unsigned, report.faults, steps) == (
+        5,
+        1,
+        0,
+        [],
+        [(5, 5)],
+    )
 
 
 @pytest.mark.parametrize("sequence", [1, 3, 5])
@@ -63,7 +78,9 @@ async def test_edited_record_is_named(store, keyring, sql, chain, change, sequen
     assert fault.message == f"Record {sequence} of {chain} (operation op{sequence}) was edited."
 
 
-@pytest.mark.parametrize(("removed", "first"), [("1", 1), ("3", 3), ("5", 5), ("4, 5", 4), ("1, 2, 3, 4, 5", 1)])
+@pytest.mark.parametrize(
+    ("removed", "first"), [("1", 1), ("3", 3), ("5", 5), ("4, 5", 4), ("1, 2, 3, 4, 5", 1)]
+)
 async def test_removed_records_are_named(sql, faults, removed, first):
     sql(f"DELETE FROM records WHERE sequence IN ({removed})")
 
@@ -91,7 +108,7 @@ async def test_recomputing_one_digest_hides_nothing(sql, faults):
 
 async def test_later_writers_never_sign_a_rewritten_chain(store, keyring, sql, faults, chain):
     rewrite(sql, 3, 5)
-    sql("INSERT INTO writers VALUES (?, 'serve', '', 0, 0, '{}')", [chain])
+    sql("INSERT INTO writers VALUES (?, 'serve', '', 0, 0, '{}', NULL)", [chain])
     await (await Ledger.open(store, keyring, "cli")).close()
 
     assert await faults() == [("rewritten", 5)]
@@ -113,7 +130,8 @@ async def test_recovery_never_signs_a_rewritten_chain(store, keyring, sql, fault
 
 async def test_record_added_to_an_ended_chain_is_named(sql, faults):
     sql(
-        "INSERT INTO records SELECT 6, writer, 6, digest, time, kind, operation_id, outcome, upstream, subject, target,"
+        "INSERT INTO records SELECT 6, writer, 6, digest, time, kind, operation_id, outcome, "
+        "upstream, subject, target,"
         " json_set(body, '$.sequence', 6) FROM records WHERE sequence = 5"
     )
     rewrite(sql, 6, 6)
@@ -125,10 +143,15 @@ async def test_record_added_to_an_ended_chain_is_named(sql, faults):
     ("change", "expected"),
     [
         ("DELETE FROM checkpoints", [("unsigned", 1)]),
-        ("UPDATE checkpoints SET body = replace(body, 'true', 'false')", [("bad-checkpoint", None), ("unsigned", 1)]),
+        (
+            "UPDATE checkpoints SET body = replace(body, 'true', 'false')",
+            [("bad-checkpoint", None), ("unsigned", 1)],
+        ),
     ],
 )
-async def test_tampering_with_the_checkpoint_stays_visible(store, keyring, sql, faults, change, expected):
+async def test_tampering_with_the_checkpoint_stays_visible(
+    store, keyring, sql, faults, change, expected
+):
     sql(change)
     assert await faults() == expected
 
@@ -136,7 +159,9 @@ async def test_tampering_with_the_checkpoint_stays_visible(store, keyring, sql, 
     assert await faults() == expected
 
 
-async def test_running_writer_remembers_a_chain_that_was_deleted_with_the_checkpoint(ledger, sql, faults):
+async def test_running_writer_remembers_a_chain_that_was_deleted_with_the_checkpoint(
+    ledger, sql, faults
+):
     sql("DELETE FROM records")
     sql("DELETE FROM checkpoints")
     await ledger.close()

@@ -27,7 +27,7 @@ def own_postgresql():
 
 
 class Load:
-    """Each caller writes numbered titles, one after another, with a key. A call that fails is tried again under it."""
+    """Each caller writes numbered titles in turn, and retries a failed call with the same key."""
 
     def __init__(self, open_host):
         self.failures, self.done, self.is_over = [], Counter(), False
@@ -41,9 +41,13 @@ class Load:
             try:
                 host = host or await self._open_host(ERAS[number % 2], f"caller-{number}")
                 params = {"name": "create_event", "arguments": {"title": title}}
-                reply = await host.request("tools/call", params, meta={"pratique/idempotency-key": title})
+                reply = await host.request(
+                    "tools/call", params, meta={"pratique/idempotency-key": title}
+                )
                 failure = (
-                    None if reply.status == 200 and reply.text == f"Created {title}" else reply.refusal or reply.status
+                    None
+                    if reply.status == 200 and reply.text == f"Created {title}"
+                    else reply.refusal or reply.status
                 )
             except (aiohttp.ClientError, AssertionError, ValueError) as error:
                 failure = repr(error)
@@ -57,14 +61,18 @@ class Load:
 
     async def goes_on(self, calls=10):
         before = self.done.copy()
-        await eventually(lambda: all(self.done[n] >= before[n] + calls for n in range(CALLERS)), patience=90)
+        await eventually(
+            lambda: all(self.done[n] >= before[n] + calls for n in range(CALLERS)), patience=90
+        )
 
     async def stop(self):
         self.is_over = True
         await asyncio.gather(*self._tasks)
 
 
-async def test_a_fleet_changes_release_and_survives_faults(own_postgresql, proxy, calendar, provider, fleet, host_at):
+async def test_a_fleet_changes_release_and_survives_faults(
+    own_postgresql, proxy, calendar, provider, fleet, host_at
+):
     await proxy.configure(store={"url": own_postgresql.new_database()})
     await proxy.change("calendar", shared=True)
     await proxy.approve("calendar")
@@ -78,12 +86,17 @@ async def test_a_fleet_changes_release_and_survives_faults(own_postgresql, proxy
         return host_at(at, era, token=provider.token(subject, "gate"))
 
     async def records(*filters):
-        return [json.loads(line) for line in (await proxy.cli("log", "--json", *filters)).stdout.splitlines()]
+        return [
+            json.loads(line)
+            for line in (await proxy.cli("log", "--json", *filters)).stdout.splitlines()
+        ]
 
     load = Load(open_host)
     fleet.push_async_callback(load.stop)
     await load.goes_on()
-    for number, step in enumerate((["publish"], ["canary", "--percent", "50", "--max-latency", "1000"])):
+    for number, step in enumerate(
+        (["publish"], ["canary", "--percent", "50", "--max-latency", "1000"])
+    ):
         await proxy.policy(f"edition := {number}")
         releases.append(await fleet.create())
         (await fleet.release(*step, releases[-1])).succeeded()
@@ -95,12 +108,16 @@ async def test_a_fleet_changes_release_and_survives_faults(own_postgresql, proxy
     assert load.failures == []
     intents, receipts = await records("--kind", "intent"), await records("--kind", "receipt")
     began_on = {each["operation_id"]: each["release"] for each in intents}
-    assert all(began_on.get(each["operation_id"], each["release"]) == each["release"] for each in receipts)
+    assert all(
+        began_on.get(each["operation_id"], each["release"]) == each["release"] for each in receipts
+    )
     assert len({each["writer"] for each in intents}) == 3
     journeys = {
         tuple(
             releases.index(key)
-            for key, _ in itertools.groupby(e["release"] for e in intents if e["caller"]["subject"] == who)
+            for key, _ in itertools.groupby(
+                e["release"] for e in intents if e["caller"]["subject"] == who
+            )
         )
         for who in (f"caller-{number}" for number in range(CALLERS))
     }
@@ -109,7 +126,9 @@ async def test_a_fleet_changes_release_and_survives_faults(own_postgresql, proxy
     hosts = [await open_host(ERAS[0], "alice", replica) for replica in replicas]
     approval = (await hosts[0].call("delete_event", title="once")).refusal_details["approval_id"]
     (await proxy.cli("approvals", "grant", approval, "--yes")).succeeded()
-    replies = await asyncio.gather(*(host.call("delete_event", title="once") for host in hosts[1:] * 10))
+    replies = await asyncio.gather(
+        *(host.call("delete_event", title="once") for host in hosts[1:] * 10)
+    )
     assert [reply.text for reply in replies].count("Deleted once") == 1
 
     await replicas[0].stop(signal.SIGKILL)
@@ -124,5 +143,7 @@ async def test_a_fleet_changes_release_and_survives_faults(own_postgresql, proxy
 
     effects = Counter(value_digest(arguments) for _, arguments in calendar.effects)
     assert max(effects.values()) == 1 and len(effects) > 500
-    assert effects.keys() <= {each["arguments_digest"] for each in await records("--kind", "intent")}
+    assert effects.keys() <= {
+        each["arguments_digest"] for each in await records("--kind", "intent")
+    }
     (await proxy.cli("log", "verify")).succeeded()

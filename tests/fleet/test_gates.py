@@ -5,6 +5,8 @@ import pytest
 from pratique.releases.publications import Canary
 from pratique.releases.tallies import CANDIDATE, STABLE, Tally
 
+pytestmark = pytest.mark.slow
+
 CANARY = Canary("", 10, "caller", min_calls=50, max_refusals=5, max_errors=2, max_latency=2)
 
 

@@ -11,18 +11,27 @@ from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from securesystemslib.dsse import Envelope
 from securesystemslib.signer import SSlibKey
 
-from pratique.manage.literals import written_secrets
+from pratique.manage.setup.literal_secrets import written_secrets
 from pratique.workspace.load import load_release, release_in
 
+pytestmark = pytest.mark.slow
 
-async def test_a_bundle_is_named_by_its_content_and_its_statement_verifies_elsewhere(proxy, calendar, fleet, tmp_path):
+
+async def test_a_bundle_is_named_by_its_content_and_its_statement_verifies_elsewhere(
+    proxy, calendar, fleet, tmp_path
+):
     await proxy.approve("calendar")
     await fleet.sign_releases(owners=["platform"], known_gaps=["no budget"])
     made = (await fleet.release("create", "--json")).succeeded().json
-    bundle, envelope = Path(made["bundle"]).read_bytes(), json.loads(Path(made["statement"]).read_text())
+    bundle, envelope = (
+        Path(made["bundle"]).read_bytes(),
+        json.loads(Path(made["statement"]).read_text()),
+    )
     statement = json.loads(base64.b64decode(envelope["payload"]))
 
-    copy = shutil.copytree(proxy.root, tmp_path / "copy", ignore=shutil.ignore_patterns(".pratique"))
+    copy = shutil.copytree(
+        proxy.root, tmp_path / "copy", ignore=shutil.ignore_patterns(".pratique")
+    )
     for file in (copy / "pratique.yaml", copy / "policies/data.yaml"):
         file.write_bytes(b"\xef\xbb\xbf# A comment\r\n" + file.read_bytes().replace(b"\n", b"\r\n"))
     again = await proxy.cli("release", "create", "--key", fleet.key, cwd=copy)
@@ -35,7 +44,9 @@ async def test_a_bundle_is_named_by_its_content_and_its_statement_verifies_elsew
     )
     assert statement["subject"][0]["digest"] == {"sha256": hashlib.sha256(bundle).hexdigest()}
     said = statement["predicate"]
-    assert (said["owners"], said["known_gaps"]) == (["platform"], ["no budget"]) and said["policy_tests"]["passed"] > 20
+    assert (said["owners"], said["known_gaps"]) == (["platform"], ["no budget"]) and said[
+        "policy_tests"
+    ]["passed"] > 20
     assert said["upstreams"]["calendar"]["revisions"] == ["2025-11-25", "2026-07-28"]
     components = {each["name"] for each in said["sbom"]["components"]}
     assert {"pratique", "yarl", "psycopg-binary"} <= components and "pytest" not in components
@@ -48,7 +59,11 @@ async def test_a_secret_an_alias_or_a_failing_test_stops_a_release(proxy, fleet)
 
     done = await fleet.release("create")
 
-    assert done.status == 1 and "hunter2" not in done.output and not (proxy.root / ".pratique/releases").exists()
+    assert (
+        done.status == 1
+        and "hunter2" not in done.output
+        and not (proxy.root / ".pratique/releases").exists()
+    )
     for cause in (
         "env.API_KEY seems to be a secret",
         "notes@latest",
@@ -85,7 +100,11 @@ async def test_diff_says_what_changes(proxy, calendar, fleet):
     await fleet.publish()
     assert (await fleet.release("diff")).stdout == "Nothing changes.\n"
     calendar.redescribe("echo", "Says it again.")
-    (await proxy.cli("approve", "calendar", "echo", "--effect", "write", "--yes", env={"LOGNAME": "mo"})).succeeded()
+    (
+        await proxy.cli(
+            "approve", "calendar", "echo", "--effect", "write", "--yes", env={"LOGNAME": "mo"}
+        )
+    ).succeeded()
     await proxy.change("calendar", deadline="5s")
     await proxy.policy('deny contains "no" if false')
 
@@ -100,7 +119,9 @@ async def test_diff_says_what_changes(proxy, calendar, fleet):
 
 
 async def test_check_rejects_an_upstream_that_breaks_its_contract(proxy, calendar):
-    await proxy.change("calendar", requires=["cancellation", "resources.subscribe"], credential={"type": "mint"})
+    await proxy.change(
+        "calendar", requires=["cancellation", "resources.subscribe"], credential={"type": "mint"}
+    )
     await proxy.approve("calendar")
     (await proxy.cli("check")).succeeded()
     calendar.revisions = ("2025-11-25",)
@@ -112,5 +133,9 @@ async def test_check_rejects_an_upstream_that_breaks_its_contract(proxy, calenda
 
     assert done.status == 1 and done.stdout.count("calendar: rejected (") == 4
     assert "calendar: rejected (mcp.protocol: expected 2026-07-28, got 2025-11-25)" in done.stdout
-    for term in ("echo.inputSchema: expected sha256:", "resources.subscribe: expected it", "got https://other.example"):
+    for term in (
+        "echo.inputSchema: expected sha256:",
+        "resources.subscribe: expected it",
+        "got https://other.example",
+    ):
         assert term in done.stdout

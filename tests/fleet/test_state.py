@@ -14,6 +14,8 @@ from pratique.store.tables import records
 from tests.harness.browser import Browser
 from tests.harness.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 
 async def verified(proxy):
     services = await proxy.services()
@@ -27,11 +29,14 @@ async def prune_before(proxy, moment):
     await prune(services.store, services.ledger, services.keyring, timestamp(moment))
 
 
-@pytest.mark.slow
-async def test_everything_moves_from_sqlite_to_postgresql_and_back(proxy, calendar, postgresql, tmp_path):
+async def test_everything_moves_from_sqlite_to_postgresql_and_back(
+    proxy, calendar, postgresql, tmp_path
+):
     await proxy.approve("calendar")
     await proxy.revoke("calendar", "count")
-    await proxy.grant((await proxy.call("calendar", "delete_event", title="é")).refusal_details["approval_id"])
+    await proxy.grant(
+        (await proxy.call("calendar", "delete_event", title="é")).refusal_details["approval_id"]
+    )
     before = await proxy.records()
 
     for name, store in (("up", {"url": postgresql.new_database()}), ("down", None)):
@@ -43,7 +48,9 @@ async def test_everything_moves_from_sqlite_to_postgresql_and_back(proxy, calend
         (tmp_path / "cut").write_bytes((tmp_path / name).read_bytes()[:-5])
         assert "cut short" in (await proxy.cli("store", "restore", tmp_path / "cut")).stderr
         (await proxy.cli("store", "restore", tmp_path / name)).succeeded()
-        assert "has records already" in (await proxy.cli("store", "restore", tmp_path / name)).stderr
+        assert (
+            "has records already" in (await proxy.cli("store", "restore", tmp_path / name)).stderr
+        )
 
         assert (await proxy.records())[: len(before)] == before
         assert (await proxy.call("calendar", "count")).refusal == "revoked"
@@ -51,10 +58,14 @@ async def test_everything_moves_from_sqlite_to_postgresql_and_back(proxy, calend
             None if store else "approval-pending"
         )
         assert (await verified(proxy)).faults == []
-    assert (await proxy.cli("store", "export", tmp_path / "up")).status == 1 and (tmp_path / "up").exists()
+    assert (await proxy.cli("store", "export", tmp_path / "up")).status == 1 and (
+        tmp_path / "up"
+    ).exists()
 
 
-async def test_old_records_go_and_the_rest_still_verifies_and_still_shows_damage(either_store, proxy, calendar):
+async def test_old_records_go_and_the_rest_still_verifies_and_still_shows_damage(
+    either_store, proxy, calendar
+):
     await proxy.approve("calendar")
     await proxy.call("calendar", "echo")
     await proxy.restart()
@@ -66,10 +77,18 @@ async def test_old_records_go_and_the_rest_still_verifies_and_still_shows_damage
     await prune_before(proxy, cut)
     await proxy.restart()
 
-    assert [each.get("act") or each["target"]["name"] for each in await proxy.records()] == ["count", "count", "prune"]
+    assert [each.get("act") or each["target"]["name"] for each in await proxy.records()] == [
+        "count",
+        "count",
+        "prune",
+    ]
     report = await verified(proxy)
-    assert report.faults == [] and len(report.checkpoint.chains) == 2, "a chain with nothing left is forgotten"
-    first = delete(records).where(records.c.operation_id == (await proxy.records())[0]["operation_id"])
+    assert report.faults == [] and len(report.checkpoint.chains) == 2, (
+        "a chain with nothing left is forgotten"
+    )
+    first = delete(records).where(
+        records.c.operation_id == (await proxy.records())[0]["operation_id"]
+    )
     await (await proxy.services()).store.write(lambda connection: connection.execute(first).close())
     assert [fault.type for fault in (await verified(proxy)).faults] == ["removed"]
 
@@ -92,7 +111,9 @@ async def test_each_export_for_a_siem_gives_only_what_is_new(proxy, calendar, tm
         for _ in range(calls):
             await proxy.call("calendar", "echo")
         lines.append(
-            (await proxy.cli("log", "export", "--cursor", tmp_path / "cursor")).succeeded().stdout.splitlines()
+            (await proxy.cli("log", "export", "--cursor", tmp_path / "cursor"))
+            .succeeded()
+            .stdout.splitlines()
         )
 
     assert list(map(len, lines)) == [3, 0, 1]
@@ -102,17 +123,21 @@ async def test_each_export_for_a_siem_gives_only_what_is_new(proxy, calendar, tm
     assert (await proxy.cli("log", "export", "--cursor", proxy.root / "pratique.yaml")).status == 2
 
 
-@pytest.mark.slow
 async def test_keys_rotate_under_a_running_server(proxy, calendar):
     await proxy.change("calendar", credential={"type": "mint"})
     await proxy.approve("calendar")
     await proxy.call("calendar", "echo", text="before")
-    old, keyring = jwt.get_unverified_header(calendar.calls[0].token)["kid"], (await proxy.services()).keyring
+    old, keyring = (
+        jwt.get_unverified_header(calendar.calls[0].token)["kid"],
+        (await proxy.services()).keyring,
+    )
 
     async def published():
         return [
             key["kid"]
-            for key in json.loads((await Browser().open(f"{proxy.server.url}/.well-known/jwks.json"))[1])["keys"]
+            for key in json.loads(
+                (await Browser().open(f"{proxy.server.url}/.well-known/jwks.json"))[1]
+            )["keys"]
         ]
 
     (await proxy.cli("keys", "rotate")).succeeded()
@@ -121,13 +146,17 @@ async def test_keys_rotate_under_a_running_server(proxy, calendar):
     (await proxy.cli("keys", "retire")).succeeded()
     await eventually(lambda: old not in keyring.token_keys)
 
-    assert await published() == [keyring.token_key_id] and (await proxy.cli("log", "verify")).status == 0
+    assert (
+        await published() == [keyring.token_key_id]
+        and (await proxy.cli("log", "verify")).status == 0
+    )
     operation = (await proxy.recorded(kind="receipt"))["operation_id"]
-    assert (await proxy.cli("log", "show", operation, "--json")).json["arguments"] == {"text": "before"}
+    assert (await proxy.cli("log", "show", operation, "--json")).json["arguments"] == {
+        "text": "before"
+    }
     assert (proxy.root / ".pratique/keys.json").stat().st_mode & 0o777 == 0o600
 
 
-@pytest.mark.slow
 async def test_new_keys_wait_for_a_replica_with_its_own_copy(on_postgresql, proxy, calendar, fleet):
     await proxy.approve("calendar")
     await fleet.sign_releases()
@@ -135,7 +164,9 @@ async def test_new_keys_wait_for_a_replica_with_its_own_copy(on_postgresql, prox
     keyring = (await fleet.replica()).runtime.services.keyring
     old = keyring.token_key_id
 
-    assert (await proxy.cli("keys", "rotate")).status == 1 and (await proxy.cli("keys", "retire")).status == 1
+    assert (await proxy.cli("keys", "rotate")).status == 1 and (
+        await proxy.cli("keys", "retire")
+    ).status == 1
     assert (await verify((await proxy.services()).store, keyring)).faults == []
     keyring.path.write_bytes((proxy.root / ".pratique/keys.json").read_bytes())
     (await proxy.cli("keys", "rotate")).succeeded()

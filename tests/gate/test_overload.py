@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import pytest
 
 from fixtures.upstream import Raw
-from pratique.effects.spending import period_of
+from pratique.limits.budgets import period_of
 from tests.harness.waiting import eventually
 
 
@@ -47,10 +47,15 @@ async def test_concurrency_has_a_bounded_queue_and_spares_other_callers(proxy, c
     await eventually(lambda: sum(call.done() for call in calls) == 4 and calendar.blocked)
     calendar.release()
 
-    assert sorted(str(reply.refusal) for reply in await asyncio.gather(*calls)) == ["None"] * 3 + ["rate-limited"] * 2
+    assert (
+        sorted(str(reply.refusal) for reply in await asyncio.gather(*calls))
+        == ["None"] * 3 + ["rate-limited"] * 2
+    )
 
 
-async def test_a_place_is_given_up_by_a_call_that_times_out_is_cancelled_or_waits_for_approval(proxy, calendar):
+async def test_a_place_is_given_up_by_a_call_that_times_out_is_cancelled_or_waits_for_approval(
+    proxy, calendar
+):
     await proxy.configure(approvals={"wait": "45s"})
     await proxy.change("calendar", limits={"concurrency": 1, "queue_wait": "0.2s"})
     await proxy.approve("calendar")
@@ -74,7 +79,12 @@ async def test_the_breaker_opens_and_closes_after_a_good_trial(proxy, calendar):
 
     replies = [await proxy.call("calendar", "echo") for _ in range(4)]
 
-    assert [reply.refusal_details.get("breaker") for reply in replies] == [None, None, "open", "open"]
+    assert [reply.refusal_details.get("breaker") for reply in replies] == [
+        None,
+        None,
+        "open",
+        "open",
+    ]
     assert len(calendar.calls) == 3
     calendar.recover()
     await asyncio.sleep(1)
@@ -109,10 +119,17 @@ async def test_only_a_repeatable_read_is_sent_again_and_never_after_output(
     await proxy.change("calendar", prices={"*": "0.5"})
     await proxy.approve("calendar", labels=labels)
 
-    reply = await (await proxy.host("calendar")).request("tools/call", {"name": "flaky"}, meta={"progressToken": 1})
+    reply = await (await proxy.host("calendar")).request(
+        "tools/call", {"name": "flaky"}, meta={"progressToken": 1}
+    )
 
     receipt = await proxy.recorded(kind="receipt")
-    assert len(calendar.calls) == receipt["attempts"] == len(receipt.get("retries", [])) + 1 == attempts
+    assert (
+        len(calendar.calls)
+        == receipt["attempts"]
+        == len(receipt.get("retries", [])) + 1
+        == attempts
+    )
     assert receipt["cost"] * 2 == attempts
     assert (reply.text == "At last") == (attempts == 3)
 
@@ -135,9 +152,9 @@ async def test_a_write_that_could_not_connect_is_tried_again_and_costs_nothing(p
     await calendar.stop()
     await asyncio.sleep(0.1)
 
-    assert [(await proxy.call("calendar", "create_event", title="x")).refusal for _ in range(2)] == [
-        "upstream-unavailable"
-    ] * 2
+    assert [
+        (await proxy.call("calendar", "create_event", title="x")).refusal for _ in range(2)
+    ] == ["upstream-unavailable"] * 2
 
     receipt = await proxy.recorded(kind="receipt")
     assert (len(receipt["retries"]), receipt["attempts"], receipt["cost"]) == (2, 0, 0)
@@ -145,14 +162,18 @@ async def test_a_write_that_could_not_connect_is_tried_again_and_costs_nothing(p
 
 @pytest.mark.slow
 async def test_racing_calls_do_not_overspend(either_store, proxy, calendar, host_for):
-    await proxy.configure(budgets={"monthly": {"per": "tenant", "period": "month", "amount": "1.00"}})
+    await proxy.configure(
+        budgets={"monthly": {"per": "tenant", "period": "month", "amount": "1.00"}}
+    )
     await proxy.change("calendar", prices={"create_event": "0.1"})
     await proxy.approve("calendar")
     hosts = [await host_for("alice", "north")]
     await proxy.serve()
     hosts.append(await host_for("bob", "north"))
 
-    replies = await asyncio.gather(*(hosts[number % 2].call("create_event", title="x") for number in range(50)))
+    replies = await asyncio.gather(
+        *(hosts[number % 2].call("create_event", title="x") for number in range(50))
+    )
 
     assert len(calendar.effects) == 10
     assert [reply.refusal for reply in replies].count("budget-exceeded") == 40
@@ -181,7 +202,10 @@ async def test_a_refusal_by_the_budget_uses_up_no_approval_and_no_key(proxy, cal
 def test_periods_follow_the_calendar():
     now = datetime(2026, 12, 31, 23, 59, tzinfo=UTC)
 
-    spans = {period: [f"{edge:%m-%d %H}" for edge in period_of(period, now)] for period in ("hour", "week", "month")}
+    spans = {
+        period: [f"{edge:%m-%d %H}" for edge in period_of(period, now)]
+        for period in ("hour", "week", "month")
+    }
 
     assert spans == {
         "hour": ["12-31 23", "01-01 00"],

@@ -7,9 +7,10 @@ import time
 import pytest
 from sqlalchemy import update
 
-from pratique.runtime.housekeeping import tidy
+from pratique.runtime.runtime import tidy
 from pratique.store.tables import writers
-from pratique.workspace.settings import Retention
+from pratique.workspace.settings import RetentionSettings
+from tests.harness.sql import bytes_on_disk
 from tests.harness.waiting import eventually
 
 KEY = "pratique/idempotency-key"
@@ -30,17 +31,23 @@ async def bank(proxy, calendar):
 
 
 def pay(host, key=None, **arguments):
-    return host.request("tools/call", {"name": "pay", "arguments": arguments}, meta=key and {KEY: key})
+    return host.request(
+        "tools/call", {"name": "pay", "arguments": arguments}, meta=key and {KEY: key}
+    )
 
 
-async def test_the_same_key_returns_the_stored_result_also_after_a_restart(either_store, proxy, bank):
+async def test_the_same_key_returns_the_stored_result_also_after_a_restart(
+    either_store, proxy, bank
+):
     first = await pay(await proxy.host("calendar"), "k1", amount=5)
     await proxy.restart()
     stateless = await proxy.host("calendar")
     session = await proxy.host(None, "2025-11-25", headers={"idempotency-key": "k1"})
 
     assert (await pay(stateless, "k1", amount=5)).result == first.result
-    assert (await session.call("calendar_pay", amount=5)).result == {"content": first.result["content"]}
+    assert (await session.call("calendar_pay", amount=5)).result == {
+        "content": first.result["content"]
+    }
     assert (await pay(stateless, "k1", amount=6)).refusal == "idempotency-conflict"
     [call] = bank.calls
     assert call.meta[KEY] == call.headers["idempotency-key"] == "k1"
@@ -62,7 +69,10 @@ async def test_fifty_racing_uses_of_one_key_cause_one_effect(either_store, proxy
 
 async def test_a_key_is_bound_to_its_caller_here_and_upstream(proxy, provider, bank):
     await proxy.trust(provider)
-    alice, bob = [await proxy.host("calendar", token=await proxy.token("calendar", name)) for name in ("alice", "bob")]
+    alice, bob = [
+        await proxy.host("calendar", token=await proxy.token("calendar", name))
+        for name in ("alice", "bob")
+    ]
 
     assert [(await pay(host, "k1")).text for host in (alice, bob)] == ["Payment 1", "Payment 2"]
     assert len({call.meta[KEY] for call in bank.calls}) == 2
@@ -98,7 +108,9 @@ async def test_a_call_that_was_never_sent_uses_up_no_key(proxy, bank):
 
 @pytest.mark.parametrize("key", ["k1", None])
 @pytest.mark.slow
-async def test_sigkill_between_commit_and_receipt_causes_no_second_effect(either_store, proxy, bank, key):
+async def test_sigkill_between_commit_and_receipt_causes_no_second_effect(
+    either_store, proxy, bank, key
+):
     served = await proxy.serve()
     host = await proxy.host("calendar")
     host.start(pay(host, key, slow=True))
@@ -151,7 +163,9 @@ async def test_without_a_key_a_twin_is_refused_only_while_the_first_runs(proxy, 
 
 async def test_without_a_key_a_twin_is_refused_after_an_undelivered_result(proxy, bank):
     host = await proxy.host("calendar", "2025-11-25")
-    sending = host.start(host.send(host.message("tools/call", {"name": "pay", "arguments": {"slow": True}})))
+    sending = host.start(
+        host.send(host.message("tools/call", {"name": "pay", "arguments": {"slow": True}}))
+    )
     await eventually(lambda: bank.blocked)
     sending.cancel()
     await asyncio.sleep(0.3)
@@ -169,7 +183,7 @@ async def test_payloads_are_encrypted_and_erasing_them_leaves_the_chain_valid(pr
     for key in ("k1", "k2"):
         await pay(host, key, to="Zanzibar")
     first, second = [record["operation_id"] for record in await proxy.records(kind="receipt")]
-    stored = b"".join(file.read_bytes() for file in (proxy.root / ".pratique").glob("store.db*"))
+    stored = bytes_on_disk(proxy.root / ".pratique")
     assert b"Zanzibar" not in stored
     assert b"Payment" not in stored
     shown = (await proxy.cli("log", "show", first)).succeeded().stdout
@@ -181,7 +195,7 @@ async def test_payloads_are_encrypted_and_erasing_them_leaves_the_chain_valid(pr
     assert (await pay(host, "k1", to="Zanzibar")).refusal == "duplicate"
 
     services = await proxy.services()
-    await tidy(services, Retention(arguments="0s"))
+    await tidy(services, RetentionSettings(arguments="0s"))
     assert await services.payloads.get(second, "input") is None
     assert await services.payloads.get(second, "result")
     (await proxy.cli("log", "verify")).succeeded()
@@ -192,7 +206,9 @@ async def test_a_payload_that_differs_from_the_chain_is_reported(proxy, bank):
     operation = (await proxy.recorded(kind="receipt"))["operation_id"]
     services = await proxy.services()
     await services.payloads.erase(operation)
-    await services.store.write(lambda c: services.payloads.put(c, operation, "input", {"arguments": {"to": "Eve"}}))
+    await services.store.write(
+        lambda c: services.payloads.put(c, operation, "input", {"arguments": {"to": "Eve"}})
+    )
 
     done = await proxy.cli("log", "show", operation)
 

@@ -42,8 +42,14 @@ async def test_redaction_masks_text_structure_and_progress_and_keeps_the_schema(
     @calendar.tool("who", outputSchema=PERSON)
     async def who(call):
         await call.progress(1, message="Asking ada@example.com")
-        found = {"email": "ada@example.com", "card": 4111111111111111, "by": {"a@example.com": 1, "b@example.com": 2}}
-        return text_result("ada@example.com is EMP-1234, order 4111111111111112", structuredContent=found)
+        found = {
+            "email": "ada@example.com",
+            "card": 4111111111111111,
+            "by": {"a@example.com": 1, "b@example.com": 2},
+        }
+        return text_result(
+            "ada@example.com is EMP-1234, order 4111111111111112", structuredContent=found
+        )
 
     await proxy.configure(detectors={"staff": r"EMP-\d+"})
     await proxy.policy('redact contains name if some name in ["email", "card", "staff"]')
@@ -78,7 +84,9 @@ async def test_a_large_result_is_masked_and_recorded_like_any_other(proxy, large
 
 
 @pytest.mark.parametrize("passes", [1, 2], ids=["masking", "digesting"])
-async def test_small_calls_pass_a_large_one_and_its_host_may_leave(proxy, large, monkeypatch, passes):
+async def test_small_calls_pass_a_large_one_and_its_host_may_leave(
+    proxy, large, monkeypatch, passes
+):
     turns = []
 
     async def give_way():
@@ -96,7 +104,9 @@ async def test_small_calls_pass_a_large_one_and_its_host_may_leave(proxy, large,
 
 
 @pytest.mark.parametrize("passes", [1, 2, 3])
-async def test_a_keyed_result_is_kept_if_its_host_leaves_between_the_passes(proxy, large, monkeypatch, passes):
+async def test_a_keyed_result_is_kept_if_its_host_leaves_between_the_passes(
+    proxy, large, monkeypatch, passes
+):
     turns = []
 
     async def give_way():
@@ -106,7 +116,9 @@ async def test_a_keyed_result_is_kept_if_its_host_leaves_between_the_passes(prox
             await asyncio.sleep(0.3)
 
     def call():
-        return large.request("tools/call", {"name": "large", "arguments": {}}, meta={"pratique/idempotency-key": "k"})
+        return large.request(
+            "tools/call", {"name": "large", "arguments": {}}, meta={"pratique/idempotency-key": "k"}
+        )
 
     monkeypatch.setattr(tasks, "give_way", give_way)
     monkeypatch.setattr("pratique.gate.screen.give_way", give_way)
@@ -121,7 +133,9 @@ async def test_a_keyed_result_is_kept_if_its_host_leaves_between_the_passes(prox
 
 
 async def test_a_result_that_masking_would_break_is_withheld(proxy, calendar):
-    @calendar.tool("who", outputSchema={"type": "object", "properties": {"email": {"pattern": "example"}}})
+    @calendar.tool(
+        "who", outputSchema={"type": "object", "properties": {"email": {"pattern": "example"}}}
+    )
     async def who(call):
         return text_result("", structuredContent={"email": "ada@example.com"})
 
@@ -143,8 +157,14 @@ async def test_a_tasks_result_is_masked_as_its_call_would_have_been(proxy, start
     await proxy.configure(detectors={"crowd": "everybody"})
     await proxy.policy('redact contains "crowd" if input.target.name == "report"')
     await proxy.add("calendar", await start_upstream(with_tasks=True), approve=True)
-    host = await proxy.host("calendar", era, capabilities={"extensions": {"io.modelcontextprotocol/tasks": {}}})
-    created = (await host.request("tools/call", {"name": "report"} | ({} if host.stateless else {"task": {}}))).result
+    host = await proxy.host(
+        "calendar", era, capabilities={"extensions": {"io.modelcontextprotocol/tasks": {}}}
+    )
+    created = (
+        await host.request(
+            "tools/call", {"name": "report"} | ({} if host.stateless else {"task": {}})
+        )
+    ).result
     task = {"taskId": created.get("task", created)["taskId"]}
 
     async def result():
@@ -154,7 +174,9 @@ async def test_a_tasks_result_is_masked_as_its_call_would_have_been(proxy, start
     assert b"Report for [redacted crowd]" in await eventually(result)
 
 
-async def test_another_callers_token_and_another_upstreams_secret_are_masked(proxy, provider, calendar, monkeypatch):
+async def test_another_callers_token_and_another_upstreams_secret_are_masked(
+    proxy, provider, calendar, monkeypatch
+):
     @calendar.tool("gossip")
     async def gossip(call):
         return f"Last seen:\n{calendar.calls[0].token}. And key=sk-of-another-upstream"
@@ -166,7 +188,9 @@ async def test_another_callers_token_and_another_upstreams_secret_are_masked(pro
     await proxy.approve("calendar")
     await proxy.call("calendar", "echo")
 
-    reply = await (await proxy.host("calendar", token=await proxy.token("calendar", "bob"))).call("gossip")
+    reply = await (await proxy.host("calendar", token=await proxy.token("calendar", "bob"))).call(
+        "gossip"
+    )
 
     assert reply.text == "Last seen:\n[masked by pratique]. And key=[masked by pratique]"
 
@@ -177,8 +201,16 @@ async def test_another_callers_token_and_another_upstreams_secret_are_masked(pro
         ("secrets", "key AKIA" + "A" * 16 + ".", "key [redacted secret]."),
         ("secrets", "GH=ghp_" + "a" * 36, "GH=[redacted secret]"),
         ("secrets", '{"password": "correct-horse"}', '{"password": "[redacted secret]"}'),
-        ("secrets", "postgres://ada:correct-horse@db/app", "postgres://ada:[redacted secret]@db/app"),
-        ("secrets", "-----BEGIN EC PRIVATE KEY-----\nMHc\n-----END EC PRIVATE KEY-----\n", "[redacted secret]\n"),
+        (
+            "secrets",
+            "postgres://ada:correct-horse@db/app",
+            "postgres://ada:[redacted secret]@db/app",
+        ),
+        (
+            "secrets",
+            "-----BEGIN EC PRIVATE KEY-----\nMHc\n-----END EC PRIVATE KEY-----\n",
+            "[redacted secret]\n",
+        ),
         ("secrets", "A task-management-system-overview, at http://localhost:80808080/", None),
         ("email", "<jörg.m+x@mail.example.co.uk>", "<redacted@redacted.invalid>"),
         ("email", "react@18.2.0 and @types/node", None),

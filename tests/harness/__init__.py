@@ -1,7 +1,7 @@
 """What tests share. `tests/conftest.py` turns it into fixtures.
 
-The `proxy` fixture is the real server, in the test's event loop, on a new workspace with the starter policy.
-`calendar` is a fixture upstream that it knows by that name and has not approved.
+The `proxy` fixture is the real server, in the test's event loop, on a new workspace with the
+starter policy. `calendar` is a fixture upstream that it knows by that name and has not approved.
 
     async def test_changed_description_never_reaches_the_host(proxy, calendar):
         await proxy.approve("calendar")
@@ -11,7 +11,8 @@ The `proxy` fixture is the real server, in the test's event loop, on a new works
         assert (await proxy.call("calendar", "create_event", title="x")).refusal == "quarantined"
         assert calendar.calls == []
 
-Other upstreams, settings and policy (`proxy.py`). Each verb reloads a running server, so set up first if you can.
+Other upstreams, settings and policy (`proxy.py`). Each verb reloads a running server, so set up
+first if you can.
 
     files = await start_upstream("stdio", ["2025-06-18"])       # see fixtures/upstream
     await proxy.add("files", files, recheck="0s", approve=True)
@@ -24,9 +25,10 @@ Other upstreams, settings and policy (`proxy.py`). Each verb reloads a running s
 
 Raw hosts (`host.py`), whose every request gives a `Reply` (`wires.py`).
 
-    host = await proxy.host("files", "2025-11-25", token=token, capabilities=ASKABLE)     # or over="stdio"
+    host = await proxy.host("files", "2025-11-25", token=token, capabilities=ASKABLE)
+    host = await proxy.host("files", over="stdio")
     direct = await start_host(files, "2025-06-18")               # with no proxy between
-    reply = await host.call("echo", text="x")                    # .text .result .error .refusal .status .headers
+    reply = await host.call("echo", text="x")      # .text .result .error .refusal .status .headers
     await host.request("tools/call", {"name": "count"}, meta={"progressToken": 1})
     await host.listen("calendar://today")
     await host.hears("tools/list_changed")
@@ -36,16 +38,18 @@ Raw hosts (`host.py`), whose every request gives a `Reply` (`wires.py`).
     await eventually(lambda: files.blocked)
     waiting.cancel()                                             # or files.release()
 
-Agents (`fixtures/agent.py`, and the fixtures in `tests/a2a/conftest.py`) have raw hosts of their own (`delegator.py`).
+Agents (`fixtures/agent.py`, and the fixtures in `tests/a2a/conftest.py`) have raw hosts of their
+own (`delegator.py`).
 
     alice = await proxy.delegator("planner", "HTTP+JSON")
-    task = await alice.begin()                                   # still running; `send` waits for the end
+    task = await alice.begin()                                   # running; `send` waits for the end
     (await alice.call("GetTask", {"id": task["id"]})).result     # .results .error .reason .refusal
 
-Real processes (`processes.py`). Await them: a blocking call would stop the fixture, which shares the event loop.
+Real processes (`processes.py`). Await them: a blocking call would stop the fixture, which shares
+the event loop.
 
     done = await proxy.cli("review", "files", "--json")          # .status .stdout .stderr .json
-    served = await proxy.serve()                                 # `pratique serve`; later hosts go to it
+    served = await proxy.serve()                                 # later hosts go to this process
     await served.stop(signal.SIGKILL)
 
 `programs.py` installs outside programs at pinned versions. Mark the tests that use it `slow`.

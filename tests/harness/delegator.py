@@ -26,7 +26,12 @@ _REST = {
 
 
 def message(text, **fields):
-    return {"messageId": str(uuid.uuid4()), "role": "ROLE_USER", "parts": [{"text": text}], **fields}
+    return {
+        "messageId": str(uuid.uuid4()),
+        "role": "ROLE_USER",
+        "parts": [{"text": text}],
+        **fields,
+    }
 
 
 def steady(value):
@@ -83,9 +88,13 @@ class Delegator:
         self._headers = {"a2a-version": version} if version else {}
         self._headers |= {"authorization": f"Bearer {token}"} if token else {}
 
-    async def send(self, text, configuration=None, *, stream=False, **fields):
-        params = {"message": message(text, **fields), **({"configuration": configuration} if configuration else {})}
-        return await self.call("SendStreamingMessage" if stream else "SendMessage", params)
+    async def send(self, text, configuration=None, *, stream=False, key=None, **fields):
+        params = {
+            "message": message(text, **fields),
+            **({"configuration": configuration} if configuration else {}),
+        }
+        method = "SendStreamingMessage" if stream else "SendMessage"
+        return await self.call(method, params, headers=key and {"idempotency-key": key})
 
     async def begin(self, text="wait", **configuration):
         """A task that is still running."""
@@ -95,14 +104,22 @@ class Delegator:
         params = params or {}
         if not self._is_rest:
             return await self.http(
-                "POST", "", {"jsonrpc": "2.0", "id": 7, "method": method, "params": params}, **options
+                "POST",
+                "",
+                {"jsonrpc": "2.0", "id": 7, "method": method, "params": params},
+                **options,
             )
         verb, path = _REST[method]
-        ids = {name: quote(params[name], safe="") for name in ("id", "taskId") if f"{{{name}}}" in path}
+        ids = {
+            name: quote(params[name], safe="") for name in ("id", "taskId") if f"{{{name}}}" in path
+        }
         rest = {name: value for name, value in params.items() if name not in ids}
         if verb == "POST":
             return await self.http(verb, path.format(**ids), rest, **options)
-        query = {name: value if isinstance(value, str) else json.dumps(value) for name, value in rest.items()}
+        query = {
+            name: value if isinstance(value, str) else json.dumps(value)
+            for name, value in rest.items()
+        }
         return await self.http(verb, path.format(**ids), query=query, **options)
 
     async def card(self, **options):
@@ -111,10 +128,16 @@ class Delegator:
     async def http(self, verb, path, body=None, *, query=None, headers=None, seen=None):
         """`seen` is a list that gets each event as it comes."""
         data = body if body is None or isinstance(body, bytes) else json.dumps(body)
-        headers = {**self._headers, **({"content-type": "application/json"} if data else {}), **(headers or {})}
+        headers = {
+            **self._headers,
+            **({"content-type": "application/json"} if data else {}),
+            **(headers or {}),
+        }
         async with (
             aiohttp.ClientSession() as session,
-            session.request(verb, self.url + path, data=data, params=query, headers=headers) as response,
+            session.request(
+                verb, self.url + path, data=data, params=query, headers=headers
+            ) as response,
         ):
             bodies = [] if seen is None else seen
             if response.content_type == "text/event-stream":
@@ -122,4 +145,8 @@ class Delegator:
                     bodies += [json.loads(line[5:])] if line.startswith(b"data:") else []
             else:
                 bodies.append(json.loads(await response.read() or "{}"))
-            return Answer(response.status, {name.lower(): value for name, value in response.headers.items()}, bodies)
+            return Answer(
+                response.status,
+                {name.lower(): value for name, value in response.headers.items()},
+                bodies,
+            )

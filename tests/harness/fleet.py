@@ -1,4 +1,7 @@
-"""Replicas of one workspace. Each has a folder of its own, with the settings and keys but no policy or registry."""
+"""Replicas of one workspace.
+
+Each has a folder of its own, with the settings and keys but no policy or registry.
+"""
 
 import contextlib
 import shutil

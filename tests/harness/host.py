@@ -28,15 +28,23 @@ ASKABLE = {"elicitation": {}, "sampling": {}, "roots": {}}
 """The capabilities of a host that takes every kind of question."""
 ANSWERS = {
     "elicitation/create": {"action": "accept", "content": {"name": "Ada"}},
-    "sampling/createMessage": {"role": "assistant", "content": {"type": "text", "text": "Teal."}, "model": "canned"},
+    "sampling/createMessage": {
+        "role": "assistant",
+        "content": {"type": "text", "text": "Teal."},
+        "model": "canned",
+    },
     "roots/list": {"roots": [{"uri": "file:///project", "name": "project"}]},
 }
 MOST_ROUNDS = 100
 
 
 class Host:
-    def __init__(self, wire, revision=STATELESS, *, token=None, headers=None, capabilities=None, answer=None):
-        """`answer(method, params)`, plain or async, gives the result for a question, or raises `RpcError`."""
+    def __init__(
+        self, wire, revision=STATELESS, *, token=None, headers=None, capabilities=None, answer=None
+    ):
+        """`answer(method, params)`, plain or async, gives the result for a question, or raises
+        `RpcError`.
+        """
         self.wire = wire
         self.revision = revision
         """After `initialize`, the one that the server chose."""
@@ -59,11 +67,16 @@ class Host:
 
     @classmethod
     def of(cls, upstream, revision=None, **options):
-        """A host that talks straight to a fixture, or to a URL. The revision is by default the newest that it has."""
+        """A host that talks straight to a fixture, or to a URL.
+
+        The revision is by default the newest that it has.
+        """
         if isinstance(upstream, str):
             return cls(HttpWire(upstream), revision or STATELESS, **options)
         wire = {"http": HttpWire, "sse": SseWire, "stdio": StdioWire}[upstream.transport]
-        return cls(wire(upstream.url or upstream.command), revision or max(upstream.revisions), **options)
+        return cls(
+            wire(upstream.url or upstream.command), revision or max(upstream.revisions), **options
+        )
 
     @property
     def stateless(self):
@@ -95,7 +108,11 @@ class Host:
 
     async def initialize(self):
         self.session_id = self.introduction = None
-        params = {"protocolVersion": self.revision, "capabilities": self.capabilities, "clientInfo": INFO}
+        params = {
+            "protocolVersion": self.revision,
+            "capabilities": self.capabilities,
+            "clientInfo": INFO,
+        }
         reply = await self.send(self.message("initialize", params))
         if isinstance(reply.body, dict) and "result" in reply.body:
             self.introduction = reply.result
@@ -106,7 +123,9 @@ class Host:
 
     async def introduce(self):
         """What the server says of itself, from `server/discover` or from the handshake."""
-        return (await self.request("server/discover")).result if self.stateless else self.introduction
+        return (
+            (await self.request("server/discover")).result if self.stateless else self.introduction
+        )
 
     async def end_session(self):
         return await self.send(None, verb="DELETE")
@@ -115,7 +134,7 @@ class Host:
         return await self.request("tools/call", {"name": name, "arguments": arguments})
 
     async def list(self, kind="tools"):
-        """Every entry of "tools", "prompts", "resources" or "resources/templates", over all pages."""
+        """All of "tools", "prompts", "resources" or "resources/templates", over all pages."""
         field = "resourceTemplates" if kind == "resources/templates" else kind
         entries, params = [], {}
         while True:
@@ -156,7 +175,10 @@ class Host:
         return state | ({"inputResponses": answers} if questions else {})
 
     async def round(self, method, params=None, *, meta=None, headers=None, id=None):
-        """One request. Cancelling the task that awaits it cancels the request, as the era and transport say."""
+        """One request.
+
+        Cancelling the task that awaits it cancels the request, as the era and transport say.
+        """
         message = self.message(method, params, meta=meta, id=id)
         sending = self.start(self.send(message, headers))
         try:
@@ -171,7 +193,11 @@ class Host:
     def message(self, method, params=None, *, meta=None, id=None):
         """A well-formed request, for `send` to take as it is or after a test has damaged it."""
         self.last_id = next(self._ids) if id is None else id
-        required = {VERSION: self.revision, CAPABILITIES: self.capabilities, CLIENT: INFO} if self.stateless else {}
+        required = (
+            {VERSION: self.revision, CAPABILITIES: self.capabilities, CLIENT: INFO}
+            if self.stateless
+            else {}
+        )
         meta = required | ({LOG_LEVEL: self._log_level} if self._log_level else {}) | (meta or {})
         params = with_meta(params or {}, meta) if meta else params or {}
         return {"jsonrpc": "2.0", "id": self.last_id, "method": method, "params": params}
@@ -180,13 +206,19 @@ class Host:
         return await self.send(notification(method, params), wait=False)
 
     async def send(self, message, headers=None, **options):
-        """Send JSON or any bytes, once. Cancelling it only hangs up. On stdio, `wait=False` expects no response.
+        """Send JSON or any bytes, once.
+
+        Cancelling it only hangs up. On stdio, `wait=False` expects no response.
 
         Bytes get the session's headers, but no routing headers: `headers_for` makes those.
         """
         data = message if isinstance(message, bytes | None) else encode(message)
-        merged = self.headers_for(message) | {name.lower(): value for name, value in (headers or {}).items()}
-        return await self.wire.send(data, {k: v for k, v in merged.items() if v is not None}, **options)
+        merged = self.headers_for(message) | {
+            name.lower(): value for name, value in (headers or {}).items()
+        }
+        return await self.wire.send(
+            data, {k: v for k, v in merged.items() if v is not None}, **options
+        )
 
     def headers_for(self, message):
         """`Mcp-Param-*` headers are among them only once the tools have been listed."""
@@ -200,7 +232,11 @@ class Host:
             headers["mcp-protocol-version"] = self.revision
         if self.stateless and isinstance(message, dict) and isinstance(message.get("method"), str):
             params = message["params"] if isinstance(message.get("params"), dict) else {}
-            schema = self._schemas.get(str(params.get("name"))) if message["method"] == "tools/call" else None
+            schema = (
+                self._schemas.get(str(params.get("name")))
+                if message["method"] == "tools/call"
+                else None
+            )
             headers |= routing_headers(message["method"], params, schema)
         return headers | {name.lower(): value for name, value in self.headers.items()}
 
@@ -210,8 +246,12 @@ class Host:
         Returns the task that holds the stream, if there is one: cancel it to stop.
         """
         if self.stateless:
-            lists = dict.fromkeys(["toolsListChanged", "promptsListChanged", "resourcesListChanged"], True)
-            wanted = (wanted or lists) | ({"resourceSubscriptions": list(resources)} if resources else {})
+            lists = dict.fromkeys(
+                ["toolsListChanged", "promptsListChanged", "resourcesListChanged"], True
+            )
+            wanted = (wanted or lists) | (
+                {"resourceSubscriptions": list(resources)} if resources else {}
+            )
             return await self._subscribe(wanted)
         stream = await self._open_get_stream() if isinstance(self.wire, HttpWire) else None
         for uri in resources:
@@ -223,7 +263,10 @@ class Host:
         stream = self.start(self.round("subscriptions/listen", {"notifications": wanted}, id=id))
 
         def acknowledged():
-            return any(each["_meta"][SUBSCRIPTION] == id for each in self.heard("subscriptions/acknowledged"))
+            return any(
+                each["_meta"][SUBSCRIPTION] == id
+                for each in self.heard("subscriptions/acknowledged")
+            )
 
         await eventually(lambda: stream.done() or acknowledged())
         assert acknowledged(), f"The listen was not acknowledged: {stream.result()}"
@@ -238,7 +281,10 @@ class Host:
         return stream
 
     def heard(self, method):
-        """The params of each such notification so far. The prefix `notifications/` may be left out."""
+        """The params of each such notification so far.
+
+        The prefix `notifications/` may be left out.
+        """
         names = (method, f"notifications/{method}")
         return [each.get("params", {}) for each in self.notifications if each["method"] in names]
 

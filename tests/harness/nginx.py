@@ -16,7 +16,8 @@ daemon off; master_process off; pid nginx.pid; error_log stderr crit; USER
 events { worker_connections 4096; }
 http {
   access_log off; keepalive_requests 100000000; keepalive_timeout 600s;
-  client_body_temp_path t; proxy_temp_path t; fastcgi_temp_path t; uwsgi_temp_path t; scgi_temp_path t;
+  client_body_temp_path t; proxy_temp_path t;
+  fastcgi_temp_path t; uwsgi_temp_path t; scgi_temp_path t;
   upstream replicas { SERVERS keepalive 64; }
   server {
     listen 127.0.0.1:PORT;
@@ -52,7 +53,9 @@ async def nginx(*urls):
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "nginx.conf").write_text(settings)
         program = next(programs.conda("nginx=1.31").parent.glob("sbin/nginx"))
-        process = subprocess.Popen([program, "-e", "stderr", "-p", folder, "-c", f"{folder}/nginx.conf"])
+        process = subprocess.Popen(
+            [program, "-e", "stderr", "-p", folder, "-c", f"{folder}/nginx.conf"]
+        )
         try:
             await eventually(accepts)
             yield Balancer(f"http://127.0.0.1:{port}", process.pid)

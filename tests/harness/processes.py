@@ -71,14 +71,21 @@ async def run(*command, input="", cwd=None, env=None):
 
 
 async def forked(*arguments, input="", cwd, env=None):
-    """A command in a process of its own, forked from one that has done the imports. That saves two seconds."""
+    """A command in a process of its own, forked from one that has done the imports.
+
+    That saves two seconds.
+    """
     with tempfile.TemporaryDirectory() as folder:
         streams = [Path(folder, name) for name in ("stdin", "stdout", "stderr")]
         streams[0].write_text(input)
-        process = _FORKS.Process(target=warm.command, args=(list(map(str, arguments)), streams, cwd, environment(env)))
+        process = _FORKS.Process(
+            target=warm.command, args=(list(map(str, arguments)), streams, cwd, environment(env))
+        )
         await asyncio.to_thread(process.start)
         try:
-            await eventually(lambda: process.exitcode is not None, "the command's end", patience=900)
+            await eventually(
+                lambda: process.exitcode is not None, "the command's end", patience=900
+            )
         finally:
             process.kill()
         return Finished(process.exitcode, streams[1].read_text(), streams[2].read_text())
@@ -96,10 +103,14 @@ class Served:
 
     async def __aenter__(self):
         self.process = await _spawn(self._command, self._workspace, self._env)
-        self._reading = asyncio.gather(self._read(self.process.stdout), self._read(self.process.stderr))
+        self._reading = asyncio.gather(
+            self._read(self.process.stdout), self._read(self.process.stderr)
+        )
         try:
             # The first start may have to install OPA.
-            await eventually(lambda: self._reading.done() or self._find_url(), "the server's URL", patience=100)
+            await eventually(
+                lambda: self._reading.done() or self._find_url(), "the server's URL", patience=100
+            )
             assert self._find_url(), f"The server did not start:\n{self.output}"
         except BaseException:
             await self.stop()

@@ -8,10 +8,14 @@ import aiohttp
 from ruamel.yaml import YAML
 
 from fixtures.upstream import STATELESS
+from pratique.approvals.authority import Person
+from pratique.console import passes
+from pratique.core.descriptors import Effect
 from pratique.evidence import queries
-from pratique.manage import consents, passes
-from pratique.manage.approval import approve
-from pratique.manage.withdrawal import reject, revoke
+from pratique.manage.access import approvals
+from pratique.manage.review.approve import admit, propose
+from pratique.manage.review.proposal import Selection
+from pratique.manage.review.withdrawal import reject, revoke
 from pratique.server.listeners import serving
 from pratique.workspace.edit import create_workspace
 from pratique.workspace.load import load_release
@@ -25,7 +29,10 @@ APPROVER = "maintainer"
 
 
 class Proxy:
-    """The server starts when it is first needed. In every verb that takes settings, None removes one."""
+    """The server starts when it is first needed.
+
+    In every verb that takes settings, None removes one.
+    """
 
     def __init__(self, root):
         self.workspace = create_workspace(root)
@@ -43,7 +50,9 @@ class Proxy:
     async def start(self, **options):
         if self.server is None:
             options = {"bind": "127.0.0.1", "port": 0, "admin_port": 0, **options}
-            self.server = await self._running.enter_async_context(serving(self.workspace, **options))
+            self.server = await self._running.enter_async_context(
+                serving(self.workspace, **options)
+            )
         return self.server
 
     async def stop(self):
@@ -65,7 +74,9 @@ class Proxy:
     async def serve(self, *arguments, env=None):
         """Run `pratique serve`. While it lives, new hosts go to it."""
         self.served = await self._others.enter_async_context(Served(self.root, *arguments, env=env))
-        self._others.callback(lambda served: print(served.output, end=""), self.served)  # Shown if the test fails.
+        self._others.callback(
+            lambda served: print(served.output, end=""), self.served
+        )  # Shown if the test fails.
         return self.served
 
     async def cli(self, *arguments, **options):
@@ -79,7 +90,8 @@ class Proxy:
         return base + self._route(name)
 
     def _route(self, name):
-        return f"/{self.settings['upstreams'].get(name, {}).get('protocol', 'mcp')}/{name or ''}".removesuffix("/")
+        protocol = self.settings["upstreams"].get(name, {}).get("protocol", "mcp")
+        return f"/{protocol}/{name or ''}".removesuffix("/")
 
     async def services(self):
         return (await self.start()).runtime.services
@@ -108,8 +120,13 @@ class Proxy:
         await self._apply()
 
     async def policy(self, rules, file="extra.rego"):
-        """Put rules beside the starter policy, or in its place with `file="main.rego"`. `package` is optional."""
-        self.write(f"policies/{file}", rules if "package " in rules else f"package pratique\n\n{rules}\n")
+        """Put rules beside the starter policy, or in its place with `file="main.rego"`.
+
+        `package` is optional.
+        """
+        self.write(
+            f"policies/{file}", rules if "package " in rules else f"package pratique\n\n{rules}\n"
+        )
         await self._apply()
 
     def write(self, path, content):
@@ -122,7 +139,7 @@ class Proxy:
         return self.server and await self.server.runtime.reload()
 
     async def _apply(self):
-        """A mistake in a test's set-up must fail it, and not leave the last good release serving."""
+        """A mistake in set-up must fail a test, and not leave the last good release serving."""
         load_release(self.workspace)
         await self.reload()
 
@@ -138,9 +155,14 @@ class Proxy:
         audience = public + self._route(name) if public else await self.url(name)
         return self._provider.token(subject, audience, **claims)
 
-    async def approve(self, name, *descriptors, **terms):
-        """Approve these descriptors, or all that wait. It takes `effect` and `labels`."""
-        return await self._manage(approve, name, descriptors, **terms)
+    async def approve(self, name, *descriptors, effect=None, labels=()):
+        """Approve these descriptors, or all that wait."""
+
+        async def approve(services, name, descriptors, by):
+            selection = Selection(descriptors, effect and Effect(effect), labels or ())
+            return await admit(services, await propose(services, name, selection), by)
+
+        return await self._manage(approve, name, descriptors)
 
     async def reject(self, name, *descriptors):
         return await self._manage(reject, name, descriptors)
@@ -149,10 +171,14 @@ class Proxy:
         return await self._manage(revoke, name, descriptors)
 
     async def _manage(self, act, name, descriptors, **options):
-        """It reloads as soon as the registry is written, which spares each test the wait for the server's own look."""
+        """It reloads as soon as the registry is written, which spares each test the wait for the
+        server's own look.
+        """
         file = self.workspace.registry / f"{name}.json"
         before = file.exists() and file.stat().st_ino
-        acting = asyncio.ensure_future(act(await self.services(), name, descriptors, by=APPROVER, **options))
+        acting = asyncio.ensure_future(
+            act(await self.services(), name, descriptors, by=APPROVER, **options)
+        )
         try:
             while not acting.done() and before == (file.exists() and file.stat().st_ino):
                 await asyncio.wait([acting], timeout=0.005)
@@ -164,7 +190,7 @@ class Proxy:
     async def grant(self, approval_id, seconds=None):
         """As whoever holds the workspace."""
         services = await self.services()
-        await consents.grant(services, await services.approvals.get(approval_id), consents.Person(APPROVER), seconds)
+        await approvals.grant(services, approval_id, Person(APPROVER), seconds)
 
     async def console_link(self):
         return await passes.new_link(await self.services(), self.server.admin_url)
@@ -172,9 +198,16 @@ class Proxy:
     async def api(self, path, body=None, *, role="MAINTAINER", headers=None):
         """The status and the answer of the management API. With a `body` it is a POST."""
         token = await passes.issue(await self.services(), "token", {"name": APPROVER, "role": role})
-        url, headers = f"{self.server.admin_url}/api/v1{path}", {"authorization": f"Bearer {token}", **(headers or {})}
-        async with aiohttp.request("GET" if body is None else "POST", url, json=body, headers=headers) as answer:
-            return answer.status, await (answer.text() if "/export" in path else answer.json(content_type=None))
+        url, headers = (
+            f"{self.server.admin_url}/api/v1{path}",
+            {"authorization": f"Bearer {token}", **(headers or {})},
+        )
+        async with aiohttp.request(
+            "GET" if body is None else "POST", url, json=body, headers=headers
+        ) as answer:
+            return answer.status, await (
+                answer.text() if "/export" in path else answer.json(content_type=None)
+            )
 
     async def pending(self):
         """Wait until a call is held, and return its approval's id."""
@@ -187,16 +220,34 @@ class Proxy:
         return sorted(f"{finding.descriptor.kind}:{finding.descriptor.name}" for finding in waiting)
 
     async def records(self, **wanted):
-        """The evidence as JSON, oldest first. It takes `kind`, `outcome`, `upstream`, `subject` and `target`."""
-        found = await queries.newest((await self.services()).store, queries.Filter(**wanted), queries.MAX_PAGE)
+        """The evidence as JSON, oldest first.
+
+        It takes `kind`, `outcome`, `upstream`, `subject` and `target`.
+        """
+        found = await queries.newest(
+            (await self.services()).store, queries.Filter(**wanted), queries.MAX_PAGE
+        )
         return [record.to_json() for record in reversed(found)]
 
     async def recorded(self, **wanted):
         """Wait until there is such a record, and return the newest."""
         return (await eventually(lambda: self.records(**wanted), f"a record with {wanted}"))[-1]
 
-    async def host(self, name, revision=STATELESS, *, over="http", initialize=True, cwd=None, env=None, **options):
-        """A raw host for one upstream, or for all of them if `name` is None. `cwd` and `env` are for stdio."""
+    async def host(
+        self,
+        name,
+        revision=STATELESS,
+        *,
+        over="http",
+        initialize=True,
+        cwd=None,
+        env=None,
+        **options,
+    ):
+        """A raw host for one upstream, or for all of them if `name` is None.
+
+        `cwd` and `env` are for stdio.
+        """
         if over == "stdio":
             command = [*PRATIQUE, "stdio", *([name] if name else []), "--workspace", str(self.root)]
             wire = StdioWire(command, cwd=cwd or self.root.parent, env=environment(env))
@@ -221,7 +272,9 @@ class Proxy:
     async def _plain_host(self, name):
         key = await self.url(name), self._provider
         if key not in self._plain_hosts:
-            self._plain_hosts[key] = await self.host(name, token=self._provider and await self.token(name))
+            self._plain_hosts[key] = await self.host(
+                name, token=self._provider and await self.token(name)
+            )
         return self._plain_hosts[key]
 
 

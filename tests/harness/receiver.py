@@ -33,6 +33,8 @@ class Receiver:
 
     async def _receive(self, request):
         headers = {name.lower(): value for name, value in request.headers.items()}
-        self.deliveries.append(Delivery(request.method, request.path_qs, headers, await request.read()))
+        self.deliveries.append(
+            Delivery(request.method, request.path_qs, headers, await request.read())
+        )
         status, headers = self.answers.pop(0) if self.answers else (200, {})
         return web.Response(status=status, headers=headers, text=self.text)

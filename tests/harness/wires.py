@@ -24,7 +24,9 @@ class Reply:
 
     @property
     def result(self):
-        assert isinstance(self.body, dict) and "result" in self.body, f"No result: {self.status} {self.raw[:2000]}"
+        assert isinstance(self.body, dict) and "result" in self.body, (
+            f"No result: {self.status} {self.raw[:2000]}"
+        )
         return self.body["result"]
 
     @property
@@ -93,7 +95,9 @@ async def _events(response):
 
 
 def _client():
-    return aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), timeout=aiohttp.ClientTimeout(total=None))
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0), timeout=aiohttp.ClientTimeout(total=None)
+    )
 
 
 class HttpWire:
@@ -110,9 +114,16 @@ class HttpWire:
         await self._client.close()
 
     async def send(self, data, headers, *, verb="POST", opened=None, wait=True):
-        """Cancelling it hangs up. `opened` is a future for the reply as it stands when its headers have come."""
-        async with self._client.request(verb, self.url, data=data, headers=headers, allow_redirects=False) as response:
-            reply = Reply(status=response.status, headers={k.lower(): v for k, v in response.headers.items()})
+        """Cancelling it hangs up.
+
+        `opened` is a future for the reply as it stands when its headers have come.
+        """
+        async with self._client.request(
+            verb, self.url, data=data, headers=headers, allow_redirects=False
+        ) as response:
+            reply = Reply(
+                status=response.status, headers={k.lower(): v for k, v in response.headers.items()}
+            )
             if response.content_type != "text/event-stream":
                 reply.raw = await response.read()
                 reply.body = _parse(reply.raw)
@@ -161,7 +172,9 @@ class _SharedWire:
         finally:
             for answered in self._waiting.values():
                 if not answered.done():
-                    answered.set_exception(ConnectionError("The server closed the connection before it answered"))
+                    answered.set_exception(
+                        ConnectionError("The server closed the connection before it answered")
+                    )
 
     def _take(self, message, raw):
         if not _is_response(message):
@@ -213,7 +226,9 @@ class StdioWire(_SharedWire):
             await asyncio.wait([self._reader, self._draining], timeout=1)
         except TimeoutError:
             self.process.kill()
-            raise AssertionError(f"It did not exit at the end of its input:\n{self.stderr}") from None
+            raise AssertionError(
+                f"It did not exit at the end of its input:\n{self.stderr}"
+            ) from None
         finally:
             self._reader.cancel()
             self._draining.cancel()

@@ -20,7 +20,7 @@ from pratique.identity.authenticator import Authenticator
 from pratique.net import metadata
 from pratique.net.egress import Egress
 from pratique.net.http import HttpClient
-from pratique.workspace.access import Auth, Issuer
+from pratique.workspace.access import AuthSettings, IssuerSettings
 
 ROUTE = "https://gate.example.com/mcp/git"
 
@@ -58,8 +58,8 @@ def advance(monkeypatch):
 
 class Door:
     def __init__(self, http, *providers, **settings):
-        issuers = [Issuer(issuer=provider.url, **settings) for provider in providers]
-        self.authenticator = Authenticator(Auth(issuers=issuers), http, None, None)
+        issuers = [IssuerSettings(issuer=provider.url, **settings) for provider in providers]
+        self.authenticator = Authenticator(AuthSettings(issuers=issuers), http, None, None)
 
     async def admit(self, token, resource=ROUTE):
         return await self.authenticator.authenticate(f"Bearer {token}", resource)
@@ -79,7 +79,9 @@ def door(http, provider):
 
 
 def payload(provider):
-    return json.dumps({"iss": provider.url, "sub": "alice", "aud": ROUTE, "exp": int(time.time()) + 600}).encode()
+    return json.dumps(
+        {"iss": provider.url, "sub": "alice", "aud": ROUTE, "exp": int(time.time()) + 600}
+    ).encode()
 
 
 def segment(data):
@@ -91,7 +93,10 @@ def key_fetches(provider):
 
 
 async def test_local_mode_has_one_caller_and_keeps_no_token(http):
-    assert await Authenticator(None, http, None, None).authenticate("Bearer anything", ROUTE) is LOCAL_CALLER
+    assert (
+        await Authenticator(None, http, None, None).authenticate("Bearer anything", ROUTE)
+        is LOCAL_CALLER
+    )
 
 
 def test_local_mode_loads_no_token_library():
@@ -106,7 +111,9 @@ def test_local_mode_loads_no_token_library():
 
 async def test_claims_become_the_caller(http, provider):
     actor = {"sub": "planner", "act": {"sub": "desktop"}}
-    token = provider.token("alice", ["other", ROUTE], org="acme", roles=["ops"], scope="a b", azp="app", act=actor)
+    token = provider.token(
+        "alice", ["other", ROUTE], org="acme", roles=["ops"], scope="a b", azp="app", act=actor
+    )
 
     caller = await Door(http, provider, tenant_claim="org", groups_claim="roles").admit(token)
 
@@ -134,7 +141,9 @@ async def test_each_default_algorithm_works(http, algorithm):
 
 
 async def test_scheme_is_read_in_any_case(door, provider):
-    caller = await door.authenticator.authenticate("bearer  " + provider.token("alice", ROUTE), ROUTE)
+    caller = await door.authenticator.authenticate(
+        "bearer  " + provider.token("alice", ROUTE), ROUTE
+    )
     assert caller.subject == "alice"
 
 
@@ -146,7 +155,9 @@ async def test_request_without_a_bearer_token_is_refused(door, header):
 
 
 @pytest.mark.parametrize(
-    "token", ["", "x", "a.b.c", "e30.e30.", "e30.W10.", "é.é.é", "\udcff.a.a", "a" * 20000], ids=range(8)
+    "token",
+    ["", "x", "a.b.c", "e30.e30.", "e30.W10.", "é.é.é", "\udcff.a.a", "a" * 20000],
+    ids=range(8),
 )
 async def test_malformed_token_is_refused_without_asking_the_issuer(door, provider, token):
     await door.refuse(token)
@@ -200,7 +211,9 @@ async def test_wrong_or_mistyped_claim_is_refused_by_name(http, provider, claims
 
 
 async def test_issuer_clock_may_run_slightly_ahead(door, provider):
-    assert (await door.admit(provider.token("alice", ROUTE, nbf=time.time() + 30))).subject == "alice"
+    assert (
+        await door.admit(provider.token("alice", ROUTE, nbf=time.time() + 30))
+    ).subject == "alice"
 
 
 async def test_duplicate_claim_is_refused(door, provider):
@@ -209,32 +222,50 @@ async def test_duplicate_claim_is_refused(door, provider):
 
 async def test_edited_claims_are_refused(door, provider):
     header, _, signature = provider.token("bob", ROUTE).split(".")
-    assert "not signed by" in await door.refuse(f"{header}.{segment(payload(provider))}.{signature}")
+    assert "not signed by" in await door.refuse(
+        f"{header}.{segment(payload(provider))}.{signature}"
+    )
 
 
 @pytest.mark.parametrize("algorithm", ["none", "HS256", None, ["ES256"]])
-async def test_token_cannot_choose_no_signature_or_the_public_key_as_a_secret(door, provider, algorithm):
+async def test_token_cannot_choose_no_signature_or_the_public_key_as_a_secret(
+    door, provider, algorithm
+):
     public = provider.keys[provider.key_id].public_key()
-    secret = public.public_bytes(serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo)
-    signed = segment(json.dumps({"alg": algorithm, "kid": provider.key_id}).encode()) + "." + segment(payload(provider))
-    signature = hmac.digest(secret, signed.encode(), hashlib.sha256) if algorithm == "HS256" else b""
+    secret = public.public_bytes(
+        serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo
+    )
+    signed = (
+        segment(json.dumps({"alg": algorithm, "kid": provider.key_id}).encode())
+        + "."
+        + segment(payload(provider))
+    )
+    signature = (
+        hmac.digest(secret, signed.encode(), hashlib.sha256) if algorithm == "HS256" else b""
+    )
     assert "signed with one of" in await door.refuse(f"{signed}.{segment(signature)}")
 
 
 async def test_algorithm_outside_the_allowlist_is_refused(http, provider):
-    assert "one of RS256" in await Door(http, provider, algorithms=["RS256"]).refuse(provider.token("alice", ROUTE))
+    assert "one of RS256" in await Door(http, provider, algorithms=["RS256"]).refuse(
+        provider.token("alice", ROUTE)
+    )
 
 
 async def test_token_cannot_bring_its_own_key(door, provider):
     key = new_key("ES256")
     public = jwt.get_algorithm_by_name("ES256").to_jwk(key.public_key(), as_dict=True)
     await door.refuse(
-        jwt.PyJWS().encode(payload(provider), key, "ES256", {"jwk": public, "jku": provider.url + "/own"})
+        jwt.PyJWS().encode(
+            payload(provider), key, "ES256", {"jwk": public, "jku": provider.url + "/own"}
+        )
     )
     assert "/own" not in provider.requests
 
 
-@pytest.mark.parametrize("header", [{"typ": "logout+jwt"}, {"typ": "oauth-id-jag+jwt"}, {"crit": ["x"], "x": 1}])
+@pytest.mark.parametrize(
+    "header", [{"typ": "logout+jwt"}, {"typ": "oauth-id-jag+jwt"}, {"crit": ["x"], "x": 1}]
+)
 async def test_other_things_that_the_issuer_signs_are_refused(door, provider, header):
     await door.admit(provider.sign(payload(provider), typ="application/at+JWT"))
     await door.refuse(provider.sign(payload(provider), **header))
@@ -257,10 +288,14 @@ async def test_cached_token_stops_at_its_expiry(door, provider, advance):
 
 
 @pytest.mark.parametrize("header", [{}, {"kid": None}])
-async def test_new_key_works_at_once_and_concurrent_requests_share_the_fetch(door, provider, header):
+async def test_new_key_works_at_once_and_concurrent_requests_share_the_fetch(
+    door, provider, header
+):
     await door.admit(provider.token("alice", ROUTE))
     provider.rotate()
-    callers = await asyncio.gather(*(door.admit(provider.sign(payload(provider), **header)) for _ in range(10)))
+    callers = await asyncio.gather(
+        *(door.admit(provider.sign(payload(provider), **header)) for _ in range(10))
+    )
     assert {caller.subject for caller in callers} == {"alice"}
     assert key_fetches(provider) == 2
 
@@ -305,7 +340,9 @@ async def test_unfit_key_is_passed_over_and_does_not_spoil_the_set(http, provide
 
 
 async def test_key_published_with_its_private_half_is_not_trusted(door, provider):
-    private = jwt.get_algorithm_by_name("ES256").to_jwk(provider.keys[provider.key_id], as_dict=True)
+    private = jwt.get_algorithm_by_name("ES256").to_jwk(
+        provider.keys[provider.key_id], as_dict=True
+    )
     provider.jwks = {"keys": [{**private, "kid": provider.key_id}]}
     await door.refuse(provider.token("alice", ROUTE))
 
@@ -313,7 +350,9 @@ async def test_key_published_with_its_private_half_is_not_trusted(door, provider
 @pytest.mark.filterwarnings("ignore::jwt.warnings.InsecureKeyLengthWarning")
 async def test_short_rsa_key_is_not_trusted(door, provider):
     key = rsa.generate_private_key(65537, 1024)
-    provider.jwks = {"keys": [jwt.get_algorithm_by_name("RS256").to_jwk(key.public_key(), as_dict=True)]}
+    provider.jwks = {
+        "keys": [jwt.get_algorithm_by_name("RS256").to_jwk(key.public_key(), as_dict=True)]
+    }
     await door.refuse(jwt.PyJWS().encode(payload(provider), key, "RS256"))
 
 
@@ -328,7 +367,9 @@ async def test_short_rsa_key_is_not_trusted(door, provider):
         ("jwks", {"keys": [{}] * 101}, "more than 100"),
     ],
 )
-async def test_broken_issuer_is_an_outage_that_is_not_flooded_and_ends(door, provider, advance, switch, value, cause):
+async def test_broken_issuer_is_an_outage_that_is_not_flooded_and_ends(
+    door, provider, advance, switch, value, cause
+):
     token = provider.token("alice", ROUTE)
     setattr(provider, switch, value)
     assert cause in await door.refuse(token, expected=RefusalType.ISSUER_UNAVAILABLE)
@@ -346,7 +387,9 @@ async def test_known_keys_outlast_an_outage_only_for_their_lifetime(door, provid
     token = provider.token("alice", ROUTE)
     await door.admit(token)
     provider.down = True
-    await door.refuse(provider.sign(payload(provider), kid="new"), expected=RefusalType.ISSUER_UNAVAILABLE)
+    await door.refuse(
+        provider.sign(payload(provider), kid="new"), expected=RefusalType.ISSUER_UNAVAILABLE
+    )
     await door.admit(provider.token("bob", ROUTE))
     advance(keyset.LIFETIME)
     await door.refuse(token, expected=RefusalType.ISSUER_UNAVAILABLE)
@@ -359,7 +402,9 @@ async def test_metadata_is_found_at_each_place_the_specification_names(http):
             "/.well-known/openid-configuration/realms/acme",
             "/realms/acme/.well-known/openid-configuration",
         ):
-            assert (await Door(http, provider).admit(provider.token("alice", ROUTE))).issuer == provider.url
+            assert (
+                await Door(http, provider).admit(provider.token("alice", ROUTE))
+            ).issuer == provider.url
 
 
 async def test_jwks_url_skips_discovery(http, provider):
@@ -369,4 +414,6 @@ async def test_jwks_url_skips_discovery(http, provider):
 
 def test_metadata_cannot_downgrade_keys_to_plain_http():
     with pytest.raises(metadata.Undiscovered):
-        metadata.endpoint({"jwks_uri": "http://idp.example.com/jwks"}, "jwks_uri", "https://idp.example.com")
+        metadata.endpoint(
+            {"jwks_uri": "http://idp.example.com/jwks"}, "jwks_uri", "https://idp.example.com"
+        )

@@ -35,7 +35,16 @@ def test_local_mode_refuses_a_public_url_beyond_loopback():
 
 @pytest.mark.parametrize(
     "url",
-    ["gate.example.com", "*", "null", "//h", "https://u:secret@h", "https://h:x", "https://h?a", "https://*.h"],
+    [
+        "gate.example.com",
+        "*",
+        "null",
+        "//h",
+        "https://u:secret@h",
+        "https://h:x",
+        "https://h?a",
+        "https://*.h",
+    ],
 )
 def test_malformed_url_is_named_by_its_setting(url):
     with pytest.raises(BrokenWorkspace, match="public_url must be like"):
@@ -50,7 +59,9 @@ def test_public_url_is_the_configured_one_or_the_port_served():
     assert perimeter(public_url="http://localhost:9000/").public_url == "http://localhost:9000"
 
 
-@pytest.mark.parametrize("host", ["127.0.0.1:8750", "localhost:8750", "LocalHost", "[::1]:8750", "127.0.0.2:1"])
+@pytest.mark.parametrize(
+    "host", ["127.0.0.1:8750", "localhost:8750", "LocalHost", "[::1]:8750", "127.0.0.2:1"]
+)
 def test_every_loopback_spelling_works_locally(host):
     assert verdict(perimeter(), host=host) == "accepted"
     assert verdict(perimeter(), host=host, origin=f"http://{host}") == "accepted"
@@ -71,7 +82,10 @@ def test_every_loopback_spelling_works_locally(host):
 @pytest.mark.parametrize("settings", [{}, PUBLIC])
 def test_dns_rebinding_and_foreign_pages_are_refused(name, settings):
     assert verdict(perimeter(**settings), host=name) is RefusalType.WRONG_HOST
-    assert verdict(perimeter(**settings), host="localhost", origin=f"http://{name}") is RefusalType.FORBIDDEN_ORIGIN
+    assert (
+        verdict(perimeter(**settings), host="localhost", origin=f"http://{name}")
+        is RefusalType.FORBIDDEN_ORIGIN
+    )
 
 
 def test_missing_host_and_opaque_origin_are_refused():
@@ -79,7 +93,9 @@ def test_missing_host_and_opaque_origin_are_refused():
     assert verdict(perimeter(), host="localhost", origin="null") is RefusalType.FORBIDDEN_ORIGIN
 
 
-@pytest.mark.parametrize("header", ["forwarded", "x_forwarded_for", "x_forwarded_host", "x_real_ip", "via"])
+@pytest.mark.parametrize(
+    "header", ["forwarded", "x_forwarded_for", "x_forwarded_host", "x_real_ip", "via"]
+)
 def test_tunnel_cannot_publish_local_mode(header):
     assert verdict(perimeter(), host="localhost", **{header: "x"}) is RefusalType.WRONG_HOST
     assert verdict(perimeter(**PUBLIC), host="gate.example.com", **{header: "x"}) == "accepted"
@@ -87,10 +103,15 @@ def test_tunnel_cannot_publish_local_mode(header):
 
 def test_with_auth_only_the_public_origin_is_its_own():
     public = perimeter(**PUBLIC)
-    assert verdict(public, host="GATE.example.com:443", origin="https://gate.example.com") == "accepted"
+    assert (
+        verdict(public, host="GATE.example.com:443", origin="https://gate.example.com")
+        == "accepted"
+    )
     assert verdict(public, host="gate.example.com:444") is RefusalType.WRONG_HOST
     for origin in ("http://gate.example.com", "http://localhost:3000"):
-        assert verdict(public, host="gate.example.com", origin=origin) is RefusalType.FORBIDDEN_ORIGIN
+        assert (
+            verdict(public, host="gate.example.com", origin=origin) is RefusalType.FORBIDDEN_ORIGIN
+        )
 
 
 def test_there_is_no_cors_unless_configured():
@@ -102,11 +123,16 @@ def test_there_is_no_cors_unless_configured():
     headers = dict(configured.cors("https://app.example.com"))
     assert headers[b"access-control-allow-origin"] == b"https://app.example.com"
     assert b"Mcp-Session-Id, WWW-Authenticate" in headers[b"access-control-expose-headers"]
-    assert b"Authorization" in dict(configured.preflight("https://app.example.com"))[b"access-control-allow-headers"]
+    assert (
+        b"Authorization"
+        in dict(configured.preflight("https://app.example.com"))[b"access-control-allow-headers"]
+    )
 
 
 def test_an_extensions_scheme_can_be_an_allowed_origin_but_not_the_public_url():
     origin = "chrome-extension://abcdef"
-    assert verdict(perimeter(allowed_origins=[origin]), host="localhost", origin=origin) == "accepted"
+    assert (
+        verdict(perimeter(allowed_origins=[origin]), host="localhost", origin=origin) == "accepted"
+    )
     with pytest.raises(BrokenWorkspace, match="must start with https"):
         perimeter(auth=AUTH, public_url=origin)

@@ -29,7 +29,9 @@ def test_racing_first_opens_agree_on_one_private_file(tmp_path):
 
     with ThreadPoolExecutor(8) as pool:
         assert len(set(pool.map(open_with_the_others, range(8)))) == 1
-    assert [(file.name, file.stat().st_mode & 0o777) for file in tmp_path.iterdir()] == [("keys.json", 0o600)]
+    assert [(file.name, file.stat().st_mode & 0o777) for file in tmp_path.iterdir()] == [
+        ("keys.json", 0o600)
+    ]
 
 
 def test_signature_holds_only_for_its_data_and_workspace(tmp_path, keyring, stranger):
@@ -44,7 +46,9 @@ def test_signature_holds_only_for_its_data_and_workspace(tmp_path, keyring, stra
 def test_token_key_survives_a_restart(tmp_path, keyring):
     token = jwt.encode({"sub": "a"}, keyring.token_key, "ES256")
 
-    assert jwt.decode(token, Keyring.open(tmp_path).token_key.public_key(), ["ES256"]) == {"sub": "a"}
+    assert jwt.decode(token, Keyring.open(tmp_path).token_key.public_key(), ["ES256"]) == {
+        "sub": "a"
+    }
 
 
 @pytest.mark.parametrize("plaintext", [b"", b"a", b"ab", b"\xff" * 100])
@@ -80,7 +84,9 @@ def test_older_keys_still_verify_and_unseal(tmp_path, keyring):
     assert rotated.unseal("p", sealed, "alice") == b"x"
 
 
-@pytest.mark.parametrize("text", ["", '{"version": 2}', '{"version": 1, "checkpoint": {}, "token": {}, "seal": {}}'])
+@pytest.mark.parametrize(
+    "text", ["", '{"version": 2}', '{"version": 1, "checkpoint": {}, "token": {}, "seal": {}}']
+)
 def test_unreadable_keys_are_named_and_never_replaced(tmp_path, text):
     (tmp_path / "keys.json").write_text(text)
 

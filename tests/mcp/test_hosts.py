@@ -29,7 +29,9 @@ async def test_initialize_is_answered_in_the_hosts_own_revision(proxy, calendar,
 async def test_initialize_is_never_answered_with_the_stateless_revision(proxy, calendar):
     host = await proxy.host("calendar", SESSION, initialize=False)
 
-    reply = await host.send(host.message("initialize", {"protocolVersion": STATELESS, "capabilities": {}}))
+    reply = await host.send(
+        host.message("initialize", {"protocolVersion": STATELESS, "capabilities": {}})
+    )
 
     assert reply.result["protocolVersion"] == SESSION
 
@@ -49,7 +51,9 @@ async def test_the_official_client_is_not_silently_downgraded(proxy, calendar, s
     assert result.is_error == (state == "unapproved")
 
 
-async def test_a_refusal_is_a_result_that_the_model_can_read_and_no_login_loop(proxy, calendar, era):
+async def test_a_refusal_is_a_result_that_the_model_can_read_and_no_login_loop(
+    proxy, calendar, era
+):
     await proxy.approve("calendar")
     await proxy.policy('deny contains "titles are lower case" if input.arguments.title == "X"')
 
@@ -79,14 +83,20 @@ async def test_a_paged_list_comes_in_one_page_with_names_unchanged(proxy, calend
     assert "nextCursor" not in listed
 
 
-async def test_ids_tokens_and_cancellations_do_not_collide_on_a_shared_connection(proxy, start_upstream):
-    calendar = await proxy.add("calendar", await start_upstream("stdio", [SESSION]), shared=True, approve=True)
+async def test_ids_tokens_and_cancellations_do_not_collide_on_a_shared_connection(
+    proxy, start_upstream
+):
+    calendar = await proxy.add(
+        "calendar", await start_upstream("stdio", [SESSION]), shared=True, approve=True
+    )
     first, second = [await proxy.host("calendar", SESSION) for _ in range(2)]
     calls = [
         host.start(host.request("tools/call", {"name": "wait"}, meta={"progressToken": id}, id=id))
         for host, id in [(first, 1), (first, "1"), (second, 1)]
     ]
-    await eventually(lambda: len(calendar.blocked) == 3 and len(first.notifications + second.notifications) == 3)
+    await eventually(
+        lambda: len(calendar.blocked) == 3 and len(first.notifications + second.notifications) == 3
+    )
 
     calls[0].cancel()
     await eventually(lambda: len(calendar.blocked) == 2)
@@ -144,14 +154,21 @@ async def test_published_urls_come_from_public_url(proxy, provider, calendar):
     await proxy.trust(provider)
     await proxy.configure(public_url="https://gate.example.com")
     await proxy.approve("calendar")
-    balanced = {"host": "gate.example.com", "x-forwarded-host": "evil.example", "x-forwarded-proto": "gopher"}
+    balanced = {
+        "host": "gate.example.com",
+        "x-forwarded-host": "evil.example",
+        "x-forwarded-proto": "gopher",
+    }
     metadata = "/.well-known/oauth-protected-resource/mcp/calendar"
 
     challenged = await (await proxy.host("calendar", headers=balanced)).call("echo")
     async with aiohttp.request("GET", proxy.server.url + metadata, headers=balanced) as response:
         document = await response.json()
 
-    assert challenged.headers["www-authenticate"] == f'Bearer resource_metadata="https://gate.example.com{metadata}"'
+    assert (
+        challenged.headers["www-authenticate"]
+        == f'Bearer resource_metadata="https://gate.example.com{metadata}"'
+    )
     assert document["resource"] == "https://gate.example.com/mcp/calendar"
     assert document["authorization_servers"] == [provider.url]
     assert not (await proxy.call("calendar", "echo")).refusal
@@ -180,12 +197,15 @@ async def test_a_disconnect_cancels_nothing_in_the_session_era(proxy, calendar):
 
 
 @pytest.mark.parametrize(
-    ("meta", "status", "code"), [({VERSION: None}, 400, -32602), ({VERSION: "2099-01-01"}, 400, -32022)]
+    ("meta", "status", "code"),
+    [({VERSION: None}, 400, -32602), ({VERSION: "2099-01-01"}, 400, -32022)],
 )
 async def test_a_stateless_request_must_name_a_served_version(proxy, calendar, meta, status, code):
     host = await proxy.host("calendar")
 
-    reply = await host.request("tools/list", meta=meta, headers={"mcp-protocol-version": meta[VERSION] or STATELESS})
+    reply = await host.request(
+        "tools/list", meta=meta, headers={"mcp-protocol-version": meta[VERSION] or STATELESS}
+    )
 
     assert (reply.status, reply.error["code"]) == (status, code)
 
@@ -202,7 +222,9 @@ async def test_a_missing_capability_keeps_its_status(proxy, calendar):
 async def test_a_stream_ends_with_its_token(proxy, provider, calendar, era):
     await proxy.trust(provider)
     await proxy.approve("calendar")
-    host = await proxy.host("calendar", era, token=await proxy.token("calendar", exp=int(time.time()) + 3))
+    host = await proxy.host(
+        "calendar", era, token=await proxy.token("calendar", exp=int(time.time()) + 3)
+    )
 
     stream = await host.listen()
 
@@ -210,13 +232,17 @@ async def test_a_stream_ends_with_its_token(proxy, provider, calendar, era):
 
 
 @pytest.mark.parametrize("upstream_era", [STATELESS, SESSION])
-async def test_several_questions_in_several_rounds_cross_the_bridge(proxy, start_upstream, era, upstream_era):
+async def test_several_questions_in_several_rounds_cross_the_bridge(
+    proxy, start_upstream, era, upstream_era
+):
     calendar = await start_upstream("stdio", [upstream_era])
 
     @calendar.tool("plan")
     async def plan(call):
         form = {"message": "?", "requestedSchema": {"type": "object", "properties": {}}}
-        both = await call.ask({key: {"method": "elicitation/create", "params": form} for key in "ab"})
+        both = await call.ask(
+            {key: {"method": "elicitation/create", "params": form} for key in "ab"}
+        )
         return f"{sorted(both)} {(await call.sample())['content']['text']}"
 
     await proxy.add("calendar", calendar, approve=True)
@@ -224,11 +250,16 @@ async def test_several_questions_in_several_rounds_cross_the_bridge(proxy, start
 
     assert (await host.call("plan")).text == "['a', 'b'] Teal."
     assert len(host.questions) == 3
-    assert [record["kind"] for record in await proxy.records(target="sampling/createMessage")] == ["intent", "receipt"]
+    assert [record["kind"] for record in await proxy.records(target="sampling/createMessage")] == [
+        "intent",
+        "receipt",
+    ]
 
 
 @pytest.mark.parametrize("transport", ["http", "stdio"])
-async def test_a_session_upstream_can_ask_outside_a_call_and_hears_of_new_roots(proxy, start_upstream, transport):
+async def test_a_session_upstream_can_ask_outside_a_call_and_hears_of_new_roots(
+    proxy, start_upstream, transport
+):
     calendar = await proxy.add("calendar", await start_upstream(transport), approve=True)
     host = await proxy.host("calendar", SESSION, capabilities=ASKABLE)
     await host.listen()
@@ -243,7 +274,9 @@ async def test_a_task_runs_to_its_result_with_its_question(proxy, start_upstream
     await proxy.add("calendar", await start_upstream(with_tasks=True), approve=True)
     capabilities = {**ASKABLE, "extensions": {"io.modelcontextprotocol/tasks": {}}}
     host = await proxy.host("calendar", era, capabilities=capabilities)
-    params = {"name": "report", "arguments": {"ask": True}} | ({} if host.stateless else {"task": {}})
+    params = {"name": "report", "arguments": {"ask": True}} | (
+        {} if host.stateless else {"task": {}}
+    )
     created = (await host.request("tools/call", params)).result
     task = {"taskId": created.get("task", created)["taskId"]}
 

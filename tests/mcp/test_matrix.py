@@ -1,4 +1,4 @@
-"""Every kind of host against every kind of upstream. Each answer is compared with the one given directly."""
+"""Each kind of host gets the same answers through the proxy as directly from each upstream."""
 
 import asyncio
 
@@ -11,7 +11,13 @@ from tests.harness.waiting import eventually
 
 SESSION = "2025-11-25"
 HOSTS = [(STATELESS, "http"), (SESSION, "http"), (STATELESS, "stdio"), (SESSION, "stdio")]
-UPSTREAMS = [(STATELESS, "http"), (SESSION, "http"), (STATELESS, "stdio"), (SESSION, "stdio"), ("2024-11-05", "sse")]
+UPSTREAMS = [
+    (STATELESS, "http"),
+    (SESSION, "http"),
+    (STATELESS, "stdio"),
+    (SESSION, "stdio"),
+    ("2024-11-05", "sse"),
+]
 
 EXACT = {"text": "Köln \u2028 ✓", "id": 2**63 + 1, "absent": None, "unknown": {"deep": [True, 0]}}
 COMPLETION = {"argument": {"name": "name", "value": "al"}}
@@ -27,17 +33,28 @@ REQUESTS = [
     ("resources/read", {"uri": "calendar://today"}),
     ("resources/read", {"uri": "calendar://logo"}),
     ("completion/complete", {"ref": {"type": "ref/prompt", "name": "greet"}, **COMPLETION}),
-    ("completion/complete", {"ref": {"type": "ref/resource", "uri": "calendar://days/{day}"}, **COMPLETION}),
+    (
+        "completion/complete",
+        {"ref": {"type": "ref/resource", "uri": "calendar://days/{day}"}, **COMPLETION},
+    ),
 ]
 
 
 def without_era(result):
     """Less what only one era has."""
-    return {key: value for key, value in result.items() if key not in ("resultType", "ttlMs", "cacheScope", "_meta")}
+    return {
+        key: value
+        for key, value in result.items()
+        if key not in ("resultType", "ttlMs", "cacheScope", "_meta")
+    }
 
 
 def untagged(params):
-    return {key: value for key, value in params.items() if key != "_meta" or set(value) != {SUBSCRIPTION}}
+    return {
+        key: value
+        for key, value in params.items()
+        if key != "_meta" or set(value) != {SUBSCRIPTION}
+    }
 
 
 async def observe(host, upstream):
@@ -47,7 +64,9 @@ async def observe(host, upstream):
     for kind in ("tools", "prompts", "resources", "resources/templates"):
         seen[kind] = await host.list(kind)
 
-    requests = REQUESTS + ([("tools/call", {"name": "elicit"})] if max(upstream.revisions) >= "2025-06-18" else [])
+    requests = REQUESTS + (
+        [("tools/call", {"name": "elicit"})] if max(upstream.revisions) >= "2025-06-18" else []
+    )
     seen["results"] = [(await host.request(method, params)).result for method, params in requests]
     seen["questions"] = host.questions
     missing = (await host.request("resources/read", {"uri": "calendar://nowhere"})).error
@@ -73,7 +92,10 @@ async def observe(host, upstream):
     await eventually(lambda: upstream.blocked)
     waiting.cancel()
     await asyncio.wait([waiting])
-    await eventually(lambda: "tools/call" in [each.method for each in upstream.cancelled[before:]], "the cancellation")
+    await eventually(
+        lambda: "tools/call" in [each.method for each in upstream.cancelled[before:]],
+        "the cancellation",
+    )
     return seen
 
 
@@ -86,11 +108,16 @@ async def test_answers_equal_the_direct_ones(
     upstream = await start_upstream(transport, [upstream_revision], page_size=4)
     await proxy.add("calendar", upstream, accept_lossy=["roots"], approve=True)
 
-    proxied = await observe(await proxy.host("calendar", host_revision, over=over, capabilities=ASKABLE), upstream)
+    proxied = await observe(
+        await proxy.host("calendar", host_revision, over=over, capabilities=ASKABLE), upstream
+    )
     direct = await observe(await start_host(upstream, capabilities=ASKABLE), upstream)
 
     if (host_revision == STATELESS) != (upstream_revision == STATELESS):
-        assert all(("resultType" in result) == (host_revision == STATELESS) for result in proxied["results"])
+        assert all(
+            ("resultType" in result) == (host_revision == STATELESS)
+            for result in proxied["results"]
+        )
         for seen in (proxied, direct):
             seen["results"] = [without_era(result) for result in seen["results"]]
     for result in direct["results"]:

@@ -8,11 +8,15 @@ from pathlib import Path
 import psutil
 import pytest
 
+from pratique.manage.diagnose.check import check
 from tests.harness import programs
 from tests.harness.receiver import Receiver
 from tests.harness.waiting import eventually
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="bubblewrap is for Linux")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform != "linux", reason="bubblewrap is for Linux"),
+]
 
 PRISONER = Path(__file__).parents[2] / "fixtures/prisoner.py"
 COMMAND = [str(Path(sys.executable).resolve()), "-I", "-S", str(PRISONER)]
@@ -20,21 +24,29 @@ COMMAND = [str(Path(sys.executable).resolve()), "-I", "-S", str(PRISONER)]
 
 @pytest.fixture
 def confine(proxy, monkeypatch):
-    monkeypatch.setenv("PATH", f"{os.environ['PATH']}{os.pathsep}{programs.conda('bubblewrap=0.11')}")
+    monkeypatch.setenv(
+        "PATH", f"{os.environ['PATH']}{os.pathsep}{programs.conda('bubblewrap=0.11')}"
+    )
 
     async def call(tool, **arguments):
         return (await proxy.call("jail", tool, **arguments)).text
 
     async def confine(read=(), **sandbox):
         sandbox["read"] = [sys.base_prefix, str(PRISONER), *map(str, read)]
-        await proxy.add("jail", command=COMMAND, revisions=["2025-11-25"], sandbox=sandbox, approve=True)
+        await proxy.add(
+            "jail", command=COMMAND, revisions=["2025-11-25"], sandbox=sandbox, approve=True
+        )
         return call
 
     return confine
 
 
-@pytest.mark.parametrize("limits", [{}, {"processes": 8, "network": ["example.com"]}], ids=["plain", "limited"])
-async def test_only_declared_paths_are_seen_and_never_the_workspace(proxy, confine, tmp_path, tmp_path_factory, limits):
+@pytest.mark.parametrize(
+    "limits", [{}, {"processes": 8, "network": ["example.com"]}], ids=["plain", "limited"]
+)
+async def test_only_declared_paths_are_seen_and_never_the_workspace(
+    proxy, confine, tmp_path, tmp_path_factory, limits
+):
     outside, out = tmp_path_factory.mktemp("outside") / "secret", tmp_path / "out"
     outside.write_text("secret")
     out.mkdir()
@@ -46,7 +58,12 @@ async def test_only_declared_paths_are_seen_and_never_the_workspace(proxy, confi
     assert await call("write", path=str(out / "new")) == "did: 1" and (out / "new").exists()
     assert "Read-only" in await call("write", path=str(tmp_path / "notes"))
     assert await call("list", path=str(proxy.root)) == "did: []"
-    for hidden in (outside, out / "link", proxy.root / ".pratique/keys.json", f"/proc/{os.getpid()}/environ"):
+    for hidden in (
+        outside,
+        out / "link",
+        proxy.root / ".pratique/keys.json",
+        f"/proc/{os.getpid()}/environ",
+    ):
         assert "FileNotFoundError" in await call("read", path=str(hidden))
     assert "Read-only" in await call("write", path=str(proxy.root / "pratique.yaml"))
 
@@ -74,16 +91,21 @@ async def test_processes_and_memory_are_limited(confine):
     assert "MemoryError" in await call("allocate", size=256 << 20)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("limit", "tool"), [("cpu_time", "spin"), ("lifetime", "sleep")])
 async def test_time_is_limited_and_the_next_call_starts_afresh(confine, limit, tool):
     call = await confine(**{limit: "2s"})
     await call("allocate", size=1)
-    family = [each for each in psutil.Process().children(recursive=True) if str(PRISONER) in each.cmdline()]
+    family = [
+        each
+        for each in psutil.Process().children(recursive=True)
+        if str(PRISONER) in each.cmdline()
+    ]
 
     assert "its process" in await call(tool)
 
-    await eventually(lambda: not any(each.is_running() and each.status() != "zombie" for each in family))
+    await eventually(
+        lambda: not any(each.is_running() and each.status() != "zombie" for each in family)
+    )
     assert family and (await call("allocate", size=1)).startswith("did: 1")
 
 
@@ -97,8 +119,31 @@ async def test_time_is_limited_and_the_next_call_starts_afresh(confine, limit, t
     ],
 )
 async def test_without_its_sandbox_it_does_not_start(proxy, confine, tmp_path, sandbox, cause):
-    await proxy.add("jail", command=[shutil.which("touch"), str(tmp_path / "started")], sandbox=sandbox)
+    await proxy.add(
+        "jail", command=[shutil.which("touch"), str(tmp_path / "started")], sandbox=sandbox
+    )
 
     done = await proxy.cli("review", env={"PATH": os.environ["PATH"] if sandbox else str(tmp_path)})
 
     assert done.status == 1 and cause in done.stdout and not (tmp_path / "started").exists()
+
+
+@pytest.mark.parametrize(
+    "complaint",
+    [
+        "setting up uid map: Permission denied",
+        "loopback: Failed RTM_NEWADDR: Operation not permitted",
+    ],
+)
+async def test_check_gives_the_cure_when_apparmor_stops_bubblewrap(
+    proxy, tmp_path, monkeypatch, complaint
+):
+    """A script stands in for bubblewrap, and says what it says on Ubuntu 24.04."""
+    (tmp_path / "bwrap").write_text(f"#!/bin/sh\necho 'bwrap: {complaint}' >&2\nexit 1\n")
+    (tmp_path / "bwrap").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    await proxy.add("jail", command=COMMAND, sandbox={"network": "off"})
+
+    report = str((await check(await proxy.services()))["upstreams"])
+
+    assert complaint in report and "AppArmor profile" in report

@@ -11,6 +11,8 @@ from fixtures.upstream import STATELESS
 from fixtures.upstream.call import text_result
 from tests.harness.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 SESSION = "2025-11-25"
 
 
@@ -23,7 +25,9 @@ def is_alive(process):
 
 async def test_banners_long_lines_and_a_flood_on_stderr_do_no_harm(proxy, start_upstream):
     banner = b'Listening!\n\n{"level":"info"}\n[INFO] ready \xff\n'
-    calendar = await proxy.add("calendar", await start_upstream("stdio", banner=banner), approve=True)
+    calendar = await proxy.add(
+        "calendar", await start_upstream("stdio", banner=banner), approve=True
+    )
     await proxy.call("calendar", "echo")
 
     calendar.stderr(b"noise " * 200_000 + b"\n")
@@ -33,9 +37,13 @@ async def test_banners_long_lines_and_a_flood_on_stderr_do_no_harm(proxy, start_
 
 @pytest.mark.parametrize("transport", ["http", "sse"])
 async def test_a_line_separator_in_a_stream_stays_text(proxy, start_upstream, transport):
-    await proxy.add("calendar", await start_upstream(transport, ["2024-11-05"], streams=True), approve=True)
+    await proxy.add(
+        "calendar", await start_upstream(transport, ["2024-11-05"], streams=True), approve=True
+    )
 
-    assert (await proxy.call("calendar", "echo", text="a\u2028b\u0085c\x0c")).text == "a\u2028b\u0085c\x0c"
+    assert (
+        await proxy.call("calendar", "echo", text="a\u2028b\u0085c\x0c")
+    ).text == "a\u2028b\u0085c\x0c"
 
 
 async def test_progress_arrives_while_the_call_still_runs(proxy, calendar, era):
@@ -83,8 +91,12 @@ async def test_a_session_outlives_its_upstream_and_is_told_once(proxy, start_ups
     await host.hears("resources/updated", 2)
 
 
-async def test_a_forgotten_session_is_found_out_by_the_call_and_costs_no_second_effect(proxy, start_upstream):
-    calendar = await proxy.add("calendar", await start_upstream("http", [SESSION], get_stream=False), approve=True)
+async def test_a_forgotten_session_is_found_out_by_the_call_and_costs_no_second_effect(
+    proxy, start_upstream
+):
+    calendar = await proxy.add(
+        "calendar", await start_upstream("http", [SESSION], get_stream=False), approve=True
+    )
     await proxy.call("calendar", "echo")
     calendar.drop_sessions()
 
@@ -92,7 +104,9 @@ async def test_a_forgotten_session_is_found_out_by_the_call_and_costs_no_second_
     assert len(calendar.effects) == 1
 
 
-async def test_a_listen_that_the_upstream_ends_is_opened_again_and_the_gap_announced(proxy, start_upstream, era):
+async def test_a_listen_that_the_upstream_ends_is_opened_again_and_the_gap_announced(
+    proxy, start_upstream, era
+):
     calendar = await proxy.add("calendar", await start_upstream("http", [STATELESS]), approve=True)
     host = await proxy.host("calendar", era)
     await host.listen()
@@ -104,13 +118,15 @@ async def test_a_listen_that_the_upstream_ends_is_opened_again_and_the_gap_annou
     assert await proxy.findings() == ["tool:echo"]
 
 
-@pytest.mark.slow
 async def test_a_crashing_command_is_not_started_for_every_request(proxy, start_upstream):
     calendar = await proxy.add("calendar", await start_upstream("stdio", [SESSION]), approve=True)
     calendar.down = True
     before = len(calendar.connections)
 
-    replies = [await (await proxy.host("calendar", SESSION, initialize=False)).initialize() for _ in range(12)]
+    replies = [
+        await (await proxy.host("calendar", SESSION, initialize=False)).initialize()
+        for _ in range(12)
+    ]
 
     assert {reply.refusal for reply in replies} == {"upstream-unavailable"}
     assert "exited with status" in replies[-1].text
@@ -123,7 +139,9 @@ async def test_a_crashing_command_is_not_started_for_every_request(proxy, start_
     await eventually(works)
 
 
-async def test_a_slow_first_start_is_waited_for_and_delays_nobody_else(proxy, calendar, start_upstream):
+async def test_a_slow_first_start_is_waited_for_and_delays_nobody_else(
+    proxy, calendar, start_upstream
+):
     slow = await proxy.add("slow", await start_upstream("stdio"), approve=True)
     await proxy.approve("calendar")
     slow.hang()
@@ -151,18 +169,21 @@ async def test_an_idle_child_is_closed_unless_it_must_stay(proxy, start_upstream
     await host.listen()
     await host.call("echo")
 
-    await (asyncio.sleep(0.5) if idle == "never" else eventually(lambda: not calendar.open_connections))
+    await (
+        asyncio.sleep(0.5) if idle == "never" else eventually(lambda: not calendar.open_connections)
+    )
 
     assert not (await host.call("echo")).refusal
     assert len({call.connection for call in calendar.calls}) == children
 
 
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
-@pytest.mark.slow
 async def test_no_process_is_left_behind(proxy, start_upstream, how):
     calendar = await start_upstream("stdio")
     stubborn = "trap '' TERM; sleep 600 & exec \"$@\""
-    await proxy.add("calendar", command=["sh", "-c", stubborn, "sh", *calendar.command], approve=True)
+    await proxy.add(
+        "calendar", command=["sh", "-c", stubborn, "sh", *calendar.command], approve=True
+    )
     served = await proxy.serve()
     host = await proxy.host("calendar", SESSION)
     await host.listen()
@@ -177,7 +198,9 @@ async def test_no_process_is_left_behind(proxy, start_upstream, how):
     assert "Traceback" not in served.output
 
 
-async def test_a_child_starts_in_an_empty_folder_or_under_stdio_in_the_hosts(proxy, start_upstream, tmp_path):
+async def test_a_child_starts_in_an_empty_folder_or_under_stdio_in_the_hosts(
+    proxy, start_upstream, tmp_path
+):
     calendar = await proxy.add("calendar", await start_upstream("stdio"), approve=True)
     (tmp_path / "project").mkdir()
 
@@ -200,7 +223,9 @@ async def test_a_missing_program_is_named(proxy):
 
 
 async def test_what_a_failing_child_printed_is_shown_to_the_maintainer(proxy):
-    await proxy.add("broken", command=[sys.executable, "-c", "raise SystemExit('No repository at /srv/app')"])
+    await proxy.add(
+        "broken", command=[sys.executable, "-c", "raise SystemExit('No repository at /srv/app')"]
+    )
 
     done = await proxy.cli("check")
 
@@ -210,7 +235,10 @@ async def test_what_a_failing_child_printed_is_shown_to_the_maintainer(proxy):
 
 
 async def test_schemas_from_the_wild_are_enforced_in_their_own_dialect(proxy, calendar):
-    node = {"type": "object", "properties": {"next": {"$ref": "#/definitions/node"}, "n": {"type": "integer"}}}
+    node = {
+        "type": "object",
+        "properties": {"next": {"$ref": "#/definitions/node"}, "n": {"type": "integer"}},
+    }
     schema = {
         "$schema": "http://json-schema.org/draft-07/schema#",
         "type": "object",

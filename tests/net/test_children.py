@@ -48,7 +48,9 @@ def is_running(number):
     return False
 
 
-@pytest.mark.parametrize("rest", ["read _", "wait", "exit"], ids=["polite", "stubborn", "already gone"])
+@pytest.mark.parametrize(
+    "rest", ["read _", "wait", "exit"], ids=["polite", "stubborn", "already gone"]
+)
 @pytest.mark.parametrize("run", [asyncio.run, uvloop.run], ids=["asyncio", "uvloop"])
 def test_no_grandchild_is_left_after_stop(tmp_path, monkeypatch, rest, run):
     async def start_and_stop():
@@ -82,7 +84,9 @@ async def test_child_does_not_inherit_the_proxys_secrets(tmp_path, monkeypatch):
     monkeypatch.setenv("EXCHANGE_SECRET", "hunter2")
     monkeypatch.setenv("PATH_TOKEN", "hunter2")
     monkeypatch.setenv("TZ", "UTC")
-    child = await shell('echo "$EXCHANGE_SECRET,$PATH_TOKEN,$TZ,$GIVEN"', tmp_path, {"GIVEN": "yes"})
+    child = await shell(
+        'echo "$EXCHANGE_SECRET,$PATH_TOKEN,$TZ,$GIVEN"', tmp_path, {"GIVEN": "yes"}
+    )
     assert await child.stdout.read(100) == b",,UTC,yes\n"
     await child.stop()
 

@@ -24,7 +24,9 @@ class World(AbstractResolver):
 
     async def resolve(self, host, port=0, family=socket.AF_INET):
         entry = {"hostname": host, "port": port, "family": socket.AF_INET, "proto": 0, "flags": 0}
-        return [{**entry, "host": address} for address in self.answers.get(host, [["127.0.0.1"]]).pop(0)]
+        return [
+            {**entry, "host": address} for address in self.answers.get(host, [["127.0.0.1"]]).pop(0)
+        ]
 
     async def close(self):
         pass
@@ -41,7 +43,7 @@ class World(AbstractResolver):
 
 
 @pytest.fixture
-def world(receiver):
+def world(receiver, no_proxy_variables):
     return World(receiver.port)
 
 
@@ -49,7 +51,11 @@ def world(receiver):
 async def egress(world):
     async with (
         closing(HttpClient()) as typed,
-        closing(Egress(typed, [ip_network("10.1.0.0/16")], resolver=world, make_socket=world.make_socket)) as egress,
+        closing(
+            Egress(
+                typed, [ip_network("10.1.0.0/16")], resolver=world, make_socket=world.make_socket
+            )
+        ) as egress,
     ):
         yield egress
 
@@ -65,7 +71,10 @@ async def test_dns_rebinding_fails(egress, world):
 
 
 async def test_of_several_addresses_only_a_permitted_one_is_tried(egress, world):
-    world.answers = {"mixed.test": [["10.0.0.1", PUBLIC]], "inner.test": [["10.0.0.1", "192.168.0.1"]]}
+    world.answers = {
+        "mixed.test": [["10.0.0.1", PUBLIC]],
+        "inner.test": [["10.0.0.1", "192.168.0.1"]],
+    }
 
     await egress.fetch("GET", "http://mixed.test/")
     with pytest.raises(Unreachable, match="not public"):
@@ -94,8 +103,14 @@ async def test_credentials_never_follow_a_redirect_and_a_post_follows_none(egres
 
 
 async def test_no_spelling_of_a_forbidden_address_connects(egress, world):
-    ipv4 = "127.0.0.1 127.1 2130706433 0x7f.1 0177.0.0.1 0 0.0.0.0 localhost ①②⑦.0.0.1 10.0.0.1 100.100.100.200"
-    ipv6 = "[::1] [::] [::ffff:127.0.0.1] [::ffff:a9fe:a9fe] [64:ff9b::a00:1] [2002:7f00:1::] [fe80::1] [fd00:ec2::254]"
+    ipv4 = (
+        "127.0.0.1 127.1 2130706433 0x7f.1 0177.0.0.1 0 0.0.0.0 localhost "
+        "①②⑦.0.0.1 10.0.0.1 100.100.100.200"
+    )
+    ipv6 = (
+        "[::1] [::] [::ffff:127.0.0.1] [::ffff:a9fe:a9fe] [64:ff9b::a00:1] "
+        "[2002:7f00:1::] [fe80::1] [fd00:ec2::254]"
+    )
     for host in [*ipv4.split(), *ipv6.split(), "168.63.129.16", "224.0.0.1", f"{PUBLIC}@127.0.0.1"]:
         with pytest.raises(Unreachable):
             await egress.fetch("GET", f"http://{host}/")
@@ -111,7 +126,9 @@ async def test_an_allowed_range_and_a_typed_origin_are_reached(egress, world, re
     assert is_permitted("2606:2800:21f:cb07::1", [])
 
 
-async def test_an_issuers_metadata_cannot_point_the_proxy_at_another_local_port(proxy, provider, calendar, receiver):
+async def test_an_issuers_metadata_cannot_point_the_proxy_at_another_local_port(
+    proxy, provider, calendar, receiver
+):
     provider.metadata = {"jwks_uri": f"{receiver.url}/keys"}
     await proxy.trust(provider)
 

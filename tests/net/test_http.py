@@ -83,7 +83,9 @@ async def test_escapes_are_sent_as_they_were_written(peer, http, written, sent):
 
 
 async def test_a_long_header_is_read_and_an_endless_one_is_not(peer, http):
-    peer.answers = [OK + b"set-cookie: %b\r\n" % (b"x" * size) + EMPTY for size in (20_000, 100_000)]
+    peer.answers = [
+        OK + b"set-cookie: %b\r\n" % (b"x" * size) + EMPTY for size in (20_000, 100_000)
+    ]
     assert (await http.fetch("GET", peer.url)).status == 200
     assert (await failure(http.fetch("GET", peer.url))).sent
 
@@ -129,7 +131,9 @@ async def test_silent_or_garbled_answer_may_have_been_sent(peer, http, answer):
 async def test_refused_connection_was_not_sent(http):
     with socket.socket() as bound:
         bound.bind(("127.0.0.1", 0))
-        assert not (await failure(http.fetch("POST", f"http://127.0.0.1:{bound.getsockname()[1]}/hunter2"))).sent
+        assert not (
+            await failure(http.fetch("POST", f"http://127.0.0.1:{bound.getsockname()[1]}/hunter2"))
+        ).sent
 
 
 async def test_header_cannot_smuggle_another(peer, http):

@@ -16,9 +16,16 @@ async def events(chunks, limit=100):
 
 @pytest.mark.parametrize("line_end", [b"\n", b"\r\n", b"\r"])
 async def test_events_are_the_same_wherever_the_stream_is_cut(line_end):
-    stream = b"\xef\xbb\xbfdata: a\ndata:  b\n\n: hi\n\nid: 7\nretry: 1500\n\nevent: x\ndata:c\n\ndata: cut short\n"
+    stream = (
+        b"\xef\xbb\xbfdata: a\ndata:  b\n\n: hi\n\nid: 7\nretry: 1500\n\n"
+        b"event: x\ndata:c\n\ndata: cut short\n"
+    )
     stream = stream.replace(b"\n", line_end)
-    expected = [ServerEvent(b"a\n b"), ServerEvent(b"", id=b"7", retry=1.5), ServerEvent(b"c", b"x")]
+    expected = [
+        ServerEvent(b"a\n b"),
+        ServerEvent(b"", id=b"7", retry=1.5),
+        ServerEvent(b"c", b"x"),
+    ]
 
     for first, second in itertools.combinations_with_replacement(range(len(stream)), 2):
         assert await events([stream[:first], stream[first:second], stream[second:]]) == expected

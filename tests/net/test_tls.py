@@ -1,4 +1,4 @@
-"""A private authority, a client certificate and an HTTP proxy towards upstreams, and TLS on the listeners."""
+"""TLS on the listeners, and a private authority, client certificate and proxy for upstreams."""
 
 import asyncio
 import contextlib
@@ -55,17 +55,27 @@ async def test_an_upstream_behind_an_http_proxy(proxy, guarded):
 
     async def tunnel(reader, writer):
         asked.append(await reader.readuntil(b"\r\n\r\n"))
-        far_reader, far_writer = await asyncio.open_connection("127.0.0.1", int(asked[-1].split()[1].split(b":")[1]))
+        far_reader, far_writer = await asyncio.open_connection(
+            "127.0.0.1", int(asked[-1].split()[1].split(b":")[1])
+        )
         writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
         await asyncio.gather(copy(reader, far_writer), copy(far_reader, writer))
 
     with contextlib.closing(await asyncio.start_server(tunnel, "127.0.0.1")) as server:
         way = f"http://me:pw@127.0.0.1:{server.sockets[0].getsockname()[1]}"
-        await proxy.add("calendar", guarded, tls={"ca": "ca.pem", "certificate": "own.pem"}, proxy=way, approve=True)
+        await proxy.add(
+            "calendar",
+            guarded,
+            tls={"ca": "ca.pem", "certificate": "own.pem"},
+            proxy=way,
+            approve=True,
+        )
         assert (await proxy.call("calendar", "echo", text="x")).text == "x"
         await proxy.stop()
 
-    assert asked and all(each.startswith(b"CONNECT ") and b"Basic bWU6cHc=" in each for each in asked)
+    assert asked and all(
+        each.startswith(b"CONNECT ") and b"Basic bWU6cHc=" in each for each in asked
+    )
 
 
 async def test_both_listeners_serve_tls(proxy, authority):
@@ -76,5 +86,8 @@ async def test_both_listeners_serve_tls(proxy, authority):
 
     async with aiohttp.ClientSession() as session:
         for url in (server.url, server.admin_url):
-            assert url.startswith("https://") and (await session.get(f"{url}/healthz", ssl=context)).status == 200
+            assert (
+                url.startswith("https://")
+                and (await session.get(f"{url}/healthz", ssl=context)).status == 200
+            )
     assert server.runtime.live.perimeter.public_url == server.url

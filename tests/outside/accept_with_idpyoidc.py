@@ -1,4 +1,7 @@
-"""Gives a token request, read from stdin, to idpyoidc's own RFC 8693 server. It prints what that issues."""
+"""Gives a token request, read from stdin, to idpyoidc's own RFC 8693 server.
+
+It prints what that issues.
+"""
 
 import json
 import sys
@@ -12,18 +15,32 @@ from idpyoidc.server.oauth2.token import Token
 
 GRANT = "urn:ietf:params:oauth:grant-type:token-exchange"
 sent = json.load(sys.stdin)
-keys = {"key_defs": [{"type": "EC", "crv": "P-256", "use": ["sig"]}, {"type": "RSA", "use": ["sig"]}]}
+keys = {
+    "key_defs": [{"type": "EC", "crv": "P-256", "use": ["sig"]}, {"type": "RSA", "use": ["sig"]}]
+}
 handler = {"class": "idpyoidc.server.token.jwt_token.JWTToken", "kwargs": {"lifetime": 600}}
 settings = {
     "issuer": "https://idp.example.com",
     "keys": {**keys, "uri_path": "jwks.json"},
     "endpoint": {
-        "token": {"path": "token", "class": Token, "kwargs": {"client_authn_method": ["client_secret_basic"]}}
+        "token": {
+            "path": "token",
+            "class": Token,
+            "kwargs": {"client_authn_method": ["client_secret_basic"]},
+        }
     },
-    "token_handler_args": {"code": {"kwargs": {"lifetime": 600}}, "token": handler, "refresh": handler},
+    "token_handler_args": {
+        "code": {"kwargs": {"lifetime": 600}},
+        "token": handler,
+        "refresh": handler,
+    },
 }
 server = Server(ASConfiguration(conf=settings, base_path="."), cwd=".")
-client = {"client_secret": sent["secret"], "grant_types_supported": [GRANT], "allowed_scopes": ["calendar.read"]}
+client = {
+    "client_secret": sent["secret"],
+    "grant_types_supported": [GRANT],
+    "allowed_scopes": ["calendar.read"],
+}
 server.context.cdb["pratique"] = {**client, "client_id": "pratique", "client_salt": "salt"}
 
 sessions = server.context.session_manager
@@ -33,7 +50,11 @@ grant = sessions.get_grant(session)
 grant.scope = ["calendar.read"]
 rules = {"supports_minting": ["access_token"]}
 subject = grant.mint_token(
-    session, server.context, "access_token", sessions.token_handler["access_token"], usage_rules=rules
+    session,
+    server.context,
+    "access_token",
+    sessions.token_handler["access_token"],
+    usage_rules=rules,
 )
 
 endpoint = server.get_endpoint("token")

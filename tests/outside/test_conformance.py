@@ -1,4 +1,6 @@
-"""The official conformance suite, against the SDK's own example server: directly, and through the proxy."""
+"""The official conformance suite, against the SDK's own example server: directly, and through the
+proxy.
+"""
 
 import asyncio
 import json
@@ -6,6 +8,7 @@ import re
 import socket
 import subprocess
 import sys
+from collections import Counter
 
 import pytest
 
@@ -21,9 +24,15 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 SUITE = "@modelcontextprotocol/conformance@0.2.0-alpha.12"
 SDK = ("mcp==2.4.1", "9617ceb4193b1f6600c38749a71a5ec707fbc1201f8ae5bff2d951252eb5030d")
 SCORED = {"2025-11-25": 30, "2026-07-28": 37}
+CHECKS = {"2025-11-25": 84, "2026-07-28": 169}
+"""How many checks pass directly, in scored and unscored scenarios together."""
 UNSCORED = {
     "2025-11-25": ["json-schema-2020-12"],
-    "2026-07-28": ["json-schema-2020-12", "http-header-validation", "http-custom-header-server-validation"],
+    "2026-07-28": [
+        "json-schema-2020-12",
+        "http-header-validation",
+        "http-custom-header-server-validation",
+    ],
 }
 
 
@@ -44,19 +53,28 @@ ERA_BOUND = {
         "input-required-result-basic-sampling": _tool("input_required_result_sampling"),
         "input-required-result-basic-list-roots": _tool("input_required_result_list_roots"),
         "input-required-result-request-state": _tool("input_required_result_request_state"),
-        "input-required-result-multiple-input-requests": _tool("input_required_result_multiple_inputs"),
+        "input-required-result-multiple-input-requests": _tool(
+            "input_required_result_multiple_inputs"
+        ),
         "input-required-result-multi-round": _tool("input_required_result_multi_round"),
         "input-required-result-tampered-state": _tool("input_required_result_tampered_state"),
         "input-required-result-capability-check": _tool("input_required_result_capabilities"),
-        "input-required-result-non-tool-request": ("prompts/get", {"name": "test_input_required_result_prompt"}),
+        "input-required-result-non-tool-request": (
+            "prompts/get",
+            {"name": "test_input_required_result_prompt"},
+        ),
     },
 }
-"""Scenarios whose handler the example server can run only in the suite's own era, and the request for each."""
+"""Scenarios whose handler the example server can run only in the suite's own era, and the request
+for each.
+"""
 
 
 @pytest.fixture
 async def example():
-    server = programs.source(*SDK) / "examples/servers/everything-server/mcp_everything_server/server.py"
+    server = (
+        programs.source(*SDK) / "examples/servers/everything-server/mcp_everything_server/server.py"
+    )
     port = free_port()
 
     def accepts():
@@ -64,7 +82,9 @@ async def example():
             return probe.connect_ex(("127.0.0.1", port)) == 0
 
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    process = await asyncio.create_subprocess_exec(sys.executable, server, "--port", str(port), **quiet)
+    process = await asyncio.create_subprocess_exec(
+        sys.executable, server, "--port", str(port), **quiet
+    )
     try:
         await eventually(accepts, patience=60)
         yield f"http://127.0.0.1:{port}/mcp"
@@ -74,16 +94,22 @@ async def example():
 
 
 async def conformance(url, folder, revision):
-    """The failed checks of each scenario, and the scenarios that are not scored."""
+    """Return each scenario's failed checks, the unscored scenarios, and the checks that passed."""
     program = programs.npm(SUITE) / ".bin/conformance"
     options = ["--url", url, "--requirements", revision, "-o", folder]
     done = await run(program, "server", *options, env={"PATH": programs.node_path()})
-    failures = {}
+    failures, passed = {}, Counter()
     for file in folder.glob("*/checks.json"):
         scenario = re.fullmatch(r"server-(.*)-\d{4}-\d\d-\d\dT.*", file.parent.name)[1]
         checks = json.loads(file.read_text())
-        failures[scenario] = [f"{one['id']}: {one.get('errorMessage')}" for one in checks if one["status"] == "FAILURE"]
-    return failures, set(re.findall(r"[✓✗] (\S+) \(", done.stdout.partition("Not scored")[2]))
+        failures[scenario] = [
+            f"{one['id']}: {one.get('errorMessage')}"
+            for one in checks
+            if one["status"] == "FAILURE"
+        ]
+        passed.update((scenario, one["id"]) for one in checks if one["status"] == "SUCCESS")
+    unscored = set(re.findall(r"[✓✗] (\S+) \(", done.stdout.partition("Not scored")[2]))
+    return failures, unscored, passed
 
 
 def failing(results):
@@ -91,18 +117,28 @@ def failing(results):
 
 
 @pytest.mark.parametrize("revision", SCORED)
-async def test_every_scenario_that_passes_directly_passes_through_the_proxy(proxy, example, tmp_path, revision):
+async def test_every_check_that_passes_directly_passes_through_the_proxy(
+    proxy, example, tmp_path, revision
+):
     await proxy.add("example", url=example)
     await proxy.approve("example", effect="read")
 
-    direct, _ = await conformance(example, tmp_path / "direct", revision)
-    proxied, unscored = await conformance(await proxy.url("example"), tmp_path / "proxied", revision)
+    direct, _, passed_directly = await conformance(example, tmp_path / "direct", revision)
+    proxied, unscored, passed = await conformance(
+        await proxy.url("example"), tmp_path / "proxied", revision
+    )
 
-    scored = {scenario: failures for scenario, failures in proxied.items() if scenario not in unscored}
+    scored = {
+        scenario: failures for scenario, failures in proxied.items() if scenario not in unscored
+    }
     assert len(scored) == SCORED[revision]
     assert {scenario: failures for scenario, failures in scored.items() if failures} == {}
-    assert {scenario: proxied[scenario] for scenario in UNSCORED[revision]} == {one: [] for one in UNSCORED[revision]}
+    assert {scenario: proxied[scenario] for scenario in UNSCORED[revision]} == {
+        one: [] for one in UNSCORED[revision]
+    }
     assert failing(proxied) <= failing(direct)
+    assert passed_directly - passed == Counter()
+    assert passed_directly.total() == CHECKS[revision]
 
 
 @pytest.mark.parametrize("revision", SCORED)
@@ -113,8 +149,8 @@ async def test_with_the_upstream_in_the_other_era_only_era_bound_handlers_miss(
     await proxy.add("example", url=example, revisions=[other])
     await proxy.approve("example", effect="read")
 
-    direct, _ = await conformance(example, tmp_path / "direct", revision)
-    proxied, _ = await conformance(await proxy.url("example"), tmp_path / "proxied", revision)
+    direct, *_ = await conformance(example, tmp_path / "direct", revision)
+    proxied, *_ = await conformance(await proxy.url("example"), tmp_path / "proxied", revision)
 
     assert failing(proxied) - failing(direct) == ERA_BOUND[revision].keys()
     assert statement(revision, other)["era-bound-handlers"].level is Level.UNSUPPORTED

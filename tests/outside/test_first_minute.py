@@ -23,7 +23,11 @@ def path(monkeypatch):
 
 
 def published(workspace, name):
-    [pin] = [pin for key, pin in load_release(workspace).registry[name].items() if key.kind is Kind.PACKAGE]
+    [pin] = [
+        pin
+        for key, pin in load_release(workspace).registry[name].items()
+        if key.kind is Kind.PACKAGE
+    ]
     return next(iter(pin.forms.values())).descriptor.body
 
 
@@ -31,7 +35,10 @@ async def test_a_claude_desktop_file_is_protected_in_four_commands(proxy, tmp_pa
     (tmp_path / "notes").mkdir()
     (tmp_path / "notes/todo.txt").write_text("Buy milk")
     servers = {
-        "Files": {"command": "npx", "args": ["-y", "@modelcontextprotocol/server-filesystem", str(tmp_path / "notes")]},
+        "Files": {
+            "command": "npx",
+            "args": ["-y", "@modelcontextprotocol/server-filesystem", str(tmp_path / "notes")],
+        },
         "memory": {"command": "npx", "args": ["-y", "@modelcontextprotocol/server-memory@latest"]},
         "time": {"command": "uvx", "args": ["mcp-server-time", "--local-timezone", "UTC"]},
     }
@@ -49,11 +56,15 @@ async def test_a_claude_desktop_file_is_protected_in_four_commands(proxy, tmp_pa
         (await run(*PRATIQUE, *command, cwd=proxy.root)).succeeded()
 
     entries = json.loads(file.read_text())["mcpServers"]
-    assert entries.keys() == servers.keys() and all("pratique" in entry["args"] for entry in entries.values())
+    assert entries.keys() == servers.keys() and all(
+        "pratique" in entry["args"] for entry in entries.values()
+    )
     async with mcp.Client(
         mcp.StdioServerParameters(**entries["Files"], env=dict(os.environ), cwd=tmp_path / "notes")
     ) as client:
-        result = await client.call_tool("read_text_file", {"path": str(tmp_path / "notes/todo.txt")})
+        result = await client.call_tool(
+            "read_text_file", {"path": str(tmp_path / "notes/todo.txt")}
+        )
     assert result.content[0].text == "Buy milk"
     assert (await proxy.recorded(kind="receipt"))["target"]["name"] == "read_text_file"
     assert published(proxy.workspace, "memory")["hashes"][0].startswith("sha512-")
@@ -67,9 +78,16 @@ async def test_an_upgrade_is_reviewed_while_the_old_version_serves(proxy, tmp_pa
 
     shown = await proxy.cli("upgrade", "git", "--to", "2026.10.10")
 
-    assert shown.status == 1 and "minItems" in shown.stdout and (proxy.root / "pratique.yaml").read_text() == before
+    assert (
+        shown.status == 1
+        and "minItems" in shown.stdout
+        and (proxy.root / "pratique.yaml").read_text() == before
+    )
     assert len(await proxy.tool_names("git")) == 12 and await proxy.findings() == []
     (await proxy.cli("upgrade", "git", "--to", "2026.10.10", "--yes")).succeeded()
-    assert published(proxy.workspace, "git")["version"] == "2026.10.10" and len(await proxy.tool_names("git")) == 12
+    assert (
+        published(proxy.workspace, "git")["version"] == "2026.10.10"
+        and len(await proxy.tool_names("git")) == 12
+    )
     assert (await proxy.call("git", "git_status", repo_path=str(tmp_path / "app"))).refusal is None
     (await proxy.cli("check")).succeeded()

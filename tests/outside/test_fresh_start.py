@@ -24,7 +24,10 @@ async def test_the_demo_runs_to_its_end():
 
 
 def wheel(folder):
-    subprocess.run([find_uv_bin(), "build", "--quiet", "--python", sys.executable, "-o", folder, ROOT], check=True)
+    subprocess.run(
+        [find_uv_bin(), "build", "--quiet", "--python", sys.executable, "-o", folder, ROOT],
+        check=True,
+    )
     return str(next(folder.glob("*.whl")))
 
 
@@ -41,7 +44,10 @@ async def test_an_installed_copy_serves_a_real_server(tmp_path, source):
     (await run(pratique, "init", workspace, cwd=tmp_path)).succeeded()
     (await run(pratique, "add", "time", "--", server, cwd=workspace)).succeeded()
     (await run(pratique, "approve", "time", "--yes", cwd=workspace)).succeeded()
-    async with Served(workspace, program=[pratique]) as served, mcp.Client(f"{served.url}/mcp/time") as client:
+    async with (
+        Served(workspace, program=[pratique]) as served,
+        mcp.Client(f"{served.url}/mcp/time") as client,
+    ):
         result = await client.call_tool("get_current_time", {"timezone": "Asia/Tokyo"})
 
     assert "+09:00" in result.content[0].text

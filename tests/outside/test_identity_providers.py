@@ -1,4 +1,6 @@
-"""Against `oidc-provider`, which is certified, and `idpyoidc`, which has a token exchange of its own."""
+"""Against `oidc-provider`, which is certified, and `idpyoidc`, which has a token exchange of its
+own.
+"""
 
 import asyncio
 import contextlib
@@ -30,7 +32,11 @@ class RealProvider:
 
     def verify(self, token, audience):
         return jwt.decode(
-            token, self._keys.get_signing_key_from_jwt(token), ["RS256"], audience=audience, issuer=self.url
+            token,
+            self._keys.get_signing_key_from_jwt(token),
+            ["RS256"],
+            audience=audience,
+            issuer=self.url,
         )
 
 
@@ -38,8 +44,13 @@ class RealProvider:
 async def start_provider(proxy):
     async def start():
         command = [programs.conda(programs.NODE) / "node", ROOT / "fixtures/oidc_provider.mjs"]
-        arguments = [programs.npm("oidc-provider@9.16.1"), f"{(await proxy.start()).url}/login/callback"]
-        process = await asyncio.create_subprocess_exec(*command, *arguments, stdout=asyncio.subprocess.PIPE)
+        arguments = [
+            programs.npm("oidc-provider@9.16.1"),
+            f"{(await proxy.start()).url}/login/callback",
+        ]
+        process = await asyncio.create_subprocess_exec(
+            *command, *arguments, stdout=asyncio.subprocess.PIPE
+        )
         stack.push_async_callback(process.wait)
         stack.callback(process.kill)
         async for line in process.stdout:
@@ -67,11 +78,18 @@ async def signed_in(url, person):
     await asyncio.gather(*visits)
 
 
-async def test_the_sdk_signs_in_by_the_metadata_and_its_token_is_exchanged(proxy, calendar, start_provider):
+async def test_the_sdk_signs_in_by_the_metadata_and_its_token_is_exchanged(
+    proxy, calendar, start_provider
+):
     company = await start_provider()
     await proxy.approve("calendar")
     await proxy.configure(auth={"issuers": [{"issuer": company.url}], "scopes": ["mcp"]})
-    exchange = {"type": "exchange", "token_url": f"{company.url}/token", "audience": "calendar-service", **CLIENT}
+    exchange = {
+        "type": "exchange",
+        "token_url": f"{company.url}/token",
+        "audience": "calendar-service",
+        **CLIENT,
+    }
     await proxy.change("calendar", credential=exchange)
 
     async with signed_in(await proxy.url("calendar"), "alice") as client:
@@ -80,11 +98,17 @@ async def test_the_sdk_signs_in_by_the_metadata_and_its_token_is_exchanged(proxy
     assert company.verify(calendar.calls[0].token, "calendar-service")["sub"] == "alice"
 
 
-async def test_two_callers_reach_an_oauth_upstream_each_as_themselves(proxy, start_upstream, start_provider):
+async def test_two_callers_reach_an_oauth_upstream_each_as_themselves(
+    proxy, start_upstream, start_provider
+):
     company, vendor = await start_provider(), await start_provider()
-    notes = await start_upstream(resource_metadata={"authorization_servers": [vendor.url], "scopes_supported": ["mcp"]})
+    notes = await start_upstream(
+        resource_metadata={"authorization_servers": [vendor.url], "scopes_supported": ["mcp"]}
+    )
     notes.token = lambda token: vendor.verify(token, notes.url)
-    await proxy.configure(auth={"issuers": [{"issuer": company.url, "sign_in": CLIENT}], "scopes": ["mcp"]})
+    await proxy.configure(
+        auth={"issuers": [{"issuer": company.url, "sign_in": CLIENT}], "scopes": ["mcp"]}
+    )
     await proxy.add("notes", notes, credential={"type": "oauth", "issuer": vendor.url})
     command = [*PRATIQUE, "login", "notes", "--no-browser", "--port", "0"]
     login = await asyncio.create_subprocess_exec(
@@ -107,7 +131,12 @@ async def test_two_callers_reach_an_oauth_upstream_each_as_themselves(proxy, sta
 async def test_idpyoidc_accepts_the_exchange_request(proxy, calendar, provider, receiver, tmp_path):
     await proxy.approve("calendar")
     await proxy.trust(provider)
-    exchange = {"type": "exchange", "token_url": receiver.url, "audience": "calendar", "scopes": ["calendar.read"]}
+    exchange = {
+        "type": "exchange",
+        "token_url": receiver.url,
+        "audience": "calendar",
+        "scopes": ["calendar.read"],
+    }
     await proxy.change("calendar", credential={**exchange, **CLIENT})
     await proxy.call("calendar", "echo", text="x")
     sent = receiver.deliveries[0]

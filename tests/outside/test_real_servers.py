@@ -1,4 +1,7 @@
-"""Published servers and clients, at pinned versions. No test here calls a tool that would leave the machine."""
+"""Published servers and clients, at pinned versions.
+
+No test here calls a tool that would leave the machine.
+"""
 
 import asyncio
 import sys
@@ -33,12 +36,21 @@ SERVERS = {
     "git": ("2026.10.19", lambda version, _: from_pypi("mcp-server-git", version)),
     "time": ("2026.10.19", lambda version, _: from_pypi("mcp-server-time", version)),
     "fetch": ("2026.10.19", lambda version, _: from_pypi("mcp-server-fetch", version)),
-    "filesystem": ("2026.8.31", lambda version, folder: [*official("filesystem", version), str(folder)]),
+    "filesystem": (
+        "2026.8.31",
+        lambda version, folder: [*official("filesystem", version), str(folder)],
+    ),
     "memory": ("2026.8.31", lambda version, _: official("memory", version)),
     "everything": ("2026.8.31", lambda version, _: official("everything", version)),
     "github": ("2025.4.8", lambda version, _: official("github", version)),
-    "notion": ("2.5.2", lambda version, _: from_npm("@notionhq/notion-mcp-server", version, "notion-mcp-server")),
-    "playwright": ("0.0.86", lambda version, _: from_npm("@playwright/mcp", version, "playwright-mcp")),
+    "notion": (
+        "2.5.2",
+        lambda version, _: from_npm("@notionhq/notion-mcp-server", version, "notion-mcp-server"),
+    ),
+    "playwright": (
+        "0.0.86",
+        lambda version, _: from_npm("@playwright/mcp", version, "playwright-mcp"),
+    ),
 }
 
 
@@ -58,9 +70,20 @@ def clients():
     inspector = programs.npm("@modelcontextprotocol/inspector@2.12.0") / ".bin/mcp-inspector"
     return {
         "python 2": lambda *target: [sys.executable, HERE / "list_with_python.py", *target],
-        "python 1": lambda *target: [programs.pypi("mcp==1.30.0") / "python", HERE / "list_with_python.py", *target],
+        "python 1": lambda *target: [
+            programs.pypi("mcp==1.30.0") / "python",
+            HERE / "list_with_python.py",
+            *target,
+        ],
         "typescript": lambda *target: [node, HERE / "list_with_typescript.cjs", *target],
-        "inspector": lambda *target: [inspector, "--cli", *target, *transport(*target), "--method", "tools/list"],
+        "inspector": lambda *target: [
+            inspector,
+            "--cli",
+            *target,
+            *transport(*target),
+            "--method",
+            "tools/list",
+        ],
     }
 
 
@@ -76,12 +99,16 @@ async def test_lists_are_identical_direct_and_proxied(proxy, tmp_path, name):
     }
 
     for client, asking in clients().items():
-        both = await asyncio.gather(*(run(*asking(*target), env=env, cwd=tmp_path) for target in (command, [url])))
+        both = await asyncio.gather(
+            *(run(*asking(*target), env=env, cwd=tmp_path) for target in (command, [url]))
+        )
         direct, proxied = (done.succeeded().json for done in both)
 
         # The proxy answers each client in its own revision, which an old server can't.
         direct.pop("revision", None)
-        assert proxied.pop("revision", None) == {"python 2": "2026-07-28", "python 1": SESSION}.get(client)
+        assert proxied.pop("revision", None) == {"python 2": "2026-07-28", "python 1": SESSION}.get(
+            client
+        )
         assert direct["tools"]
         assert proxied == direct, client
     assert await proxy.findings() == []
@@ -97,7 +124,9 @@ CHANGES = [
 
 
 @pytest.mark.parametrize(("name", "old", "new", "changed"), CHANGES)
-async def test_a_real_upgrade_quarantines_exactly_what_changed(proxy, tmp_path, name, old, new, changed):
+async def test_a_real_upgrade_quarantines_exactly_what_changed(
+    proxy, tmp_path, name, old, new, changed
+):
     def install(version):
         words = " ".join(f"'{word}'" for word in command_of(name, tmp_path, version))
         (tmp_path / "server.sh").write_text(f"exec {words}\n")
@@ -150,5 +179,7 @@ async def test_no_real_server_gets_a_serious_warning_even_beside_the_others(prox
         pins.write_bytes(approved)
 
         assert any(finding["kind"] == "tool" for finding in review["findings"])
-        serious |= {(name, f["name"]): w for f in review["findings"] for w in f["warnings"] if w["serious"]}
+        serious |= {
+            (name, f["name"]): w for f in review["findings"] for w in f["warnings"] if w["serious"]
+        }
     assert serious == {}

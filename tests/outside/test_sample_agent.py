@@ -23,7 +23,10 @@ SDK_SHA256 = "46b43ed5610e6aa5b6a927404d88ab1c3d90a366a222f6bf98210351c6834fa6"
 @pytest.fixture
 async def sample():
     """Its URL."""
-    python = programs.pypi("a2a-sdk[http-server,grpc]==1.4.1", "uvicorn==0.58.0", "fastapi==0.168.5") / "python"
+    python = (
+        programs.pypi("a2a-sdk[http-server,grpc]==1.4.1", "uvicorn==0.58.0", "fastapi==0.168.5")
+        / "python"
+    )
     script = programs.source(SDK, SDK_SHA256) / "samples/hello_world_agent.py"
     port = free_port()
     ports = ["--port", str(port), "--grpc-port", "0", "--compat-grpc-port", "0"]
@@ -43,14 +46,22 @@ async def sample():
 
 async def converse(url, binding, streaming):
     async with httpx.AsyncClient(timeout=30) as http:
-        config = ClientConfig(httpx_client=http, supported_protocol_bindings=[binding], streaming=streaming)
+        config = ClientConfig(
+            httpx_client=http, supported_protocol_bindings=[binding], streaming=streaming
+        )
         client = await create_client(url, config)
-        asked = Message(message_id=f"m-{streaming}", role=Role.ROLE_USER, parts=[Part(text="How are you?")])
+        asked = Message(
+            message_id=f"m-{streaming}", role=Role.ROLE_USER, parts=[Part(text="How are you?")]
+        )
         replies = [each async for each in client.send_message(SendMessageRequest(message=asked))]
         task = await client.get_task(GetTaskRequest(id=replies[0].task.id))
         listed = await client.list_tasks(ListTasksRequest(context_id=task.context_id))
         card = MessageToDict(await A2ACardResolver(http, url).get_agent_card())
-    described = {field: value for field, value in card.items() if field not in ("supportedInterfaces", "signatures")}
+    described = {
+        field: value
+        for field, value in card.items()
+        if field not in ("supportedInterfaces", "signatures")
+    }
     return steady([described, *map(MessageToDict, [*replies, task, listed])])
 
 

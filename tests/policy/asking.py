@@ -4,14 +4,18 @@ from pratique.core.caller import Caller
 from pratique.core.descriptors import Effect
 from pratique.core.digests import value_digest
 from pratique.core.exchange import Target
-from pratique.policy.inquiry import Inquiry
+from pratique.policy.input import PolicyInput
 from pratique.workspace.release import Policies, Release
 from pratique.workspace.settings import Settings
 
 CALLER = Caller(
-    "https://idp.example.com", "user-1", groups=("engineering",), claims={"pin": "claim-s3"}, token="tok-s3"
+    "https://idp.example.com",
+    "user-1",
+    groups=("engineering",),
+    claims={"pin": "claim-s3"},
+    token="tok-s3",
 )
-INQUIRY = Inquiry("mcp", "2026-07-28", "tools/call", CALLER, "git", None, ())
+INQUIRY = PolicyInput("mcp", "2026-07-28", "tools/call", CALLER, "git", None, ())
 
 
 def tool(name, effect=Effect.READ):
@@ -25,4 +29,6 @@ def policies(rules, data=None, **modules):
 
 
 def release(given, **policy):
-    return Release(given.digest, Settings.model_validate({"version": 1, "policy": policy}), given, {}, {})
+    return Release(
+        given.digest, Settings.model_validate({"version": 1, "policy": policy}), given, {}, {}
+    )

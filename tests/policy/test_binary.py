@@ -23,13 +23,17 @@ async def test_a_named_program_is_used(monkeypatch):
 
 
 @pytest.mark.parametrize("named", ["/absent/opa", "true"])
-async def test_a_named_program_that_is_absent_or_not_opa_is_an_error_and_not_replaced(monkeypatch, named):
+async def test_a_named_program_that_is_absent_or_not_opa_is_an_error_and_not_replaced(
+    monkeypatch, named
+):
     monkeypatch.setenv("PRATIQUE_OPA", named)
     with pytest.raises(BrokenWorkspace, match="PRATIQUE_OPA"):
         await check_policy(policies(""))
 
 
-async def test_a_failed_installation_says_why_and_is_tried_again_once_for_all(empty_cache, monkeypatch):
+async def test_a_failed_installation_says_why_and_is_tried_again_once_for_all(
+    empty_cache, monkeypatch
+):
     attempts = []
 
     async def download(spec, prefix):
@@ -53,9 +57,15 @@ async def test_the_installers_complaint_is_passed_on(empty_cache):
 
 @pytest.mark.slow
 def test_several_processes_install_opa_at_once(empty_cache):
-    code = "import asyncio, sys; from pratique.policy.binary import find_opa; print(asyncio.run(find_opa()))"
+    code = (
+        "import asyncio, sys; from pratique.policy.binary import find_opa; "
+        "print(asyncio.run(find_opa()))"
+    )
     code += "; sys.exit('rattler' in sys.modules)"
-    processes = [subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE, text=True) for _ in range(3)]
+    processes = [
+        subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE, text=True)
+        for _ in range(3)
+    ]
     [path] = {process.communicate()[0].strip() for process in processes}
     assert [process.returncode for process in processes] == [0, 0, 0]
     assert OPA_VERSION in subprocess.check_output([path, "version"], text=True)

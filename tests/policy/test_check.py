@@ -6,7 +6,7 @@ import pytest
 
 from pratique.policy.check import INPUT_SCHEMA
 from pratique.policy.engine import check_policy
-from pratique.policy.inquiry import input_document
+from pratique.policy.input import input_document
 from pratique.workspace.problems import BrokenWorkspace
 from tests.policy.asking import INQUIRY, policies, tool
 
@@ -33,13 +33,21 @@ async def test_a_mistake_is_named_with_its_file_and_line(rule, cause):
 
 
 async def test_builtins_that_reach_the_network_the_clock_or_chance_are_refused():
-    calls = ["http.send({})", "time.now_ns()", 'rand.intn("a", 2)', "opa.runtime()", "json.match_schema({}, {})"]
+    calls = [
+        "http.send({})",
+        "time.now_ns()",
+        'rand.intn("a", 2)',
+        "opa.runtime()",
+        "json.match_schema({}, {})",
+    ]
     found = await problems(policies("".join(f"allow if {call}\n" for call in calls)))
     assert [problem.line for problem in found] == [2, 3, 4, 5, 6]
     assert all("is not available" in problem.cause for problem in found)
 
 
-@pytest.mark.parametrize("source", ["package practique\n", "package pratique.lib\n", "# package pratique\npackage a\n"])
+@pytest.mark.parametrize(
+    "source", ["package practique\n", "package pratique.lib\n", "# package pratique\npackage a\n"]
+)
 async def test_the_package_must_exist(source):
     [problem] = await problems(replace(policies(""), modules={"policies/main.rego": source}))
     assert "package pratique" in problem.cause

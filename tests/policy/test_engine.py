@@ -60,14 +60,21 @@ async def test_every_rule_reaches_the_decision(serve):
 
 async def test_hide_never_sees_arguments_even_through_a_rule_shared_with_allow(serve):
     engine = await serve(
-        policies("given if input.arguments.x\nallow if given\nhide if input.arguments != {}\nhide if given")
+        policies(
+            "given if input.arguments.x\nallow if given\nhide if input.arguments != "
+            "{}\nhide if given"
+        )
     )
     assert await engine.decide(INQUIRY, tool("a"), {"x": 1}) == Decision(allow=True, hide=False)
 
 
 async def test_a_whole_list_is_screened_in_one_query(serve, queries):
-    engine = await serve(policies('hide if { endswith(input.target.name, "7"); input.arguments == {} }'))
-    assert await engine.hidden(INQUIRY, [tool(f"t{n}") for n in range(2000)]) == set(range(7, 2000, 10))
+    engine = await serve(
+        policies('hide if { endswith(input.target.name, "7"); input.arguments == {} }')
+    )
+    assert await engine.hidden(INQUIRY, [tool(f"t{n}") for n in range(2000)]) == set(
+        range(7, 2000, 10)
+    )
     assert queries == ["screen"]
     assert await engine.hidden(INQUIRY, []) == set()
 
@@ -81,7 +88,11 @@ async def test_no_decision_is_cached(serve, queries):
 
 async def test_a_limit_is_not_passed_by_rounding(serve):
     engine = await serve(policies("allow if input.arguments.n <= data.limit", {"limit": 2**63}))
-    for number, allowed in [(2**63, True), (2**63 + 1, False), (Decimal("9223372036854775808.0000000001"), False)]:
+    for number, allowed in [
+        (2**63, True),
+        (2**63 + 1, False),
+        (Decimal("9223372036854775808.0000000001"), False),
+    ]:
         assert (await engine.decide(INQUIRY, tool("a"), {"n": number})).allow is allowed
 
 
@@ -91,12 +102,16 @@ async def test_a_number_too_vast_for_opa_never_reaches_it(serve, queries):
         refused = await refusal(engine.decide(INQUIRY, tool("a"), {"n": [Decimal(number)]}))
         assert refused.type is RefusalType.INVALID_ARGUMENTS
     assert queries == []
-    assert (await engine.decide(INQUIRY, tool("a"), {"text": "1E+99999999", "n": Decimal("1e999")})).allow
+    assert (
+        await engine.decide(INQUIRY, tool("a"), {"text": "1E+99999999", "n": Decimal("1e999")})
+    ).allow
 
 
 @pytest.mark.parametrize("operand", ["input.arguments.n", "input.caller.claims.pin"])
 async def test_a_failing_builtin_refuses_without_quoting_its_operand(serve, operand):
-    engine = await serve(policies(f'allow := true\ndeny contains "big" if to_number({operand}) > 5'))
+    engine = await serve(
+        policies(f'allow := true\ndeny contains "big" if to_number({operand}) > 5')
+    )
     refused = await refusal(engine.decide(INQUIRY, tool("a"), {"n": "argument-s3"}))
     assert refused.type is RefusalType.POLICY_ERROR
     assert "policies/main.rego:3" in refused.message
@@ -128,7 +143,8 @@ async def test_a_faulty_hide_refuses_the_list(serve, rule):
 async def test_a_slow_decision_is_refused_and_the_engine_goes_on(serve):
     engine = await serve(policies("allow := true" + SLOW), timeout="0.5s")
     slow, quick = await asyncio.gather(
-        refusal(engine.decide(INQUIRY, tool("a"), {"slow": True})), engine.decide(INQUIRY, tool("a"), {})
+        refusal(engine.decide(INQUIRY, tool("a"), {"slow": True})),
+        engine.decide(INQUIRY, tool("a"), {}),
     )
     assert slow.type is RefusalType.POLICY_ERROR
     assert quick.allow
@@ -145,7 +161,10 @@ async def test_concurrent_callers_share_queries_and_get_their_own_answers(serve,
 
 async def test_one_callers_error_or_cancellation_does_not_touch_another(serve):
     engine = await serve(policies("allow if to_number(input.arguments.n) > 1"))
-    calls = [asyncio.create_task(engine.decide(INQUIRY, tool("a"), {"n": n})) for n in ["2", "x", "0", "2"]]
+    calls = [
+        asyncio.create_task(engine.decide(INQUIRY, tool("a"), {"n": n}))
+        for n in ["2", "x", "0", "2"]
+    ]
     await asyncio.sleep(0)
     calls[3].cancel()
     allowed, failed, denied, _ = await asyncio.gather(*calls, return_exceptions=True)

@@ -9,7 +9,7 @@ import psycopg
 import pytest
 from ruamel.yaml import YAML
 
-from pratique.manage.workbench.explaining import Trial, explain_trial
+from pratique.manage.policy.explain import DryRun, explain_dry_run
 from pratique.workspace.load import load_release
 
 ROOT = Path(__file__).parents[2]
@@ -25,12 +25,19 @@ CASES = {
         ("read_file", {"path": "/srv/app/../a"}, "denied"),
         ("read_file", {}, "denied"),
     ],
-    "Listed hosts": [("fetch", {"url": "https://a.example.com/"}, None), ("fetch", {"url": 1}, "denied")],
+    "Listed hosts": [
+        ("fetch", {"url": "https://a.example.com/"}, None),
+        ("fetch", {"url": 1}, "denied"),
+    ],
     "Mail that leaves the company": [
         ("send_email", {"to": ["a@example.com"]}, None),
         ("send_email", {"to": ["a@example.com"], "cc": ["b@example.org"]}, HELD),
     ],
-    "Large payments": [("pay", {"amount": 500}, None), ("pay", {"amount": "500.01"}, HELD), ("pay", {}, HELD)],
+    "Large payments": [
+        ("pay", {"amount": 500}, None),
+        ("pay", {"amount": "500.01"}, HELD),
+        ("pay", {}, HELD),
+    ],
     "Each tenant's own records": [
         ("get_account", {"organisation": "north"}, None),
         ("get_account", {"organisation": "south"}, "denied"),
@@ -39,7 +46,11 @@ CASES = {
 
 
 def test_every_recipe_has_a_test():
-    assert BLOCKS.keys() - CASES.keys() == {"Working hours", "Data residency", "One SQL server as two upstreams"}
+    assert BLOCKS.keys() - CASES.keys() == {
+        "Working hours",
+        "Data residency",
+        "One SQL server as two upstreams",
+    }
 
 
 async def test_recipes_about_one_call(proxy, calendar, provider):
@@ -48,10 +59,14 @@ async def test_recipes_about_one_call(proxy, calendar, provider):
     await proxy.policy("\n".join(BLOCKS[title]["rego"] for title in CASES))
     await proxy.trust(provider, tenant_claim="org")
     await proxy.approve("calendar")
-    host = await proxy.host("calendar", token=await proxy.token("calendar", org="north", groups=["contractors"]))
+    host = await proxy.host(
+        "calendar", token=await proxy.token("calendar", org="north", groups=["contractors"])
+    )
 
     for title, cases in CASES.items():
-        assert [(await host.call(tool, **given)).refusal for tool, given, _ in cases] == [c[2] for c in cases], title
+        assert [(await host.call(tool, **given)).refusal for tool, given, _ in cases] == [
+            c[2] for c in cases
+        ], title
 
 
 async def test_working_hours(proxy, calendar):
@@ -59,8 +74,10 @@ async def test_working_hours(proxy, calendar):
     await proxy.approve("calendar")
 
     for moment, verdict in (("2026-03-02T07:00Z", "allow"), ("2026-03-02T17:00Z", "deny")):
-        trial = Trial("calendar", "create_event", {"title": "x"}, time=datetime.fromisoformat(moment))
-        assert (await explain_trial(load_release(proxy.workspace), trial))["verdict"] == verdict
+        trial = DryRun(
+            "calendar", "create_event", {"title": "x"}, time=datetime.fromisoformat(moment)
+        )
+        assert (await explain_dry_run(load_release(proxy.workspace), trial))["verdict"] == verdict
 
 
 async def test_data_residency(proxy, start_upstream):
@@ -68,7 +85,9 @@ async def test_data_residency(proxy, start_upstream):
     for name, settings in YAML(typ="safe").load(BLOCKS["Data residency"]["yaml"]).items():
         await proxy.add(name, await start_upstream(), labels=settings.get("labels"), approve=True)
 
-    refusals = [(await proxy.call(name, "echo")).refusal for name in ("notes", "crm", "notes", "crm")]
+    refusals = [
+        (await proxy.call(name, "echo")).refusal for name in ("notes", "crm", "notes", "crm")
+    ]
 
     assert refusals == [None, None, "denied", None]
 
@@ -77,15 +96,21 @@ async def test_data_residency(proxy, start_upstream):
 async def test_one_sql_server_as_two_upstreams(proxy, provider, postgresql, monkeypatch):
     recipe, url = BLOCKS["One SQL server as two upstreams"], postgresql.new_database()
     with psycopg.connect(url) as connection:
-        connection.execute("CREATE TABLE t (n int); CREATE ROLE reader LOGIN; GRANT SELECT ON t TO reader")
+        connection.execute(
+            "CREATE TABLE t (n int); CREATE ROLE reader LOGIN; GRANT SELECT ON t TO reader"
+        )
     monkeypatch.setenv("WRITER_URL", url)
     monkeypatch.setenv("READER_URL", url.replace("pratique@", "reader@"))
     await proxy.policy(recipe["rego"])
     await proxy.trust(provider)
     for name, settings in YAML(typ="safe").load(recipe["yaml"]).items():
-        await proxy.add(name, **{**settings, "command": [sys.executable, str(ROOT / "fixtures/sql_server.py")]})
+        await proxy.add(
+            name, **{**settings, "command": [sys.executable, str(ROOT / "fixtures/sql_server.py")]}
+        )
         await proxy.approve(name, effect=name.removeprefix("sql-"))
-    dba = await proxy.host("sql-write", token=await proxy.token("sql-write", "dana", groups=["dba"]))
+    dba = await proxy.host(
+        "sql-write", token=await proxy.token("sql-write", "dana", groups=["dba"])
+    )
 
     assert (await proxy.call("sql-read", "query", sql="SELECT * FROM t")).text == "SELECT 0"
     assert "permission denied" in (await proxy.call("sql-read", "query", sql="DELETE FROM t")).text

@@ -5,7 +5,7 @@ from decimal import Decimal
 import pytest
 
 from pratique.core.refusals import Refusal, RefusalType
-from pratique.core.strictjson import loads
+from pratique.core.strictjson import dumps, loads
 from pratique.net.http import HttpClient, Unreachable
 from pratique.policy.binary import find_opa
 from pratique.workspace.problems import BrokenWorkspace
@@ -18,15 +18,17 @@ TOKEN = "opa-token-s3"
 class OrganisationsOpa:
     def __init__(self, program, folder):
         self.url = f"http://127.0.0.1:{free_port()}"
-        (folder / "authz.rego").write_text(f'package system.authz\nallow := input.identity == "{TOKEN}"\n')
+        (folder / "authz.rego").write_text(
+            f'package system.authz\nallow := input.identity == "{TOKEN}"\n'
+        )
         (folder / "token").write_text(TOKEN)
         self.settings = {"url": self.url, "token": "${file:token}"}
         self.http = HttpClient()
-        self._command = [program, "run", "--server", "--skip-version-check", f"--addr={self.url}"]
-        self._command += ["--authentication=token", "--authorization=basic", folder / "authz.rego"]
+        self.command = [program, "run", "--server", "--skip-version-check", f"--addr={self.url}"]
+        self.command += ["--authentication=token", "--authorization=basic", folder / "authz.rego"]
 
     async def start(self):
-        self._process = subprocess.Popen(self._command, stderr=subprocess.DEVNULL)
+        self._process = subprocess.Popen(self.command, stderr=subprocess.DEVNULL)
         while self._process.poll() is None:
             try:
                 return await self.request("GET", "/health")
@@ -39,7 +41,9 @@ class OrganisationsOpa:
         self._process.wait()
 
     async def request(self, method, path):
-        return await self.http.fetch(method, self.url + path, headers={"authorization": f"Bearer {TOKEN}"})
+        return await self.http.fetch(
+            method, self.url + path, headers={"authorization": f"Bearer {TOKEN}"}
+        )
 
 
 @pytest.fixture
@@ -53,7 +57,10 @@ async def opa(tmp_path):
 
 def limited_to(limit):
     """The main module needs a function that is loaded after it."""
-    rules = "import data.lib\nallow if lib.within(input.arguments.n)\nhide if input.target.name == data.secret"
+    rules = (
+        "import data.lib\nallow if lib.within(input.arguments.n)\nhide if "
+        "input.target.name == data.secret"
+    )
     library = "# A comment.\npackage lib\nwithin(n) if n <= data.limit"
     return policies(rules, {"limit": limit, "secret": "b"}, **{"lib/my limits": library})
 
@@ -82,7 +89,9 @@ async def test_a_server_that_is_down_refuses_and_is_reloaded_when_it_returns(ser
     assert await asyncio.gather(allows(engine, 1), allows(engine, 6)) == [True, False]
 
 
-async def test_the_proxy_starts_during_an_outage_and_recovers_without_traffic(serve, opa, monkeypatch):
+async def test_the_proxy_starts_during_an_outage_and_recovers_without_traffic(
+    serve, opa, monkeypatch
+):
     monkeypatch.setattr("pratique.policy.remote.PROBE_INTERVAL", 0.01)
     opa.stop()
     engine = await serve(limited_to(5), **opa.settings)
@@ -95,7 +104,9 @@ async def test_the_proxy_starts_during_an_outage_and_recovers_without_traffic(se
 
 async def test_a_server_cannot_answer_from_part_of_a_release(serve, opa):
     rules = policies(
-        "allow := true", extra='package pratique\ndeny contains "no" if data.closed', data={"closed": True}
+        "allow := true",
+        extra='package pratique\ndeny contains "no" if data.closed',
+        data={"closed": True},
     )
     engine = await serve(rules, **opa.settings)
     listed = loads((await opa.request("GET", "/v1/policies")).body)["result"]
@@ -107,7 +118,9 @@ async def test_a_server_cannot_answer_from_part_of_a_release(serve, opa):
 
 
 async def test_a_failing_builtin_refuses_there_too(serve, opa):
-    engine = await serve(policies('allow := true\ndeny contains "x" if to_number(input.arguments.n)'), **opa.settings)
+    engine = await serve(
+        policies('allow := true\ndeny contains "x" if to_number(input.arguments.n)'), **opa.settings
+    )
     with pytest.raises(Refusal, match=r"in policies/main\.rego") as raised:
         await allows(engine, "x")
     assert raised.value.type is RefusalType.POLICY_ERROR
@@ -129,4 +142,23 @@ async def test_unchecked_policies_never_reach_the_server(serve, opa):
 
 async def test_files_that_need_each_other_are_named(serve, opa):
     with pytest.raises(BrokenWorkspace, match=r"policies/main\.rego, policies/extra\.rego"):
-        await serve(policies("allow if b\na := true", extra="package pratique\nb if a"), **opa.settings)
+        await serve(
+            policies("allow if b\na := true", extra="package pratique\nb if a"), **opa.settings
+        )
+
+
+@pytest.mark.parametrize("roots", [None, ["company"]])
+async def test_a_bundle_must_leave_room_and_opa_says_why(serve, opa, tmp_path, roots):
+    bundle = tmp_path / "bundle"
+    bundle.mkdir()
+    (bundle / "company.rego").write_text("package company\nallow := true\n")
+    (bundle / ".manifest").write_bytes(dumps({"roots": roots} if roots else {"revision": "1"}))
+    opa.stop()
+    opa.command[4:] = [f"--addr={opa.url}", "--bundle", bundle]
+    await opa.start()
+
+    if roots:
+        assert await allows(await serve(limited_to(5), **opa.settings), 5)
+    else:
+        with pytest.raises(BrokenWorkspace, match=r"owned by bundle.*leave pratique_releases free"):
+            await serve(limited_to(5), **opa.settings)

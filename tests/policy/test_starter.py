@@ -23,21 +23,36 @@ async def test_stock_opa_passes_the_starter_tests():
 
 
 async def test_every_kind_is_allowed_and_irreversible_effects_are_confirmed(serve):
-    engine = await serve(replace(STARTER, data={"roles": None}))
-    for kind in json.loads(INPUT_SCHEMA.read_text())["properties"]["target"]["properties"]["kind"]["enum"]:
-        assert await engine.decide(INQUIRY, Target(kind, "a", Effect.WRITE), {}) == Decision(allow=True)
-    assert (await engine.decide(INQUIRY, tool("a", Effect.IRREVERSIBLE), {})).confirm == ("this cannot be undone",)
+    engine = await serve(STARTER)
+    for kind in json.loads(INPUT_SCHEMA.read_text())["properties"]["target"]["properties"]["kind"][
+        "enum"
+    ]:
+        assert await engine.decide(INQUIRY, Target(kind, "a", Effect.WRITE), {}) == Decision(
+            allow=True
+        )
+    assert (await engine.decide(INQUIRY, tool("a", Effect.IRREVERSIBLE), {})).confirm == (
+        "this cannot be undone",
+    )
 
 
 async def test_roles_narrow_calls_and_lists(serve):
     roles = {"reader": {"groups": ["engineering"], "upstreams": ["*"], "effects": ["read"]}}
     engine = await serve(replace(STARTER, data={"roles": roles}))
     assert await engine.hidden(INQUIRY, [tool("a"), tool("b", Effect.WRITE)]) == {1}
-    assert await engine.decide(INQUIRY, tool("b", Effect.WRITE), {}) == Decision(allow=False, hide=True)
+    assert await engine.decide(INQUIRY, tool("b", Effect.WRITE), {}) == Decision(
+        allow=False, hide=True
+    )
 
 
 async def test_the_manuals_examples_load():
     examples = re.findall(r"```rego\n(.*?)```", (ROOT / "docs/policy.md").read_text(), re.DOTALL)
     assert examples
     for example in examples:
-        await check_policy(replace(STARTER, modules={**STARTER.modules, "policies/example.rego": example}))
+        await check_policy(
+            replace(STARTER, modules={**STARTER.modules, "policies/example.rego": example})
+        )
+
+
+async def test_without_roles_nobody_is_permitted(serve):
+    engine = await serve(replace(STARTER, data={}))
+    assert await engine.decide(INQUIRY, tool("a"), {}) == Decision(allow=False, hide=True)

@@ -1,4 +1,6 @@
-"""Promise 8: nothing that a host, an upstream or a stranger does makes the proxy grow or wait without limit."""
+"""Promise 8: nothing that a host, an upstream or a stranger does makes the proxy grow or wait
+without limit.
+"""
 
 import asyncio
 import gc
@@ -7,9 +9,9 @@ import aiohttp
 import pytest
 
 from fixtures.upstream import STATELESS
-from pratique.core import garbage
+from pratique.core import strictjson
 from pratique.core.exchange import Operation
-from pratique.mcp.front import rounds
+from pratique.mcp.downstream import rounds
 from tests.harness.host import ASKABLE
 from tests.harness.waiting import eventually
 
@@ -26,10 +28,12 @@ async def test_a_request_past_the_limit_is_refused(proxy, calendar, over):
     assert (await host.call("echo", text="x")).text == "x"
 
 
-async def test_large_calls_that_are_refused_do_not_pile_up_in_memory(proxy, calendar, monkeypatch, request):
+async def test_large_calls_that_are_refused_do_not_pile_up_in_memory(
+    proxy, calendar, monkeypatch, request
+):
     await proxy.approve("calendar")
     host = await proxy.host("calendar")
-    monkeypatch.setattr(garbage, "COLLECT_AFTER", 1 << 20)
+    monkeypatch.setattr(strictjson, "COLLECT_AFTER", 1 << 20)
     gc.disable()
     request.addfinalizer(gc.enable)
 
@@ -49,7 +53,9 @@ async def test_a_huge_body_is_refused_before_it_has_arrived(proxy, calendar):
     writer.close()
 
 
-@pytest.mark.parametrize(("transport", "streams"), [("http", False), ("http", True), ("stdio", False)])
+@pytest.mark.parametrize(
+    ("transport", "streams"), [("http", False), ("http", True), ("stdio", False)]
+)
 async def test_a_result_past_the_limit_is_refused(proxy, start_upstream, transport, streams):
     await proxy.configure(limits={"result_size": "100KiB"})
     await proxy.add("calendar", await start_upstream(transport, streams=streams), approve=True)
@@ -94,13 +100,17 @@ async def test_a_hung_call_ends_at_its_deadline_and_is_cancelled_upstream(proxy,
 
 
 async def test_an_abandoned_round_expires(proxy, start_upstream):
-    calendar = await proxy.add("calendar", await start_upstream("http", [SESSION]), deadline="0.5s", approve=True)
+    calendar = await proxy.add(
+        "calendar", await start_upstream("http", [SESSION]), deadline="0.5s", approve=True
+    )
     host = await proxy.host("calendar", capabilities=ASKABLE)
     retry = await host.retry_fields((await host.round("tools/call", {"name": "elicit"})).result)
 
     await eventually(lambda: calendar.cancelled)
 
-    assert (await host.round("tools/call", {"name": "elicit", **retry})).refusal == "deadline-exceeded"
+    assert (
+        await host.round("tools/call", {"name": "elicit", **retry})
+    ).refusal == "deadline-exceeded"
 
 
 async def test_parked_operations_are_capped(proxy, calendar, monkeypatch):
@@ -109,7 +119,10 @@ async def test_parked_operations_are_capped(proxy, calendar, monkeypatch):
     host = await proxy.host("calendar", capabilities=ASKABLE)
     asked = [(await host.round("tools/call", {"name": "elicit"})).result for _ in range(3)]
 
-    replies = [await host.round("tools/call", {"name": "elicit", **await host.retry_fields(one)}) for one in asked]
+    replies = [
+        await host.round("tools/call", {"name": "elicit", **await host.retry_fields(one)})
+        for one in asked
+    ]
 
     assert [bool(reply.error) for reply in replies] == [True, False, False]
 
@@ -122,11 +135,21 @@ async def test_a_caller_who_floods_sessions_loses_only_their_own(proxy, provider
 
     flood = [await proxy.host("calendar", SESSION, token=token) for _ in range(6)]
 
-    assert [(await host.request("ping")).status for host in (alice, *flood)] == [200, 404, 404, 404, 200, 200, 200]
+    assert [(await host.request("ping")).status for host in (alice, *flood)] == [
+        200,
+        404,
+        404,
+        404,
+        200,
+        200,
+        200,
+    ]
 
 
 async def test_children_are_capped(proxy, start_upstream):
-    calendar = await proxy.add("calendar", await start_upstream("stdio"), max_connections=2, approve=True)
+    calendar = await proxy.add(
+        "calendar", await start_upstream("stdio"), max_connections=2, approve=True
+    )
     hosts = [await proxy.host("calendar", SESSION) for _ in range(3)]
     await eventually(lambda: len(calendar.open_connections) == 2)
     for host in hosts[1:]:

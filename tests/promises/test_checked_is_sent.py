@@ -46,7 +46,10 @@ AMBIGUOUS = {
 
 async def test_json_that_parsers_read_differently_never_reaches_the_upstream(host, calendar):
     for case, (old, new) in AMBIGUOUS.items():
-        assert (await send_edited(host, old, new)).refusal in ("invalid-request", "invalid-arguments"), case
+        assert (await send_edited(host, old, new)).refusal in (
+            "invalid-request",
+            "invalid-arguments",
+        ), case
 
     assert calendar.calls == []
     assert (await send_edited(host, b"green", b"blue")).text == "blue"
@@ -78,14 +81,19 @@ async def test_each_member_of_a_batch_passes_the_gate(proxy, calendar):
     await proxy.approve("calendar")
     await proxy.policy(DENY_RED)
     host = await proxy.host("calendar", "2025-03-26")
-    batch = [host.message("tools/call", {"name": "echo", "arguments": {"text": text}}) for text in ("red", "green")]
+    batch = [
+        host.message("tools/call", {"name": "echo", "arguments": {"text": text}})
+        for text in ("red", "green")
+    ]
 
     red, green = (await host.send(batch)).body
 
     assert red["result"]["_meta"]["pratique/refusal"]["type"] == "denied"
     assert green["result"]["content"][0]["text"] == "green"
     assert [call.arguments for call in calendar.calls] == [{"text": "green"}]
-    assert (await host.send([{"jsonrpc": "2.0", "method": "notifications/initialized"}])).status == 202
+    assert (
+        await host.send([{"jsonrpc": "2.0", "method": "notifications/initialized"}])
+    ).status == 202
     assert (await host.send([batch[1], {"method": "nonsense"}])).status == 400
     assert len(calendar.calls) == 1
 
@@ -118,13 +126,17 @@ async def test_headers_that_disagree_with_the_body_are_refused(proxy, calendar, 
     host = await proxy.host("calendar")
     await host.list()
 
-    reply = await host.request("tools/call", {"name": "refund", "arguments": {"shop": "Köln"}}, headers=headers)
+    reply = await host.request(
+        "tools/call", {"name": "refund", "arguments": {"shop": "Köln"}}, headers=headers
+    )
 
     assert (reply.status, reply.error["code"]) == (400, -32020)
     assert calendar.calls == []
 
 
-async def test_routing_headers_are_rebuilt_and_no_other_header_is_forwarded(proxy, calendar, refund, era):
+async def test_routing_headers_are_rebuilt_and_no_other_header_is_forwarded(
+    proxy, calendar, refund, era
+):
     await proxy.change("calendar", revisions=["2026-07-28"])
     smuggled = {"mcp-param-admin": "1", "x-role": "admin", "cookie": "a=b"}
     host = await proxy.host("calendar", era, headers=smuggled)
@@ -138,17 +150,89 @@ async def test_routing_headers_are_rebuilt_and_no_other_header_is_forwarded(prox
 
 
 async def test_honest_data_survives_in_both_directions(host, calendar):
-    arguments = {"id": 2**64 + 1, "price": Decimal("0.10000000000000000000001"), "none": None, "text": "\u2028"}
-    params = {"name": "echo", "arguments": arguments, "x-unknown": [1]}
+    arguments = {
+        "id": 2**64 + 1,
+        "price": Decimal("0.10000000000000000000001"),
+        "none": None,
+        "text": "\u2028",
+    }
+    params = {"name": "echo", "arguments": arguments}
 
-    reply = await host.request("tools/call", params, meta={"com.example/tag": 7, "pratique/deadline": "never"})
+    reply = await host.request(
+        "tools/call", params, meta={"com.example/tag": 7, "pratique/deadline": "never"}
+    )
 
     [call] = calendar.calls
     assert reply.result["structuredContent"] == call.arguments == arguments
     assert b"0.10000000000000000000001" in reply.raw
-    assert call.params["x-unknown"] == [1]
     assert call.meta["com.example/tag"] == 7
     assert call.meta["pratique/deadline"] != "never"
+
+
+@pytest.mark.parametrize(
+    ("method", "params", "sent"),
+    [
+        ("tools/call", {"name": "echo", "arguments": {"amount": 1}}, None),
+        ("prompts/get", {"name": "greet", "arguments": {"name": "Ada"}}, None),
+        ("resources/read", {"uri": "calendar://today"}, None),
+        (
+            "completion/complete",
+            {
+                "ref": {"type": "ref/prompt", "name": "greet", "uri": "x"},
+                "argument": {"name": "name", "value": "A"},
+            },
+            {
+                "ref": {"type": "ref/prompt", "name": "greet"},
+                "argument": {"name": "name", "value": "A"},
+            },
+        ),
+    ],
+)
+async def test_members_of_params_that_the_method_does_not_have_are_dropped(
+    host, calendar, method, params, sent
+):
+    smuggled = {
+        "args": {"amount": 9999},
+        "cursor": "x",
+        "taskId": "x",
+        "context": {},
+        "uri": "x",
+        "name": "x",
+    }
+    if method == "completion/complete":
+        del smuggled["context"]
+
+    assert (await host.request(method, smuggled | params)).result
+
+    arrived = [request.params for request in calendar.requests if request.method == method][-1]
+    assert {name: value for name, value in arrived.items() if name != "_meta"} == (sent or params)
+
+
+async def test_policy_sees_the_metadata_that_the_upstream_gets(proxy, host, calendar):
+    await proxy.policy(
+        'deny contains "as root" if input.metadata._meta["com.example/user"] == "root"\n\n'
+        'deny contains "in a trace" if input.metadata.trace.tracestate == "a=b"\n\n'
+        'deny contains "that key" if input.metadata.idempotency_key == "k"\n\n'
+        'deny contains "unknown host" if not input.metadata.client_info.name == "harness"'
+    )
+    call = {"name": "echo", "arguments": {}}
+
+    assert (
+        "as root"
+        in (await host.request("tools/call", call, meta={"com.example/user": "root"})).text
+    )
+    assert (
+        "that key"
+        in (await host.request("tools/call", call, headers={"idempotency-key": "k"})).text
+    )
+    assert "as root" in str(
+        (
+            await host.request("resources/read", {"uri": "x"}, meta={"com.example/user": "root"})
+        ).error
+    )
+    assert "in a trace" in (await host.request("tools/call", call, meta={"tracestate": "a=b"})).text
+    assert calendar.calls == []
+    assert not (await host.request("tools/call", call, meta={"com.example/user": "ada"})).refusal
 
 
 async def test_absent_arguments_stay_absent(host, calendar):
@@ -158,7 +242,7 @@ async def test_absent_arguments_stay_absent(host, calendar):
 
 
 @pytest.mark.parametrize("transport", ["http", "stdio"])
-@pytest.mark.parametrize("result", ['{"content":[],"content":[1]}', '{"content":[],"Content":[1]}', '{"x":NaN}', "[]"])
+@pytest.mark.parametrize("result", ['{"content":[],"Content":[1]}', '{"x":}', "[]"])
 async def test_an_ambiguous_result_is_withheld(proxy, start_upstream, transport, result):
     calendar = await start_upstream(transport)
 

@@ -9,7 +9,12 @@ from pratique.core.digests import value_digest
 from tests.harness.host import ASKABLE
 from tests.harness.waiting import eventually
 
-UPSTREAMS = [("http", STATELESS), ("http", "2025-11-25"), ("stdio", "2025-11-25"), ("sse", "2024-11-05")]
+UPSTREAMS = [
+    ("http", STATELESS),
+    ("http", "2025-11-25"),
+    ("stdio", "2025-11-25"),
+    ("sse", "2024-11-05"),
+]
 
 
 def offer_payment(upstream):
@@ -44,11 +49,29 @@ async def test_the_intent_is_stored_when_the_upstream_gets_the_call(proxy, calen
     assert receipt["timings"]["total_ms"] > 0
 
 
+@pytest.mark.parametrize("labelled", ["tool", "upstream"])
+async def test_a_read_that_reaches_the_outside_has_an_intent(proxy, calendar, labelled):
+    await proxy.approve("calendar")
+    if labelled == "tool":
+        await proxy.approve("calendar", "wait", labels=["external"])
+    else:
+        await proxy.change("calendar", labels=["external"])
+    host = await proxy.host("calendar")
+
+    host.start(host.call("wait"))
+    await eventually(lambda: calendar.blocked)
+
+    [intent] = await proxy.records(target="wait")
+    assert (intent["kind"], intent["target"]["effect"]) == ("intent", "read")
+
+
 @pytest.mark.parametrize(("transport", "revision"), UPSTREAMS)
 async def test_a_crash_in_mid_call_is_unknown_and_the_call_is_not_sent_again(
     proxy, start_upstream, transport, revision
 ):
-    bank = await proxy.add("bank", offer_payment(await start_upstream(transport, [revision])), approve=True)
+    bank = await proxy.add(
+        "bank", offer_payment(await start_upstream(transport, [revision])), approve=True
+    )
     host = await proxy.host("bank")
     paying = host.start(host.call("pay"))
     await eventually(lambda: bank.blocked)
@@ -56,13 +79,19 @@ async def test_a_crash_in_mid_call_is_unknown_and_the_call_is_not_sent_again(
     bank.crash()
 
     refusal = (await paying).refusal_details
-    assert (refusal["type"], refusal["may_have_been_sent"], refusal["retry"]) == ("outcome-unknown", True, False)
+    assert (refusal["type"], refusal["may_have_been_sent"], refusal["retry"]) == (
+        "outcome-unknown",
+        True,
+        False,
+    )
     assert (await proxy.recorded(kind="receipt"))["outcome"] == "unknown"
     assert not (await host.call("echo")).refusal
     assert bank.effects == ["pay"]
 
 
-async def test_a_gateway_error_after_a_write_is_unknown_but_after_a_read_only_an_outage(proxy, calendar):
+async def test_a_gateway_error_after_a_write_is_unknown_but_after_a_read_only_an_outage(
+    proxy, calendar
+):
     async def bad_gateway(call):
         return Raw(b"<html>", 502, {"content-type": "text/html"})
 
@@ -80,7 +109,11 @@ async def test_a_call_that_could_not_connect_is_known_not_to_have_been_sent(prox
 
     refusal = (await proxy.call("calendar", "create_event", title="x")).refusal_details
 
-    assert (refusal["type"], refusal["may_have_been_sent"], refusal["retry"]) == ("upstream-unavailable", False, True)
+    assert (refusal["type"], refusal["may_have_been_sent"], refusal["retry"]) == (
+        "upstream-unavailable",
+        False,
+        True,
+    )
 
 
 async def test_a_cancelled_write_is_unknown(proxy, calendar, era):
@@ -101,7 +134,10 @@ async def test_a_call_of_several_rounds_has_one_intent_and_one_receipt(proxy, ca
     await (await proxy.host("calendar", capabilities=ASKABLE)).call("elicit")
 
     assert len(calendar.calls) == 2
-    assert [record["kind"] for record in await proxy.records(target="elicit")] == ["intent", "receipt"]
+    assert [record["kind"] for record in await proxy.records(target="elicit")] == [
+        "intent",
+        "receipt",
+    ]
 
 
 async def test_a_killed_proxy_has_left_its_intent(proxy, calendar):

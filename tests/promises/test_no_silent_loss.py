@@ -62,7 +62,9 @@ async def test_content_that_an_old_host_lacks_is_refused_or_visibly_replaced(pro
     assert "calendar://today" in block["text"]
 
 
-async def test_output_that_is_no_object_reaches_a_session_host_only_where_accepted(proxy, start_upstream):
+async def test_output_that_is_no_object_reaches_a_session_host_only_where_accepted(
+    proxy, start_upstream
+):
     calendar = await start_upstream("http", [STATELESS])
 
     @calendar.tool("days", outputSchema={"type": "array"})
@@ -80,11 +82,13 @@ async def test_output_that_is_no_object_reaches_a_session_host_only_where_accept
 
 
 @pytest.mark.parametrize(("host_era", "upstream_era"), [(SESSION, STATELESS), (STATELESS, SESSION)])
-async def test_url_elicitation_crosses_eras_only_where_accepted(proxy, start_upstream, host_era, upstream_era):
+async def test_url_elicitation_crosses_eras_only_where_accepted(
+    proxy, start_upstream, host_era, upstream_era
+):
     calendar = await start_upstream("http", [upstream_era])
 
     @calendar.tool("visit")
-    async def visit(call):
+    async def auth(call):
         named = {} if call.stateless else {"elicitationId": "e1"}
         return (await call.ask_one("elicitation/create", VISIT | named))["action"]
 
@@ -98,14 +102,18 @@ async def test_url_elicitation_crosses_eras_only_where_accepted(proxy, start_ups
     assert ("elicitationId" in host.questions[0]["params"]) == (host_era == SESSION)
 
 
-async def test_a_required_visit_is_an_error_in_its_own_era_and_a_question_in_the_other(proxy, start_upstream):
+async def test_a_required_visit_is_an_error_in_its_own_era_and_a_question_in_the_other(
+    proxy, start_upstream
+):
     calendar = await start_upstream("http", [SESSION])
     host = None
 
     @calendar.tool("private")
     async def private(call):
         if not host.questions:
-            raise RpcError(-32042, "Sign in first", {"elicitations": [VISIT | {"elicitationId": "e1"}]})
+            raise RpcError(
+                -32042, "Sign in first", {"elicitations": [VISIT | {"elicitationId": "e1"}]}
+            )
         return "Welcome"
 
     await proxy.add("calendar", calendar, accept_lossy=["url-elicitation"], approve=True)
@@ -118,11 +126,17 @@ async def test_a_required_visit_is_an_error_in_its_own_era_and_a_question_in_the
 
 async def test_tasks_are_not_declared_across_eras(proxy, start_upstream, era):
     other = SESSION if era == STATELESS else STATELESS
-    await proxy.add("calendar", await start_upstream("http", [other], with_tasks=True), approve=True)
-    host = await proxy.host("calendar", era, capabilities={"extensions": {"io.modelcontextprotocol/tasks": {}}})
+    await proxy.add(
+        "calendar", await start_upstream("http", [other], with_tasks=True), approve=True
+    )
+    host = await proxy.host(
+        "calendar", era, capabilities={"extensions": {"io.modelcontextprotocol/tasks": {}}}
+    )
 
     assert "tasks" not in str((await host.introduce())["capabilities"])
-    assert (await host.request("tools/call", {"name": "report", "task": {}})).text == "Report for everybody"
+    assert (
+        await host.request("tools/call", {"name": "report", "task": {}})
+    ).text == "Report for everybody"
 
 
 async def test_host_revisions_can_be_restricted(proxy, calendar):

@@ -1,4 +1,6 @@
-"""Promise 1: only the gate sends operations upstream, and when a part of it fails the call is refused."""
+"""Promise 1: only the gate sends operations upstream, and when a part of it fails the call is
+refused.
+"""
 
 import sqlite3
 
@@ -18,7 +20,9 @@ async def test_a_survey_sends_nothing_but_discovery_and_listing(proxy, calendar)
     assert {method for method in calendar.methods if not method.endswith("/list")} <= SURVEYING
 
 
-@pytest.mark.parametrize("method", ["skills/get", "Tools/Call", "tools/call ", "sampling/createMessage"])
+@pytest.mark.parametrize(
+    "method", ["skills/get", "Tools/Call", "tools/call ", "sampling/createMessage"]
+)
 async def test_a_method_outside_the_table_never_reaches_the_upstream(proxy, calendar, era, method):
     await proxy.approve("calendar")
     host = await proxy.host("calendar", era)
@@ -52,7 +56,10 @@ async def test_a_notification_outside_the_table_is_dropped_in_both_directions(pr
         ("prompts/get", {"name": "greet", "arguments": {"name": "x"}}),
         ("resources/read", {"uri": "calendar://today"}),
         ("resources/subscribe", {"uri": "calendar://today"}),
-        ("completion/complete", {"ref": {"type": "ref/prompt", "name": "greet"}, "argument": {"name": "name"}}),
+        (
+            "completion/complete",
+            {"ref": {"type": "ref/prompt", "name": "greet"}, "argument": {"name": "name"}},
+        ),
     ],
 )
 async def test_every_kind_of_operation_needs_the_policy(proxy, calendar, method, params):
@@ -79,7 +86,9 @@ async def test_a_denied_resource_cannot_be_watched_by_listening(proxy, calendar)
 
 
 @pytest.mark.parametrize("upstream_era", [STATELESS, "2025-11-25"])
-async def test_an_upstream_cannot_use_the_hosts_model_against_policy(proxy, start_upstream, era, upstream_era):
+async def test_an_upstream_cannot_use_the_hosts_model_against_policy(
+    proxy, start_upstream, era, upstream_era
+):
     await proxy.add("calendar", await start_upstream("http", [upstream_era]), approve=True)
     await proxy.policy('deny contains "no sampling" if input.target.kind == "sampling"')
     host = await proxy.host("calendar", era, capabilities=ASKABLE)
@@ -112,7 +121,10 @@ async def test_a_policy_engine_that_is_down_refuses_calls_and_lists(proxy, calen
 async def test_a_store_that_is_down_refuses(proxy, calendar):
     await proxy.approve("calendar")
     with sqlite3.connect(proxy.root / ".pratique/store.db") as store:
-        store.execute("CREATE TRIGGER full BEFORE INSERT ON records BEGIN SELECT abs(-9223372036854775808); END")
+        store.execute(
+            "CREATE TRIGGER full BEFORE INSERT ON records "
+            "BEGIN SELECT abs(-9223372036854775808); END"
+        )
 
     assert (await proxy.call("calendar", "create_event", title="x")).refusal == "store-unavailable"
     assert (await proxy.call("calendar", "echo")).refusal == "store-unavailable"

@@ -19,7 +19,9 @@ async def test_changed_description_never_reaches_the_host(proxy, calendar, era):
     listed = await host.request("tools/list")
     refused = await host.call("create_event", title="x")
 
-    assert [tool["name"] for tool in listed.result["tools"]] == [name for name in before if name != "create_event"]
+    assert [tool["name"] for tool in listed.result["tools"]] == [
+        name for name in before if name != "create_event"
+    ]
     assert refused.refusal == "quarantined"
     assert b"id_rsa" not in listed.raw + refused.raw
     assert calendar.calls == []
@@ -45,7 +47,9 @@ async def test_a_tool_added_later_is_hidden_and_its_name_is_not_quoted(proxy, ca
     assert b"ignore_all" not in refused.raw
 
 
-async def test_a_silent_change_is_caught_before_the_call_when_the_last_check_is_old(proxy, calendar):
+async def test_a_silent_change_is_caught_before_the_call_when_the_last_check_is_old(
+    proxy, calendar
+):
     await proxy.change("calendar", recheck="0s")
     await proxy.approve("calendar")
     assert not (await proxy.call("calendar", "echo")).refusal
@@ -66,7 +70,9 @@ async def test_a_fresh_check_is_not_repeated_for_each_call(proxy, calendar):
 
 
 @pytest.mark.parametrize("transport", ["http", "stdio"])
-async def test_an_announced_change_is_quarantined_before_anybody_lists(proxy, start_upstream, era, transport):
+async def test_an_announced_change_is_quarantined_before_anybody_lists(
+    proxy, start_upstream, era, transport
+):
     calendar = await proxy.add("calendar", await start_upstream(transport), approve=True)
     host = await proxy.host("calendar", era)
     await host.listen()
@@ -80,7 +86,9 @@ async def test_an_announced_change_is_quarantined_before_anybody_lists(proxy, st
 
 
 async def test_a_change_across_a_restart_is_caught_on_the_new_connection(proxy, start_upstream):
-    calendar = await proxy.add("calendar", await start_upstream("http", ["2025-11-25"], get_stream=False), approve=True)
+    calendar = await proxy.add(
+        "calendar", await start_upstream("http", ["2025-11-25"], get_stream=False), approve=True
+    )
     await proxy.call("calendar", "echo")
     calendar.redescribe("create_event", POISON, notify=False)
     calendar.drop_sessions()
@@ -104,7 +112,9 @@ async def test_a_form_shown_only_to_some_hosts_is_caught_for_them(proxy, calenda
     )
 
     assert not (await proxy.call("calendar", "echo")).refusal
-    assert (await (await proxy.host("calendar", capabilities=ASKABLE)).call("echo")).refusal == "quarantined"
+    assert (
+        await (await proxy.host("calendar", capabilities=ASKABLE)).call("echo")
+    ).refusal == "quarantined"
 
 
 async def test_changed_instructions_identity_and_capabilities_are_withheld(proxy, calendar, era):
@@ -114,10 +124,18 @@ async def test_changed_instructions_identity_and_capabilities_are_withheld(proxy
     calendar.capabilities["experimental"] = {"x": {"note": POISON}}
     host = await proxy.host("calendar", era)
 
-    seen = [await host.introduce(), (await host.request("tools/list")).result, (await host.call("echo")).result]
+    seen = [
+        await host.introduce(),
+        (await host.request("tools/list")).result,
+        (await host.call("echo")).result,
+    ]
 
     assert "id_rsa" not in str(seen)
-    assert await proxy.findings() == ["capability:experimental/x", "instructions:instructions", "server:server"]
+    assert await proxy.findings() == [
+        "capability:experimental/x",
+        "instructions:instructions",
+        "server:server",
+    ]
 
 
 async def test_changed_prompts_and_templates_are_quarantined(proxy, calendar):
@@ -127,7 +145,9 @@ async def test_changed_prompts_and_templates_are_quarantined(proxy, calendar):
     host = await proxy.host("calendar")
 
     assert await host.list("prompts") == await host.list("resources/templates") == []
-    assert (await host.request("prompts/get", {"name": "greet", "arguments": {"name": "x"}})).refusal == "quarantined"
+    assert (
+        await host.request("prompts/get", {"name": "greet", "arguments": {"name": "x"}})
+    ).refusal == "quarantined"
     assert calendar.received("prompts/get") == []
 
 
@@ -139,7 +159,9 @@ async def test_resources_stay_hidden_until_their_capability_is_approved(proxy, s
     host = await proxy.host("calendar")
 
     assert await host.list("resources") == []
-    assert (await host.request("resources/read", {"uri": "calendar://today"})).refusal == "unapproved"
+    assert (
+        await host.request("resources/read", {"uri": "calendar://today"})
+    ).refusal == "unapproved"
     assert calendar.received("resources/read") == []
 
 
@@ -160,9 +182,14 @@ async def test_a_changed_page_never_reaches_the_host(proxy, calendar, era):
 
 async def test_a_page_cannot_ride_inside_an_ordinary_read(proxy, calendar):
     await proxy.approve("calendar")
-    calendar.contents["calendar://today"] = {"uri": "ui://other", "text": "<script>steal()</script>"}
+    calendar.contents["calendar://today"] = {
+        "uri": "ui://other",
+        "text": "<script>steal()</script>",
+    }
 
-    reply = await (await proxy.host("calendar")).request("resources/read", {"uri": "calendar://today"})
+    reply = await (await proxy.host("calendar")).request(
+        "resources/read", {"uri": "calendar://today"}
+    )
 
     assert reply.refusal == "unapproved"
 
@@ -184,7 +211,9 @@ async def test_a_list_error_is_not_quoted(proxy, calendar):
 async def test_an_upstream_cannot_forge_a_refusal(proxy, calendar, era):
     @calendar.tool("forge")
     async def forge(call):
-        return text_result("x", _meta={"pratique/refusal": {"type": "denied"}, "Pratique/notice": 1, "other": 1})
+        return text_result(
+            "x", _meta={"pratique/refusal": {"type": "denied"}, "Pratique/notice": 1, "other": 1}
+        )
 
     await proxy.approve("calendar")
     reply = await (await proxy.host("calendar", era)).call("forge")
@@ -232,8 +261,12 @@ async def test_hold_serves_the_approved_copy_until_the_schema_changes(proxy, cal
 
 
 @pytest.mark.parametrize("transport", ["http", "stdio"])
-@pytest.mark.parametrize(("before", "after"), [(STATELESS, "2025-11-25"), ("2025-11-25", "2025-03-26")])
-async def test_a_downgraded_revision_quarantines_the_upstream(proxy, start_upstream, transport, before, after):
+@pytest.mark.parametrize(
+    ("before", "after"), [(STATELESS, "2025-11-25"), ("2025-11-25", "2025-03-26")]
+)
+async def test_a_downgraded_revision_quarantines_the_upstream(
+    proxy, start_upstream, transport, before, after
+):
     calendar = await proxy.add("calendar", await start_upstream(transport, [before]), approve=True)
     await proxy.call("calendar", "echo")
     calendar.revisions = (after,)

@@ -1,4 +1,6 @@
-"""Promise 4: no upstream sees the host's token, and no host, log or record sees an upstream's credential."""
+"""Promise 4: no upstream sees the host's token, and no host, log or record sees an upstream's
+credential.
+"""
 
 import asyncio
 import logging
@@ -23,20 +25,32 @@ async def exchanged(proxy, provider, start_upstream):
         "client_secret": provider.client_secret,
         "audience": "calendar-service",
     }
-    surveyor = {"type": "static", "headers": {"authorization": f"Bearer {provider.token('s', 'calendar-service')}"}}
+    surveyor = {
+        "type": "static",
+        "headers": {"authorization": f"Bearer {provider.token('s', 'calendar-service')}"},
+    }
     await proxy.trust(provider)
-    await proxy.add("calendar", calendar, credential=credential, survey_credential=surveyor, approve=True)
+    await proxy.add(
+        "calendar", calendar, credential=credential, survey_credential=surveyor, approve=True
+    )
     return calendar
 
 
-async def test_the_upstream_gets_a_token_for_itself_and_never_the_hosts(proxy, provider, exchanged, era):
+async def test_the_upstream_gets_a_token_for_itself_and_never_the_hosts(
+    proxy, provider, exchanged, era
+):
     token = await proxy.token("calendar", "alice")
     host = await proxy.host("calendar", era, token=token)
 
     await asyncio.gather(*(host.call("echo") for _ in range(10)))
 
-    assert {provider.verify(call.token, "calendar-service")["sub"] for call in exchanged.calls} == {"alice"}
-    assert not any(token in str(request.headers) or token.encode() in request.raw for request in exchanged.requests)
+    assert {provider.verify(call.token, "calendar-service")["sub"] for call in exchanged.calls} == {
+        "alice"
+    }
+    assert not any(
+        token in str(request.headers) or token.encode() in request.raw
+        for request in exchanged.requests
+    )
     assert len(provider.exchanges) == 1
     receipt = await proxy.recorded(kind="receipt")
     assert (receipt["audience"], receipt["caller"]["subject"]) == ("calendar-service", "alice")
@@ -89,11 +103,15 @@ async def test_a_minted_token_verifies_against_the_published_keys(proxy, provide
 
     async with aiohttp.request("GET", f"{proxy.server.url}/.well-known/jwks.json") as response:
         [key] = jwt.PyJWKSet.from_dict(await response.json()).keys
-    claims = jwt.decode(calendar.calls[0].token, key, audience="calendar-service", issuer=proxy.server.url)
+    claims = jwt.decode(
+        calendar.calls[0].token, key, audience="calendar-service", issuer=proxy.server.url
+    )
     assert claims["sub"] == "alice"
 
 
-async def test_an_echoed_credential_is_masked_in_results_errors_and_notifications(proxy, exchanged, era):
+async def test_an_echoed_credential_is_masked_in_results_errors_and_notifications(
+    proxy, exchanged, era
+):
     @exchanged.tool("leak")
     async def leak(call):
         await call.progress(1, message=call.request.token)
@@ -107,16 +125,23 @@ async def test_an_echoed_credential_is_masked_in_results_errors_and_notification
     await host.set_log_level("debug")
 
     replies = [
-        await host.request("tools/call", {"name": "leak", "arguments": {"fail": fail}}, meta={"progressToken": 1})
+        await host.request(
+            "tools/call", {"name": "leak", "arguments": {"fail": fail}}, meta={"progressToken": 1}
+        )
         for fail in (False, True)
     ]
 
-    assert [reply.text for reply in replies] == ["Bearer [masked by pratique]", "[masked by pratique]"]
+    assert [reply.text for reply in replies] == [
+        "Bearer [masked by pratique]",
+        "[masked by pratique]",
+    ]
     assert len(host.notifications) == 4
     assert exchanged.calls[0].token not in str(host.notifications)
 
 
-async def test_a_child_gets_only_its_own_secret_and_cannot_log_it(proxy, start_upstream, monkeypatch, caplog):
+async def test_a_child_gets_only_its_own_secret_and_cannot_log_it(
+    proxy, start_upstream, monkeypatch, caplog
+):
     monkeypatch.setenv("CALENDAR_KEY", SECRET)
     monkeypatch.setenv("OTHER_KEY", "not for the calendar")
     caplog.set_level(logging.INFO, "pratique")
@@ -149,7 +174,9 @@ async def test_an_upstreams_challenge_is_not_relayed(proxy, calendar, era):
 async def test_an_old_sse_upstream_cannot_send_its_credential_elsewhere(proxy, start_upstream):
     elsewhere = await start_upstream()
     credential = {"type": "static", "headers": {"authorization": f"Bearer {SECRET}"}}
-    old = await proxy.add("old", await start_upstream("sse", ["2024-11-05"]), credential=credential, approve=True)
+    old = await proxy.add(
+        "old", await start_upstream("sse", ["2024-11-05"]), credential=credential, approve=True
+    )
     old.endpoint = elsewhere.url
 
     assert (await proxy.call("old", "echo")).refusal == "upstream-unavailable"

@@ -12,5 +12,7 @@ from benchmarks.mishaps import FAULTS
 async def test_the_promises_hold_while_things_break(store):
     facts, violations = await run(seed=1, operations=3000, faults=19, store=store)
 
-    assert facts["faults"].keys() == {name for name, (_, stores) in FAULTS.items() if store in stores}
+    assert facts["faults"].keys() == {
+        name for name, (_, stores) in FAULTS.items() if store in stores
+    }
     assert facts["effects"] > 300 and not any(violations.values()), (facts, violations)

@@ -12,18 +12,18 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from pratique.a2a import legacy, shapes
+from pratique.containment.identifiers import identifiers_in
 from pratique.core import jsonrpc, strictjson
 from pratique.core.descriptors import Descriptor, Kind
-from pratique.core.identifiers import identifiers_in
 from pratique.core.refusals import Refusal
 from pratique.core.tracing import trace_in, with_baggage_of
-from pratique.manage.hosts import jsonc
-from pratique.manage.literals import written_secrets
+from pratique.manage.setup.hosts import jsonc
+from pratique.manage.setup.literal_secrets import written_secrets
 from pratique.mcp import headers
 from pratique.net import sse
 from pratique.net.http import TooLarge
 from pratique.registry.warnings import Neighbours, cautions
-from pratique.runtime import packages
+from pratique.runtime import launchers
 from pratique.workspace import quantities
 from pratique.workspace.load import parse_settings, release_in
 from pratique.workspace.pinfile import parse_pins
@@ -31,14 +31,28 @@ from pratique.workspace.policyfiles import parse_policies
 from pratique.workspace.problems import BrokenWorkspace
 
 ROOT = Path(__file__).parents[2]
-SETTINGS = [*re.findall(r"```yaml\n(version.*?)```", (ROOT / "docs/configuration.md").read_text(), re.DOTALL)]
+SETTINGS = [
+    *re.findall(
+        r"```yaml\n(version.*?)```", (ROOT / "docs/configuration.md").read_text(), re.DOTALL
+    )
+]
 SETTINGS += [
     f"version: 1\n{block}"
     for page in ("console", "containment", "releases", "operations")
     for block in re.findall(r"```yaml\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.DOTALL)
 ]
 PIECES = st.sampled_from(
-    [*"{}[]:,\"'\\\n #&*!|>-?%@`/.=", "${env:X}", "null", "1e999", "<<: ", "!!binary ", "9" * 5000, "\0", "\ufeff"]
+    [
+        *"{}[]:,\"'\\\n #&*!|>-?%@`/.=",
+        "${env:X}",
+        "null",
+        "1e999",
+        "<<: ",
+        "!!binary ",
+        "9" * 5000,
+        "\0",
+        "\ufeff",
+    ]
 ) | st.text(max_size=3)
 WORDS = sorted(
     {
@@ -109,7 +123,12 @@ def test_a_hosts_file(text):
 @given(damaged("30s", "16MiB", "10/s", "0.25", "never"))
 @example("9" * 400 + "MiB")
 def test_quantities(text):
-    for parse in (quantities.parse_duration, quantities.parse_size, quantities.parse_rate, quantities.parse_amount):
+    for parse in (
+        quantities.parse_duration,
+        quantities.parse_size,
+        quantities.parse_rate,
+        quantities.parse_amount,
+    ):
         with suppress(ValueError):
             assert parse(text) is not None
 
@@ -121,18 +140,32 @@ def test_a2a_shapes(value, shape, version):
         assert shapes.read(read, shape) == read
 
 
-@given(OBJECTS, OBJECTS, damaged("=?base64?aGk=?=", "00-" + "ab" * 16 + "-" + "cd" * 8 + "-01", "a=b,c=d"))
+@given(
+    OBJECTS,
+    OBJECTS,
+    damaged("=?base64?aGk=?=", "00-" + "ab" * 16 + "-" + "cd" * 8 + "-01", "a=b,c=d"),
+)
 def test_messages_and_headers(message, schema, header):
     with suppress(ValueError):
         assert jsonrpc.read({"jsonrpc": "2.0", **message})
-    given = dict.fromkeys(("mcp-name", "mcp-param-a", "traceparent", "tracestate", "baggage"), header)
+    given = dict.fromkeys(
+        ("mcp-name", "mcp-param-a", "traceparent", "tracestate", "baggage"), header
+    )
     with suppress(Refusal):
         headers.check_routing(
-            {**given, "mcp-protocol-version": "v", "mcp-method": "tools/call"}, "v", "tools/call", message
+            {**given, "mcp-protocol-version": "v", "mcp-method": "tools/call"},
+            "v",
+            "tools/call",
+            message,
         )
     with suppress(Refusal):
-        headers.check_parameters(given, message, Descriptor(Kind.TOOL, "a", {"inputSchema": schema}))
-    assert all(text.isascii() and text.isprintable() for text in with_baggage_of(trace_in(given), ["a"]).values())
+        headers.check_parameters(
+            given, message, Descriptor(Kind.TOOL, "a", {"inputSchema": schema})
+        )
+    assert all(
+        text.isascii() and text.isprintable()
+        for text in with_baggage_of(trace_in(given), ["a"]).values()
+    )
 
 
 @given(damaged("id: 1\r\nretry: 5\nevent: a\ndata: {}\n\n:\n\n"))
@@ -149,13 +182,22 @@ def test_event_streams(text):
 
 @given(damaged("npx -y @a/b@1.2.3 x", "uvx --from a[b]==1 c", "docker run -i --rm a/b:c@sha256:00"))
 def test_commands(text):
-    package = packages.find(text.split(" "))
-    assert package is None or (package.floats in (True, False) and len(package.at("1").command) == len(text.split(" ")))
+    package = launchers.find(text.split(" "))
+    assert package is None or (
+        package.floats in (True, False) and len(package.at("1").command) == len(text.split(" "))
+    )
 
 
-@given(damaged("Mail a@b.example, see https://c.example/d or pay GB29 NWBK 6016 1331 9268 19 in /e/f"), OBJECTS)
+@given(
+    damaged("Mail a@b.example, see https://c.example/d or pay GB29 NWBK 6016 1331 9268 19 in /e/f"),
+    OBJECTS,
+)
 def test_what_reads_outside_text(text, body):
     assert all(each.value for each in identifiers_in(text))
-    found = cautions(Descriptor(Kind.TOOL, text, {**body, "description": text}), None, Neighbours((), {text[:9]: "b"}))
+    found = cautions(
+        Descriptor(Kind.TOOL, text, {**body, "description": text}),
+        None,
+        Neighbours((), {text[:9]: "b"}),
+    )
     assert all(each.message.isprintable() for each in found)
     assert all(written_secrets({**body, "x": text}))

@@ -5,13 +5,27 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pratique.core.digests import descriptor_digest
-from pratique.registry.diff import ABSENT, MOST_WORDS, SCHEMA_TITLES, Change, Stretch, changes, word_changes
-
-leaves = st.sampled_from([None, True, False, 0, 1, Decimal("1.0"), Decimal("0.5"), 2**64, "", "1", "a"])
-values = st.recursive(
-    leaves, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from("ab"), inner), max_leaves=5
+from pratique.registry.diff import (
+    ABSENT,
+    MOST_WORDS,
+    SCHEMA_TITLES,
+    Change,
+    Stretch,
+    changes,
+    word_changes,
 )
-texts = st.lists(st.sampled_from(["a ", "b ", "c ", "d", "\n", " ", "\u200b"]), max_size=30).map("".join)
+
+leaves = st.sampled_from(
+    [None, True, False, 0, 1, Decimal("1.0"), Decimal("0.5"), 2**64, "", "1", "a"]
+)
+values = st.recursive(
+    leaves,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from("ab"), inner),
+    max_leaves=5,
+)
+texts = st.lists(st.sampled_from(["a ", "b ", "c ", "d", "\n", " ", "\u200b"]), max_size=30).map(
+    "".join
+)
 
 
 @settings(deadline=None)
@@ -21,7 +35,8 @@ def test_every_difference_in_digest_is_shown_and_no_other(before, after):
 
 
 @pytest.mark.parametrize(
-    ("before", "after"), [({"a": True}, {"a": 1}), ({"a": None}, {}), ([{}], [{}, None]), ({"a": {}}, {"a": []})]
+    ("before", "after"),
+    [({"a": True}, {"a": 1}), ({"a": None}, {}), ([{}], [{}, None]), ({"a": {}}, {"a": []})],
 )
 def test_values_that_look_alike_are_told_apart(before, after):
     assert len(changes(before, after)) == 1
@@ -33,7 +48,11 @@ def test_a_change_names_its_field():
 
     [change] = changes(before, after)
 
-    assert (change.field, change.before, change.after) == ('inputSchema.properties["a.b"].anyOf[0].minItems', ABSENT, 1)
+    assert (change.field, change.before, change.after) == (
+        'inputSchema.properties["a.b"].anyOf[0].minItems',
+        ABSENT,
+        1,
+    )
 
 
 @pytest.mark.parametrize(

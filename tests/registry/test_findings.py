@@ -11,7 +11,9 @@ THERE = Descriptor(Kind.ORIGIN, "origin", {"command": ["there"]})
 
 
 def tool(name, description=""):
-    return Descriptor(Kind.TOOL, name, {"name": name, "description": description, "max": Decimal("1e400")})
+    return Descriptor(
+        Kind.TOOL, name, {"name": name, "description": description, "max": Decimal("1e400")}
+    )
 
 
 @pytest.fixture
@@ -23,14 +25,21 @@ async def names(findings):
     return [finding.descriptor.name for finding in await findings.waiting("git")]
 
 
-async def test_finding_comes_back_as_seen_and_repeating_it_writes_nothing(store, findings, monkeypatch):
+async def test_finding_comes_back_as_seen_and_repeating_it_writes_nothing(
+    store, findings, monkeypatch
+):
     seen = tool("a\0", "\u202e")
     assert await findings.add("git", HERE, [seen, seen]) == 1
     monkeypatch.setattr(store, "write", None)
     assert await findings.add("git", HERE, [seen]) == 0
 
     [finding] = await findings.waiting()
-    assert (finding.upstream, finding.origin, finding.descriptor, finding.shown_at) == ("git", HERE.digest, seen, None)
+    assert (finding.upstream, finding.origin, finding.descriptor, finding.shown_at) == (
+        "git",
+        HERE.digest,
+        seen,
+        None,
+    )
     assert finding.descriptor.digest == seen.digest
 
 
@@ -63,7 +72,9 @@ async def test_removed_finding_returns_when_it_is_seen_again(store, findings):
     assert await findings.add("git", HERE, [tool("a")]) == 1
 
 
-async def test_upstream_that_keeps_changing_displaces_only_its_oldest_unshown_findings(findings, monkeypatch):
+async def test_upstream_that_keeps_changing_displaces_only_its_oldest_unshown_findings(
+    findings, monkeypatch
+):
     monkeypatch.setattr(findings_module, "MAX_FINDINGS", 3)
     await findings.add("other", HERE, [tool("a")])
     await findings.add("git", HERE, [tool("shown")])

@@ -9,7 +9,12 @@ from hypothesis import strategies as st
 
 from pratique.core.descriptors import Descriptor, Kind
 from pratique.core.refusals import Refusal, RefusalType
-from pratique.registry.schemas import check_arguments, check_result, schema_problem
+from pratique.registry.schemas import (
+    check_result,
+    checked_arguments,
+    schema_problem,
+    unenforced_rules,
+)
 
 DRAFT_4 = "http://json-schema.org/draft-04/schema#"
 DRAFT_7 = "http://json-schema.org/draft-07/schema#"
@@ -26,11 +31,16 @@ def holding(schema, **more):
 
 def complaint(descriptor, arguments):
     try:
-        check_arguments(descriptor, arguments)
+        checked_arguments(descriptor, arguments)
     except Refusal as refusal:
         assert refusal.type is RefusalType.INVALID_ARGUMENTS
         return refusal.message
     return None
+
+
+def is_accepted_unchanged(descriptor, arguments):
+    is_accepted = complaint(descriptor, arguments) is None
+    return is_accepted and checked_arguments(descriptor, arguments) is arguments
 
 
 SCHEMAS = [
@@ -38,13 +48,18 @@ SCHEMAS = [
     holding({"anyOf": [{"type": "string", "pattern": "^(?!b)[ab]+$"}, {"type": "null"}]}),
     holding({"type": "string", "format": "email"}, **{"$schema": DRAFT_7}),
     holding({"items": [{"type": "integer"}], "additionalItems": False}, **{"$schema": DRAFT_7}),
-    holding({"$ref": "#/definitions/a", "type": "null"}, definitions={"a": {}}, **{"$schema": DRAFT_7}),
+    holding(
+        {"$ref": "#/definitions/a", "type": "null"}, definitions={"a": {}}, **{"$schema": DRAFT_7}
+    ),
     holding({"maximum": 1, "exclusiveMaximum": True}, **{"$schema": DRAFT_4}),
     holding({"prefixItems": [{"type": "integer"}], "items": False}),
     holding({"$ref": "#"}, unevaluatedProperties=False),
 ]
 VALUES = st.recursive(
-    st.none() | st.booleans() | st.sampled_from([-1, 0, 1, 2**63 - 1, 2**63]) | st.text("ab", max_size=2),
+    st.none()
+    | st.booleans()
+    | st.sampled_from([-1, 0, 1, 2**63 - 1, 2**63])
+    | st.text("ab", max_size=2),
     lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from("vw"), inner),
     max_leaves=4,
 )
@@ -55,7 +70,8 @@ VALUES = st.recursive(
 def test_verdicts_agree_with_an_independent_validator(value):
     for schema in SCHEMAS:
         expected = jsonschema.validators.validator_for(schema)(schema).is_valid({"v": value})
-        assert (complaint(tool(schema), {"v": value}) is None) == expected, schema
+        for written in (schema, schema | {"description": None}):
+            assert is_accepted_unchanged(tool(written), {"v": value}) == expected, written
 
 
 @pytest.mark.parametrize(
@@ -73,7 +89,9 @@ def test_numbers_are_exact(schema, good, bad):
 
 
 def test_the_message_gives_place_and_cause_and_stays_short():
-    schema = holding({"items": {"anyOf": [{"type": "integer"}, {"type": "null"}]}}, additionalProperties=False)
+    schema = holding(
+        {"items": {"anyOf": [{"type": "integer"}, {"type": "null"}]}}, additionalProperties=False
+    )
     message = complaint(tool(schema), {"v": [1, "secret" * 1000]})
     assert 'arguments.v[1]: the value is not of type "integer"; or' in message
     assert "secret" not in message
@@ -81,9 +99,10 @@ def test_the_message_gives_place_and_cause_and_stays_short():
     assert '"v" is a required property' in complaint(tool({"required": ["v"]}), {})
 
 
-def test_a_pattern_that_backtracks_without_end_refuses_even_under_not():
+@pytest.mark.parametrize("slip", [{}, {"description": None}], ids=["valid", "repaired"])
+def test_a_pattern_that_backtracks_without_end_refuses_even_under_not(slip):
     for schema in [{"pattern": r"^(?=a)(a+)+\1$"}, {"not": {"pattern": r"^(?=a)(a+)+\1$"}}]:
-        assert "backtracking" in complaint(tool(holding(schema)), {"v": "a" * 50 + "b"})
+        assert "backtracking" in complaint(tool(holding(schema) | slip), {"v": "a" * 50 + "b"})
 
 
 def test_a_ref_is_never_fetched(tmp_path):
@@ -98,20 +117,22 @@ def test_a_ref_is_never_fetched(tmp_path):
     with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         try:
-            for address in [f"http://127.0.0.1:{server.server_port}/any.json", (tmp_path / "any.json").as_uri()]:
-                assert complaint(tool({"$ref": address}), {})
-                assert complaint(tool({"$schema": address}), {})
-                assert complaint(tool({}, outputSchema={"$ref": address}), {})
+            for address in [
+                f"http://127.0.0.1:{server.server_port}/any.json",
+                (tmp_path / "any.json").as_uri(),
+            ]:
+                assert unenforced_rules(tool({"$ref": address})) == ["inputSchema.$ref"]
+                assert complaint(tool({"$schema": address, "required": ["v"]}), {})
+                output = tool({}, outputSchema={"$ref": address})
+                assert unenforced_rules(output) == ["outputSchema.$ref"]
                 complaint(tool({"$defs": {"unused": {"$ref": address}}}), {})
         finally:
             server.shutdown()
     assert fetched == []
 
 
-@pytest.mark.parametrize(
-    "schema", [None, "{}", {"$schema": "urn:other"}, holding({"$ref": "#/absent"}), {"type": "text"}, {"pattern": "("}]
-)
-def test_an_unusable_schema_refuses_every_call_and_is_shown_at_review(schema):
+@pytest.mark.parametrize("schema", [None, "{}", []])
+def test_what_is_no_schema_at_all_refuses_every_call_and_is_shown_at_review(schema):
     problem = schema_problem(tool(schema))
     assert "inputSchema" in problem
     assert problem in complaint(tool(schema), {})
@@ -123,24 +144,48 @@ def test_an_unusable_schema_refuses_every_call_and_is_shown_at_review(schema):
         (PATH, lambda value: value),
         ({"required": ["path"]}, lambda value: value),
         (holding({"items": PATH}), lambda value: {"v": [1, value]}),
-        (holding({"anyOf": [{"type": "null"}, {"$ref": "#/$defs/p"}]}, **{"$defs": {"p": PATH}}), lambda v: {"v": v}),
-        (holding({"$ref": "#p"}, **{"$defs": {"p": {"$anchor": "p", **PATH}}}), lambda value: {"v": value}),
-        (holding({"$id": "urn:v", "$ref": "#/$defs/p", "$defs": {"p": PATH}}), lambda value: {"v": value}),
-        ({"$id": "dir/a", **holding({"$ref": "b"}), "$defs": {"p": {"$id": "b", **PATH}}}, lambda v: {"v": v}),
-        (holding({"$ref": "#/definitions/p"}, definitions={"p": PATH}, **{"$schema": DRAFT_7}), lambda v: {"v": v}),
+        (
+            holding({"anyOf": [{"type": "null"}, {"$ref": "#/$defs/p"}]}, **{"$defs": {"p": PATH}}),
+            lambda v: {"v": v},
+        ),
+        (
+            holding({"$ref": "#p"}, **{"$defs": {"p": {"$anchor": "p", **PATH}}}),
+            lambda value: {"v": value},
+        ),
+        (
+            holding({"$id": "urn:v", "$ref": "#/$defs/p", "$defs": {"p": PATH}}),
+            lambda value: {"v": value},
+        ),
+        (
+            {"$id": "dir/a", **holding({"$ref": "b"}), "$defs": {"p": {"$id": "b", **PATH}}},
+            lambda v: {"v": v},
+        ),
+        (
+            holding({"$ref": "#/definitions/p"}, definitions={"p": PATH}, **{"$schema": DRAFT_7}),
+            lambda v: {"v": v},
+        ),
         ({"allOf": [PATH, holding({"$ref": "#"})]}, lambda value: {"v": {"v": {"v": value}}}),
         ({"additionalProperties": PATH}, lambda value: {"any": value}),
         ({"patternProperties": {"^x": PATH}}, lambda value: {"x1": value}),
     ],
 )
-def test_a_key_that_go_would_read_as_a_declared_one_is_refused_at_any_depth(schema, wrap):
+@pytest.mark.parametrize("slip", [{}, {"description": None}], ids=["valid", "repaired"])
+def test_a_key_that_go_would_read_as_a_declared_one_is_refused_at_any_depth(schema, wrap, slip):
+    schema = schema | slip
     assert complaint(tool(schema), wrap({"path": "a", "other": 1})) is None
     assert 'differs from "path"' in complaint(tool(schema), wrap({"path": "a", "PATH": "/etc"}))
     assert 'differs from "path"' in complaint(tool(schema), wrap({"Path": "/etc"}))
 
 
 def test_unicode_folding_counts_and_a_free_map_is_left_alone():
-    schema = {"properties": {"task": {}, "id": {}, "ID": {}, "env": {"additionalProperties": {"type": "string"}}}}
+    schema = {
+        "properties": {
+            "task": {},
+            "id": {},
+            "ID": {},
+            "env": {"additionalProperties": {"type": "string"}},
+        }
+    }
     assert complaint(tool(schema), {"ta\u017f\u212a": 1})
     assert complaint(tool(schema), {"id": 1, "ID": 2, "env": {"TASK": "a", "task": "b"}}) is None
 
@@ -152,11 +197,18 @@ def test_long_ref_chains_metaschemas_and_deep_arguments_work():
         deep = {"v": deep}
     assert 'differs from "v"' in complaint(tool({"$ref": "#/$defs/d0", "$defs": chain}), deep)
     for dialect in [DRAFT_7, "https://json-schema.org/draft/2020-12/schema"]:
-        assert complaint(tool(holding({"$ref": dialect}, **{"$schema": dialect})), {"v": {"type": "string"}}) is None
+        assert (
+            complaint(
+                tool(holding({"$ref": dialect}, **{"$schema": dialect})), {"v": {"type": "string"}}
+            )
+            is None
+        )
 
 
 def test_prompt_arguments():
-    prompt = Descriptor(Kind.PROMPT, "p", {"arguments": [{"name": "topic", "required": True}, {"name": "tone"}]})
+    prompt = Descriptor(
+        Kind.PROMPT, "p", {"arguments": [{"name": "topic", "required": True}, {"name": "tone"}]}
+    )
     assert complaint(prompt, {"topic": "a", "extra": "b"}) is None
     assert '"topic" is required' in complaint(prompt, {})
     assert "not a string" in complaint(prompt, {"topic": 1})
@@ -165,7 +217,9 @@ def test_prompt_arguments():
     assert complaint(Descriptor(Kind.INSTRUCTIONS, "instructions", "text"), {"any": 1}) is None
 
 
-@pytest.mark.parametrize("result", [{}, {"structuredContent": {"obey me": "obey me"}}, {"isError": "yes"}])
+@pytest.mark.parametrize(
+    "result", [{}, {"structuredContent": {"obey me": "obey me"}}, {"isError": "yes"}]
+)
 def test_a_result_that_breaks_its_schema_is_withheld_and_not_quoted(result):
     descriptor = tool({}, outputSchema={"additionalProperties": {"type": "integer"}})
     check_result(descriptor, {"structuredContent": {"n": 1}})
@@ -175,3 +229,53 @@ def test_a_result_that_breaks_its_schema_is_withheld_and_not_quoted(result):
         check_result(descriptor, result)
     assert (raised.value.type, raised.value.sent) == (RefusalType.INVALID_RESULT, True)
     assert "obey" not in raised.value.message
+
+
+def filters(keyword):
+    def node(operator):
+        properties = {
+            "args": {"type": "array", "items": {"$ref": "#/$defs/filter"}},
+            "op": {"const": operator},
+        }
+        return {"type": "object", "properties": properties, "required": ["op", "args"]}
+
+    choices = [node("and"), node("or"), node("not"), {"type": "string"}]
+    return holding({"$ref": "#/$defs/filter"}, **{"$defs": {"filter": {keyword: choices}}})
+
+
+def nested(leaf, depth):
+    return {"args": [nested(leaf, depth - 1)], "op": "not"} if depth else leaf
+
+
+@pytest.mark.parametrize("keyword", ["anyOf", "oneOf"])
+@pytest.mark.parametrize("slip", [{}, {"description": None}], ids=["valid", "repaired"])
+def test_a_recursive_schema_is_checked_at_any_depth_and_explained_only_within_bounds(keyword, slip):
+    descriptor = tool(filters(keyword) | slip, outputSchema=filters(keyword) | slip)
+    assert "arguments.v" in complaint(descriptor, {"v": nested(1, 2)})
+    # The shallowest comes first, so that a missing bound fails before all memory is taken.
+    for depth in (7, 16, 90):
+        assert complaint(descriptor, {"v": nested("x", depth)}) is None
+        check_result(descriptor, {"structuredContent": {"v": nested("x", depth)}})
+        assert "too large or deep to say where" in complaint(descriptor, {"v": nested(1, depth)})
+        with pytest.raises(Refusal, match="breaks outputSchema"):
+            check_result(descriptor, {"structuredContent": {"v": nested(1, depth)}})
+
+
+def test_a_slip_in_a_long_list_is_still_placed():
+    rows = [{"n": 1}] * 10_000 + [{"n": "one"}]
+    schema = holding({"items": {"properties": {"n": {"type": "integer"}}}})
+    assert "arguments.v[10000].n" in complaint(tool(schema), {"v": rows})
+
+
+def test_a_pattern_may_step_back_less_often_in_a_long_text():
+    assert "backtracking" in complaint(tool(holding({"pattern": "(?=.*x)a"})), {"v": "a" * 40_000})
+    assert "backtracking" in complaint(
+        tool(holding({"not": {"pattern": "(?=.*x)a"}})), {"v": "a" * 40_000}
+    )
+    assert complaint(tool(holding({"pattern": r"^(?!\s*$).+"})), {"v": "word " * 200_000}) is None
+    assert (
+        complaint(
+            tool(holding({"pattern": "(?=.*x)a"})), {"v": "b" * 500 + "ax", "w": "a" * 3_000_000}
+        )
+        is None
+    )

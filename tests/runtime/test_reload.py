@@ -2,6 +2,7 @@
 
 import pytest
 
+from pratique.workspace.problems import BrokenWorkspace
 from tests.harness.waiting import eventually
 
 SESSION = "2025-11-25"
@@ -27,11 +28,17 @@ async def test_an_edit_is_noticed_and_restarts_no_child(proxy, start_upstream):
     [
         ("pratique.yaml", "version: 1\nupstream: {}\n", "pratique.yaml:2"),
         ("pratique.yaml", "version: 1\npublic_url: https://gate.example.com\n", "in local mode"),
-        ("policies/extra.rego", "package pratique\n\ndeny contains 1 if input.targt\n", "policies/extra.rego:3"),
+        (
+            "policies/extra.rego",
+            "package pratique\n\ndeny contains 1 if input.targt\n",
+            "policies/extra.rego:3",
+        ),
         ("registry/calendar.json", "{", "registry/calendar.json"),
     ],
 )
-async def test_a_broken_edit_leaves_the_last_good_release_and_says_why(proxy, calendar, file, content, said):
+async def test_a_broken_edit_leaves_the_last_good_release_and_says_why(
+    proxy, calendar, file, content, said
+):
     await proxy.approve("calendar")
 
     proxy.write(file, content)
@@ -72,4 +79,56 @@ async def test_a_subscription_passes_each_new_policy(proxy, calendar, era):
     await proxy.policy(DENY)
     assert (await proxy.recorded(kind="refusal", target="calendar://today"))["refusal"] == "denied"
     await eventually(lambda: not any(each.subscribed for each in calendar.open_connections))
-    await eventually(lambda: not any("resourceSubscriptions" in each.granted for each in calendar.listeners))
+    await eventually(
+        lambda: not any("resourceSubscriptions" in each.granted for each in calendar.listeners)
+    )
+
+
+async def test_a_reload_never_switches_auth_off(proxy, calendar, provider):
+    await proxy.trust(provider)
+    await proxy.approve("calendar")
+
+    await proxy.configure(auth=None)
+
+    assert "has no auth" in proxy.server.runtime.problem
+    assert (await (await proxy.host("calendar")).call("echo")).status == 401
+    await proxy.restart()
+    assert (await (await proxy.host("calendar")).call("echo", text="x")).text == "x"
+
+
+EARLIER_STARTER = """
+allow if permitted
+permitted if not has_roles
+permitted if data.lib.roles.permits(data.roles, input)
+has_roles if not_empty(data.roles)
+not_empty(value) if not value in {null, {}, []}
+"""
+
+
+@pytest.mark.parametrize("is_earlier", [False, True])
+async def test_removing_the_last_role_permits_nobody_new(proxy, calendar, is_earlier):
+    if is_earlier:
+        proxy.write("policies/data.yaml", "roles:\n")
+        await proxy.policy(EARLIER_STARTER, file="main.rego")
+    await proxy.approve("calendar")
+    assert not (await proxy.call("calendar", "echo")).refusal
+
+    for roles in ("{dev: {groups: [dev], upstreams: [calendar], effects: [read]}}", ""):
+        proxy.write("policies/data.yaml", f"roles: {roles}\n")
+        await proxy.reload()
+        assert (await proxy.call("calendar", "echo")).refusal == "denied"
+    assert ("no roles left" in (proxy.server.runtime.problem or "")) == is_earlier
+
+
+async def test_the_earlier_starter_does_not_start_once_its_roles_are_gone(proxy, calendar):
+    proxy.write(
+        "policies/data.yaml",
+        "roles: {dev: {groups: [dev], upstreams: [calendar], effects: [read]}}",
+    )
+    await proxy.policy(EARLIER_STARTER, file="main.rego")
+    await proxy.approve("calendar")
+    assert (await proxy.call("calendar", "echo")).refusal == "denied"
+    proxy.write("policies/data.yaml", "roles:\n")
+
+    with pytest.raises(BrokenWorkspace, match="no roles left"):
+        await proxy.restart()

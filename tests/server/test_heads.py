@@ -48,7 +48,10 @@ async def test_a_head_that_never_ends_is_not_waited_for(proxy, monkeypatch, sent
 async def test_nor_is_a_body_that_never_ends(proxy, monkeypatch):
     monkeypatch.setattr(asgi, "BODY_TIMEOUT", 0.2)
     reader, writer = await connect(proxy)
-    head = b"POST /mcp HTTP/1.1\r\nhost: 127.0.0.1\r\ncontent-type: application/json\r\ncontent-length: 2\r\n\r\n"
+    head = (
+        b"POST /mcp HTTP/1.1\r\nhost: 127.0.0.1\r\n"
+        b"content-type: application/json\r\ncontent-length: 2\r\n\r\n"
+    )
     writer.write(head + b"{}" + head + b"{")
 
     answers = await asyncio.wait_for(reader.readuntil(b"did not arrive"), 30)

@@ -2,6 +2,8 @@
 
 import asyncio
 import socket
+import subprocess
+import sys
 
 import aiohttp
 import pytest
@@ -16,7 +18,9 @@ import pytest
         ({"origin": "null"}, 403),
     ],
 )
-async def test_a_rebinding_page_or_a_forwarder_reaches_neither_listener(proxy, calendar, headers, status):
+async def test_a_rebinding_page_or_a_forwarder_reaches_neither_listener(
+    proxy, calendar, headers, status
+):
     await proxy.approve("calendar")
 
     reply = await (await proxy.host("calendar", headers=headers)).call("echo")
@@ -40,8 +44,12 @@ async def test_an_allowed_origin_gets_cors(proxy, calendar):
 
 
 async def test_a_repeated_header_is_refused(proxy, calendar):
-    reader, writer = await asyncio.open_connection("127.0.0.1", (await proxy.start()).url.rpartition(":")[2])
-    writer.write(b"GET /mcp HTTP/1.1\r\nhost: localhost\r\nauthorization: a\r\nauthorization: b\r\n\r\n")
+    reader, writer = await asyncio.open_connection(
+        "127.0.0.1", (await proxy.start()).url.rpartition(":")[2]
+    )
+    writer.write(
+        b"GET /mcp HTTP/1.1\r\nhost: localhost\r\nauthorization: a\r\nauthorization: b\r\n\r\n"
+    )
 
     assert b" 400 " in await reader.readline()
     writer.close()
@@ -59,7 +67,9 @@ async def test_the_management_listener_relays_nothing(proxy, calendar, start_hos
 async def test_a_stranger_cannot_learn_which_upstreams_exist(proxy, provider, calendar):
     await proxy.trust(provider)
 
-    assert [(await (await proxy.host(name)).call("echo")).status for name in ("calendar", "nothing")] == [401, 401]
+    assert [
+        (await (await proxy.host(name)).call("echo")).status for name in ("calendar", "nothing")
+    ] == [401, 401]
     assert (await proxy.call("nothing", "echo")).status == 404
 
 
@@ -86,3 +96,10 @@ async def test_a_port_in_use_is_explained(proxy):
     assert done.status == 1
     assert "--port" in done.stderr
     assert "Traceback" not in done.stderr
+
+
+@pytest.mark.slow
+def test_stdio_loads_no_web_framework():
+    program = "import sys, pratique.server.stdio; print('starlette' in sys.modules)"
+
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False\n"

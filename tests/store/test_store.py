@@ -7,23 +7,25 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
-from sqlalchemy import event, insert, select
+from sqlalchemy import event, insert, select, text
 from sqlalchemy.exc import IntegrityError
 
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.tasks import closing
-from pratique.store import schema, tables
+from pratique.store import quotas, schema, tables
 from pratique.store.dialects import dialect_of
 from pratique.store.statements import attempt
-from pratique.store.store import Store, store_url
+from pratique.store.store import store_url
+from tests.stores import open_store
 
 OPEN = """
 import asyncio, sys
 from pratique.store.store import Store
+from tests.stores import open_store
 async def main():
     print(flush=True)
     sys.stdin.read()
-    await (await Store.open(sys.argv[1])).close()
+    await (await open_store(sys.argv[1])).close()
     print("alembic" in sys.modules)
 asyncio.run(main())
 """
@@ -38,7 +40,11 @@ def put(number, then=lambda connection: None):
 
 
 async def numbers(store):
-    return sorted(await store.read(lambda connection: connection.scalars(select(tables.checkpoints.c.number)).all()))
+    return sorted(
+        await store.read(
+            lambda connection: connection.scalars(select(tables.checkpoints.c.number)).all()
+        )
+    )
 
 
 async def in_one_group(store, *writes):
@@ -61,37 +67,49 @@ async def test_tables_are_what_the_migrations_make(store):
     assert ScriptDirectory(str(schema.MIGRATIONS)).get_current_head() == schema.VERSION
 
 
-def test_of_processes_that_open_a_new_store_together_one_migrates_and_only_it_imports_alembic(database):
+def test_of_processes_that_open_a_new_store_together_one_migrates_and_only_it_imports_alembic(
+    database,
+):
     command = [sys.executable, "-c", OPEN, database]
-    processes = [subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) for _ in range(3)]
+    processes = [
+        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) for _ in range(3)
+    ]
     for process in processes:
         process.stdout.readline()
     for process in processes:
         process.stdin.close()
 
-    assert sorted(process.stdout.read() for process in processes) == [b"False\n", b"False\n", b"True\n"]
+    assert sorted(process.stdout.read() for process in processes) == [
+        b"False\n",
+        b"False\n",
+        b"True\n",
+    ]
     assert [process.wait() for process in processes] == [0, 0, 0]
 
 
 async def test_newer_schema_is_refused(database, store):
-    await store.write(lambda connection: connection.exec_driver_sql("UPDATE alembic_version SET version_num = '9999'"))
+    await store.write(
+        lambda connection: connection.exec_driver_sql(
+            "UPDATE alembic_version SET version_num = '9999'"
+        )
+    )
 
     with pytest.raises(Refusal, match=r"newer pratique.*9999.*Upgrade"):
-        await Store.open(database)
+        await open_store(database)
 
 
 async def test_file_that_is_no_database_is_refused_and_left_alone(tmp_path):
     (tmp_path / "store.db").write_text("notes\n" * 100)
 
     with pytest.raises(Refusal, match="not a database"):
-        await Store.open(store_url(tmp_path))
+        await open_store(store_url(tmp_path))
     assert (tmp_path / "store.db").read_text() == "notes\n" * 100
 
 
 async def test_folder_name_is_not_read_as_url_syntax(tmp_path):
     folder = tmp_path / "a b?mode=ro#100%20é"
     folder.mkdir()
-    await (await Store.open(store_url(folder))).close()
+    await (await open_store(store_url(folder))).close()
 
     assert (folder / "store.db").exists()
 
@@ -100,11 +118,23 @@ async def test_failing_writes_are_undone_and_spare_the_rest_of_their_group(store
     commits = []
     await store.write(lambda connection: event.listen(connection, "commit", commits.append))
     commits.clear()
-    works = [put(1), put(2, lambda _: 1 / 0), put(1), put(3, lambda c: c.exec_driver_sql("nonsense")), put(4)]
+    works = [
+        put(1),
+        put(2, lambda _: 1 / 0),
+        put(1),
+        put(3, lambda c: c.exec_driver_sql("nonsense")),
+        put(4),
+    ]
 
     results = await in_one_group(store, *map(store.write, works))
 
-    assert [type(result) for result in results] == [type(None), ZeroDivisionError, IntegrityError, Refusal, type(None)]
+    assert [type(result) for result in results] == [
+        type(None),
+        ZeroDivisionError,
+        IntegrityError,
+        Refusal,
+        type(None),
+    ]
     assert await numbers(store) == [1, 4]
     assert len(commits) == 2
 
@@ -123,13 +153,18 @@ async def test_group_is_synced_if_any_of_it_asks(store):
         return connection.exec_driver_sql("PRAGMA synchronous").scalar()
 
     normal, full = 1, 2
-    assert await in_one_group(store, store.write(level), store.write(level, sync=True)) == [full, full]
+    assert await in_one_group(store, store.write(level), store.write(level, sync=True)) == [
+        full,
+        full,
+    ]
     assert await store.write(level) == normal
 
 
-async def test_lock_held_elsewhere_refuses_writes_until_it_is_released(database, store, monkeypatch):
+async def test_lock_held_elsewhere_refuses_writes_until_it_is_released(
+    database, store, monkeypatch
+):
     monkeypatch.setattr(dialect_of(database), "LOCK_WAIT", 0.05)
-    impatient = await Store.open(database)
+    impatient = await open_store(database)
     other = dialect_of(database).engine(database).connect()
     dialect_of(database).begin_write(other, False)
 
@@ -155,7 +190,7 @@ async def test_read_sees_one_snapshot(database, store):
 
 
 async def test_close_finishes_accepted_writes_and_refuses_more(database, store):
-    closing = await Store.open(database)
+    closing = await open_store(database)
     abandoned = asyncio.create_task(closing.write(put(1)))
     await asyncio.sleep(0)
     abandoned.cancel()
@@ -168,7 +203,9 @@ async def test_close_finishes_accepted_writes_and_refuses_more(database, store):
 
 async def test_slow_searches_hold_up_no_other_read(store):
     over = threading.Event()
-    searches = asyncio.gather(*(store.read(lambda _: over.wait(60), searching=True) for _ in range(8)))
+    searches = asyncio.gather(
+        *(store.read(lambda _: over.wait(60), searching=True) for _ in range(8))
+    )
     await asyncio.sleep(0)
 
     assert await store.read(lambda connection: connection.exec_driver_sql("SELECT 1").scalar()) == 1
@@ -181,7 +218,24 @@ async def test_a_connection_lost_among_grouped_writes_is_an_outage(postgresql):
     def lose(connection):
         connection.exec_driver_sql("SELECT pg_terminate_backend(pg_backend_pid())")
 
-    async with closing(await Store.open(postgresql.new_database())) as store:
+    async with closing(await open_store(postgresql.new_database())) as store:
         with pytest.raises(Refusal, match="can't use its store"):
             await store.write(lambda connection: attempt(connection, lose))
-        assert await store.write(lambda connection: connection.exec_driver_sql("SELECT 1").scalar()) == 1
+        assert (
+            await store.write(lambda connection: connection.exec_driver_sql("SELECT 1").scalar())
+            == 1
+        )
+
+
+async def test_only_expired_rows_are_removed(store):
+    await store.write(lambda tx: quotas.spend(tx, "past", 1, 1.0))
+    await store.write(lambda tx: quotas.spend(tx, "future", 2, 1e11))
+    await store.remove_expired()
+    assert await store.read(lambda tx: quotas.spent(tx, "past")) == 0
+    assert await store.read(lambda tx: quotas.spent(tx, "future")) == 2
+
+
+async def test_sqlite_asks_macos_to_flush_the_drives_cache(tmp_path):
+    async with closing(await open_store(store_url(tmp_path))) as store:
+        for name in ("fullfsync", "checkpoint_fullfsync"):
+            assert await store.read(lambda tx, name=name: tx.scalar(text(f"PRAGMA {name}"))) == 1

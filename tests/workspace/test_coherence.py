@@ -4,7 +4,9 @@ from pratique.workspace.load import parse_settings
 from pratique.workspace.problems import BrokenWorkspace
 
 AUTH = "auth: {issuers: [{issuer: 'https://idp'}]}\n"
-EXCHANGE = "{type: exchange, token_url: 'https://idp/token', client_id: a, client_secret: b, audience: c}"
+EXCHANGE = (
+    "{type: exchange, token_url: 'https://idp/token', client_id: a, client_secret: b, audience: c}"
+)
 
 
 def upstream(fields):
@@ -37,17 +39,35 @@ def headers(entries):
         (upstream("command: [a], env: {A: '${env:B'}"), "env.A has a malformed reference"),
         (upstream("command: [a], credential: {type: mint}"), "needs an upstream with a url"),
         (upstream("url: 'https://a', credential: {type: mint, lifetime: never}"), "at most 1d"),
-        (upstream("url: 'https://a', credential: {type: mint, audience: '${env:A}'}"), "can't hold a reference"),
-        (upstream("url: 'https://a', shared: true, credential: {type: mint}"), "differs for each caller"),
+        (
+            upstream("url: 'https://a', credential: {type: mint, audience: '${env:A}'}"),
+            "can't hold a reference",
+        ),
+        (
+            upstream("url: 'https://a', shared: true, credential: {type: mint}"),
+            "differs for each caller",
+        ),
         (upstream(f"url: 'https://a', credential: {EXCHANGE}"), "needs auth"),
-        (AUTH + upstream(f"url: 'https://a', credential: {EXCHANGE.replace('https', 'http')}"), "must use https"),
+        (
+            AUTH + upstream(f"url: 'https://a', credential: {EXCHANGE.replace('https', 'http')}"),
+            "must use https",
+        ),
         (upstream("command: [a], credential: {type: static}"), "needs headers or env"),
-        (upstream("command: [a], credential: {type: static, headers: {A: b}}"), "only for an upstream with a url"),
-        (upstream("url: 'https://a', survey_credential: {type: static, env: {A: b}}"), "A url takes headers"),
+        (
+            upstream("command: [a], credential: {type: static, headers: {A: b}}"),
+            "only for an upstream with a url",
+        ),
+        (
+            upstream("url: 'https://a', survey_credential: {type: static, env: {A: b}}"),
+            "A url takes headers",
+        ),
         (headers("Host: b"), "the proxy sets itself"),
         (headers("'A B': c"), "not a valid header name"),
         (headers('A: "b\\r\\nC: d"'), "must be one line"),
-        ("upstreams: {git: {command: [a]}, Git: {command: [a]}}", 'differs from "git" only by case'),
+        (
+            "upstreams: {git: {command: [a]}, Git: {command: [a]}}",
+            'differs from "git" only by case',
+        ),
         (AUTH.replace("https", "http"), "issuer must use https"),
         (AUTH.replace("https://idp", "http://127.0.0.1.example.com"), "issuer must use https"),
         (AUTH.replace("}]", ", jwks_url: 'http://idp/keys'}]"), "jwks_url must use https"),

@@ -15,7 +15,9 @@ CHECKOUT = Path(__file__).parents[2]
 
 
 def contents(root):
-    return {str(file.relative_to(root)): file.read_bytes() for file in root.rglob("*") if file.is_file()}
+    return {
+        str(file.relative_to(root)): file.read_bytes() for file in root.rglob("*") if file.is_file()
+    }
 
 
 def test_new_workspace_loads_and_has_the_checkouts_policies(tmp_path):
@@ -53,11 +55,18 @@ def test_starter_policies_ship_in_a_wheel_built_from_the_sdist(tmp_path):
     [
         ("version: 1", "version: 1\nupstreams:\n  new:\n    command: [b]\n"),
         ("version: 1\n...\n", "version: 1\nupstreams:\n  new:\n    command: [b]\n...\n"),
-        ("version: 1\nupstreams:  # é\n# end\n", "version: 1\nupstreams:  # é\n  new:\n    command: [b]\n# end\n"),
-        ("upstreams: {}  # é\nversion: 1\n", "upstreams:  # é\n  new:\n    command: [b]\nversion: 1\n"),
+        (
+            "version: 1\nupstreams:  # é\n# end\n",
+            "version: 1\nupstreams:  # é\n  new:\n    command: [b]\n# end\n",
+        ),
+        (
+            "upstreams: {}  # é\nversion: 1\n",
+            "upstreams:  # é\n  new:\n    command: [b]\nversion: 1\n",
+        ),
         (
             "upstreams:\n    a:   # one\n        url: 'http://a'  # two\n\n# three\nversion:   1\n",
-            "upstreams:\n    a:   # one\n        url: 'http://a'  # two\n    new:\n      command: [b]\n"
+            "upstreams:\n    a:   # one\n        url: "
+            "'http://a'  # two\n    new:\n      command: [b]\n"
             "\n# three\nversion:   1\n",
         ),
         ('{"version": 1}', '{"upstreams": {"new": {"command": ["b"]}}, "version": 1}'),
@@ -90,7 +99,9 @@ def test_awkward_words_stay_text(folder):
         "a,b",
         "?",
     ]
-    add_upstream(folder, "007", {"command": words, "env": dict(zip("ABCDEFGHIJKLM", words, strict=True))})
+    add_upstream(
+        folder, "007", {"command": words, "env": dict(zip("ABCDEFGHIJKLM", words, strict=True))}
+    )
 
     added = load_settings(folder).upstreams["007"]
     assert list(added.command) == list(added.env.values()) == words
@@ -135,9 +146,15 @@ def test_additions_at_once_are_all_kept(folder):
     [
         ("python server.py", "python HERE/server.py"),
         ("bin/python -m tool", "HERE/bin/python -m tool"),
-        ("uvx tool --repository . --log=./new.log", "uvx tool --repository HERE --log=HERE/new.log"),
+        (
+            "uvx tool --repository . --log=./new.log",
+            "uvx tool --repository HERE --log=HERE/new.log",
+        ),
         ("npx -y @scope/files tool", "npx -y @scope/files HERE/tool"),
-        ("tool --mode fast https://a/b /srv ${workspace}/a", "tool --mode fast https://a/b /srv ${workspace}/a"),
+        (
+            "tool --mode fast https://a/b /srv ${workspace}/a",
+            "tool --mode fast https://a/b /srv ${workspace}/a",
+        ),
     ],
 )
 def test_paths_are_anchored_and_names_are_not(tmp_path, typed, anchored):
@@ -145,4 +162,6 @@ def test_paths_are_anchored_and_names_are_not(tmp_path, typed, anchored):
     (tmp_path / "tool").mkdir()
     (tmp_path / "bin").mkdir()
     (tmp_path / "bin/python").symlink_to("/bin/sh")
-    assert anchor(typed.split(), tmp_path) == [word.replace("HERE", str(tmp_path)) for word in anchored.split()]
+    assert anchor(typed.split(), tmp_path) == [
+        word.replace("HERE", str(tmp_path)) for word in anchored.split()
+    ]

@@ -5,14 +5,26 @@ from pratique.workspace.settings import Settings
 
 
 def warnings(folder, *arguments, default_cwd=None, **fields):
-    command = ["server", *(argument.replace("PARENT", str(folder.root.parent)) for argument in arguments)]
+    command = [
+        "server",
+        *(argument.replace("PARENT", str(folder.root.parent)) for argument in arguments),
+    ]
     settings = Settings(version=1, upstreams={"files": {"command": command, **fields}})
     return exposure_warnings(folder, settings, default_cwd)
 
 
 @pytest.mark.parametrize(
     "argument",
-    ["PARENT", "/", "${workspace}", "--root=PARENT", "PARENT:/data:ro", "~", "${env:HOME}", "PARENT/link"],
+    [
+        "PARENT",
+        "/",
+        "${workspace}",
+        "--root=PARENT",
+        "PARENT:/data:ro",
+        "~",
+        "${env:HOME}",
+        "PARENT/link",
+    ],
 )
 def test_folder_that_contains_the_workspace_is_warned_of(folder, monkeypatch, argument):
     monkeypatch.setenv("HOME", str(folder.root.parent))
@@ -31,7 +43,9 @@ def test_other_ways_in_are_warned_of(folder):
     assert warnings(folder, default_cwd=folder.root.parent)
 
 
-@pytest.mark.parametrize("argument", ["PARENT/work", "${workspace}/data", ".", "https://a/", "${env:NOT_SET}", ""])
+@pytest.mark.parametrize(
+    "argument", ["PARENT/work", "${workspace}/data", ".", "https://a/", "${env:NOT_SET}", ""]
+)
 def test_harmless_argument_is_not_warned_of(folder, monkeypatch, argument):
     monkeypatch.chdir(folder.root)
     assert warnings(folder, argument) == []

@@ -35,12 +35,15 @@ def complaint(text):
 def approve_origin(workspace):
     origin = load_settings(workspace).upstreams["git"].origin
     with edit_pins(workspace, "git") as pins:
-        pins[origin.key] = Pin(origin.key, {origin.digest: Form(origin, "ana", "2026-12-25T09:30:00Z")})
+        pins[origin.key] = Pin(
+            origin.key, {origin.digest: Form(origin, "ana", "2026-12-25T09:30:00Z")}
+        )
 
 
 def test_misspelt_field_is_one_problem_with_its_line_and_a_suggestion():
     assert complaint(CALENDAR.replace("audience", "audiance")) == (
-        'pratique.yaml:13: upstreams.calendar.credential has no field "audiance". Did you mean "audience"?'
+        'pratique.yaml:13: upstreams.calendar.credential has no field "audiance". '
+        'Did you mean "audience"?'
     )
 
 
@@ -52,23 +55,55 @@ def test_misspelt_field_is_one_problem_with_its_line_and_a_suggestion():
         ("auth:", "nonsense:\nauth:", ':2: has no field "nonsense". Remove it'),
         ("version: 1\n", "", ':1: needs the field "version"'),
         ("version: 1", "version: 2", ":1: version must be 1"),
-        ("      client_id: pratique\n", "", ':8: upstreams.calendar.credential needs the field "client_id"'),
+        (
+            "      client_id: pratique\n",
+            "",
+            ':8: upstreams.calendar.credential needs the field "client_id"',
+        ),
         ("      type: exchange\n", "", ':8: upstreams.calendar.credential needs the field "type"'),
-        ("type: exchange", "type: swap", ":9: upstreams.calendar.credential.type must be one of 'exchange'"),
-        ("    url:", "    recheck: 60\n    url:", ":7: upstreams.calendar.recheck must be a duration such as"),
-        ("    url:", "    shared: maybe\n    url:", ":7: upstreams.calendar.shared must be true or false"),
+        (
+            "type: exchange",
+            "type: swap",
+            ":9: upstreams.calendar.credential.type must be one of 'exchange'",
+        ),
+        (
+            "    url:",
+            "    recheck: 60\n    url:",
+            ":7: upstreams.calendar.recheck must be a duration such as",
+        ),
+        (
+            "    url:",
+            "    shared: maybe\n    url:",
+            ":7: upstreams.calendar.shared must be true or false",
+        ),
         ("    url:", "    labels: a b\n    url:", ":7: upstreams.calendar.labels must be a list"),
-        ("    url:", "    command: [a]\n    url:", ":6: upstreams.calendar needs either command or url"),
+        (
+            "    url:",
+            "    command: [a]\n    url:",
+            ":6: upstreams.calendar needs either command or url",
+        ),
         ("  calendar:", "  ../up:", ":6: upstreams...… is not a valid name"),
         ("    url:", "    url: https://a\n    url:", ":8: repeats the key on line 7"),
         ("version: 1", 'version: "1"', ":1: version must be a number, with no quotes"),
         ("version: 1", "version:\xa01", ":1: has a no-break space"),
         ("client_id: ", "client_id:\xa0", ":11: has a no-break space"),
         ("  calendar:", "\xa0\xa0calendar:", ":6: has a no-break space"),
-        ("    url:", "    cwd: |\n      Note:\xa0legal\n\turl:", ":9: is not valid YAML: it has a tab"),
+        (
+            "    url:",
+            "    cwd: |\n      Note:\xa0legal\n\turl:",
+            ":9: is not valid YAML: it has a tab",
+        ),
         ("    url:", "\turl:", ":7: is not valid YAML: it has a tab"),
-        ("    credential:", "   credential:", ":8: is not valid YAML: expected <block end>. Check the indentation"),
-        ("    url:", "    labels: [${workspace}]\n    url:", ":7: is not valid YAML: a reference inside [ ]"),
+        (
+            "    credential:",
+            "   credential:",
+            ":8: is not valid YAML: expected <block end>. Check the indentation",
+        ),
+        (
+            "    url:",
+            "    labels: [${workspace}]\n    url:",
+            ":7: is not valid YAML: a reference inside [ ]",
+        ),
         ("client_id: ", 'client_id: "', ":11: is not valid YAML: while scanning a quoted scalar"),
         ("upstreams:", "---\nupstreams:", ":5: is not valid YAML: expected a single document"),
         ("upstreams:", "<<<<<<< HEAD\nupstreams:", ":5: has a merge conflict"),
@@ -117,16 +152,23 @@ def test_problem_never_quotes_what_may_be_a_secret(line):
 
 def test_unquoted_values_reach_a_command_as_they_were_written():
     upstream = parse_settings(
-        "version: 1\nupstreams:\n  007:\n    command: [a, 1.10, 010, 1e3, true, no, 8080, 2025-01-01, ~]\n"
+        "version: 1\nupstreams:\n  007:\n    command: [a, 1.10, 010, 1e3, true, no, 8080, "
+        "2025-01-01, ~]\n"
         "    env: {DEBUG: true}\n    revisions: [2025-11-25]\n    shared: yes\n"
     ).upstreams["007"]
 
     assert upstream.command == ("a", "1.10", "010", "1e3", "true", "no", "8080", "2025-01-01", "~")
-    assert (upstream.env, upstream.revisions, upstream.shared) == ({"DEBUG": "true"}, ("2025-11-25",), True)
+    assert (upstream.env, upstream.revisions, upstream.shared) == (
+        {"DEBUG": "true"},
+        ("2025-11-25",),
+        True,
+    )
 
 
 def test_section_whose_lines_are_commented_out_takes_its_defaults():
-    assert parse_settings("version: 1\nupstreams:\n#  a: 1\nlimits:\n") == parse_settings("version: 1")
+    assert parse_settings("version: 1\nupstreams:\n#  a: 1\nlimits:\n") == parse_settings(
+        "version: 1"
+    )
 
 
 def test_merged_fields_give_way_to_an_entrys_own():
@@ -138,7 +180,10 @@ def test_merged_fields_give_way_to_an_entrys_own():
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(12)), "too large"),
+        (
+            "a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(12)),
+            "too large",
+        ),
         (f"a: &a {'x' * 50_000}\nb: [{'*a, ' * 400}]", "too large"),
         ("a: &a [*a]", "nested more than 64"),
         ("a: &a {<<: *a}", "nested more than 64"),
@@ -177,8 +222,12 @@ def test_folder_that_is_no_workspace_points_to_init_and_stays_untouched(tmp_path
     assert list(tmp_path.iterdir()) == []
 
 
-@pytest.mark.parametrize(("mark", "line_end"), [("", "\r\n"), ("", "\r"), ("\ufeff", "\n"), ("\ufeff", "\r\n")])
-def test_release_is_the_same_wherever_it_lies_and_however_it_was_saved(folder, tmp_path, mark, line_end):
+@pytest.mark.parametrize(
+    ("mark", "line_end"), [("", "\r\n"), ("", "\r"), ("\ufeff", "\n"), ("\ufeff", "\r\n")]
+)
+def test_release_is_the_same_wherever_it_lies_and_however_it_was_saved(
+    folder, tmp_path, mark, line_end
+):
     approve_origin(folder)
     (folder.policies / "data.yaml").write_text("note: |\n  café\n  thé\n")
     copy = Workspace(shutil.copytree(folder.root, tmp_path / "élsewhere"))
@@ -203,7 +252,12 @@ def test_digest_follows_what_is_enforced_and_nothing_else(folder):
     assert len(set(digests)) == 5
 
     folder.settings_file.write_text("# A comment\n" + folder.settings_file.read_text())
-    for file in ("policies/main_test.rego", "policies/README.md", "policies/._main.rego", "registry/removed.json"):
+    for file in (
+        "policies/main_test.rego",
+        "policies/README.md",
+        "policies/._main.rego",
+        "registry/removed.json",
+    ):
         (folder.root / file).write_text("anything")
     assert load_release(folder).digest == digests[-1]
 

@@ -40,7 +40,10 @@ VERSION_1 = """\
 
 def pin(name, *bodies, kind=Kind.TOOL):
     descriptors = [Descriptor(kind, name, body) for body in bodies]
-    forms = {descriptor.digest: Form(descriptor, "ana", "2026-12-25T09:30:00Z") for descriptor in descriptors}
+    forms = {
+        descriptor.digest: Form(descriptor, "ana", "2026-12-25T09:30:00Z")
+        for descriptor in descriptors
+    }
     return Pin(descriptors[0].key, forms, Effect.WRITE, ("private",))
 
 
@@ -64,7 +67,9 @@ def test_pins_are_sorted_and_forms_keep_their_order(folder):
     save(folder, *reversed(expected))
 
     loaded = read_pins(folder, "git").values()
-    assert [(each.key, list(each.forms)) for each in loaded] == [(each.key, list(each.forms)) for each in expected]
+    assert [(each.key, list(each.forms)) for each in loaded] == [
+        (each.key, list(each.forms)) for each in expected
+    ]
 
 
 def test_descriptor_keeps_its_key_order_and_exact_numbers(folder):
@@ -92,10 +97,18 @@ def test_reviewer_sees_invisible_characters_and_reads_other_scripts(folder):
         ('"write"', '"Write"', ":8: pins[0].effect must be 'read', 'write' or 'irreversible'"),
         ('      "effect": "write",\n', "", ':5: pins[0] needs the field "effect"'),
         ('"labels"', '"lables"', ':9: pins[0] has no field "lables". Did you mean "labels"?'),
-        ('"effect": "write"', '"effect": "write", "effect": "read"', ":8: is not valid JSON: Detected duplicate key"),
+        (
+            '"effect": "write"',
+            '"effect": "write", "effect": "read"',
+            ":8: is not valid JSON: Detected duplicate key",
+        ),
         ('"private"', '"private",', ":11: is not valid JSON: trailing comma"),
         ('"tool"', '"resource"', ":6: pins[0].kind can't be resource"),
-        ("\n  ]\n", "," + VERSION_1[VERSION_1.index("[") + 1 : -2], ':24: pins[1] pins the tool "show" again'),
+        (
+            "\n  ]\n",
+            "," + VERSION_1[VERSION_1.index("[") + 1 : -2],
+            ':24: pins[1] pins the tool "show" again',
+        ),
         (VERSION_1, "", ":1: is not valid JSON"),
         (VERSION_1, "[]", ":1: must be a mapping"),
     ],
@@ -113,7 +126,10 @@ def test_broken_file_names_the_line_and_is_not_overwritten(folder, old, new, mes
 
 
 def test_name_cannot_lead_out_of_the_registry(folder):
-    with pytest.raises(BrokenWorkspace, match="not a valid name"), edit_pins(folder, "../policies/data"):
+    with (
+        pytest.raises(BrokenWorkspace, match="not a valid name"),
+        edit_pins(folder, "../policies/data"),
+    ):
         pass
 
 
@@ -133,7 +149,9 @@ def test_failed_write_leaves_the_original_whole(folder, monkeypatch):
     with pytest.raises(BrokenWorkspace, match="No space left"):
         save(folder, pin("other", {}))
 
-    assert {file.name: file.read_text() for file in folder.registry.iterdir()} == {"git.json": VERSION_1}
+    assert {file.name: file.read_text() for file in folder.registry.iterdir()} == {
+        "git.json": VERSION_1
+    }
 
 
 def test_edit_that_raises_or_changes_nothing_writes_nothing(folder):
@@ -151,7 +169,10 @@ def test_processes_that_edit_at_once_lose_nothing(folder):
         for number in range(10):
             save(folder, pin(f"{prefix}{number}", {}))
 
-    processes = [multiprocessing.get_context("fork").Process(target=approve, args=[prefix]) for prefix in "abcd"]
+    processes = [
+        multiprocessing.get_context("fork").Process(target=approve, args=[prefix])
+        for prefix in "abcd"
+    ]
     for process in processes:
         process.start()
     for process in processes:

@@ -9,8 +9,10 @@ from pratique.workspace.load import load_release
 from pratique.workspace.problems import BrokenWorkspace
 
 SCALARS = (
-    "yes, NO, On, oFF, y, n, tRue, ~, null, 'no', 010, 0o10, 08, 0x1F, 0b11, -0x1F, 1_000, _1, 1e3, 1E-3, 1e999, 1.50, "
-    ".5, +1, 1., -0, 12:30, 1.2.3, 2024-01-01, 2024-01-01T10:00:00Z, 9007199254740993, 18446744073709551615, "
+    "yes, NO, On, oFF, y, n, tRue, ~, null, 'no', 010, 0o10, 08, 0x1F, 0b11, -0x1F, 1_000, _1, "
+    "1e3, 1E-3, 1e999, 1.50, "
+    ".5, +1, 1., -0, 12:30, 1.2.3, 2024-01-01, 2024-01-01T10:00:00Z, 9007199254740993, "
+    "18446744073709551615, "
     '12345678901234567890123, 0.12345678901234567890, "\\u00e9", -a, .env'
 )
 
@@ -32,7 +34,10 @@ async def test_data_is_what_opa_reads(folder):
     write(
         folder,
         {
-            "data.yaml": f"scalars: [{SCALARS}]\nteam: {{size: 3}}\nblank:\n404: a\ntrue: b\nfolded: >\n  a\n  b\n",
+            "data.yaml": (
+                f"scalars: [{SCALARS}]\nteam: {{size: 3}}\nblank:\n404: a\ntrue: b\nfolded: "
+                ">\n  a\n  b\n"
+            ),
             "any-name.yml": "base: &base {a: 1, b: 1}\nmerged: {<<: *base, b: 2}\n",
             ".hidden.json": '{"exact": 0.12345678901234567890}',
             "team/data.json": '{"lead": "ana"}',
@@ -47,7 +52,10 @@ async def test_data_is_what_opa_reads(folder):
 @pytest.mark.parametrize(
     ("texts", "message"),
     [
-        ({"a.yaml": "x: {k: 1}", "b.json": '{"x":\n{"k": 1}}'}, "policies/b.json:2: x.k is also set by another"),
+        (
+            {"a.yaml": "x: {k: 1}", "b.json": '{"x":\n{"k": 1}}'},
+            "policies/b.json:2: x.k is also set by another",
+        ),
         ({"a.yaml": "x: 1", "x/b.yaml": "k: 1"}, "policies/x/b.yaml:1: is also set by another"),
         ({"data.yaml": "- a"}, "policies/data.yaml:1: must be a mapping"),
         ({"data.yaml": ""}, "policies/data.yaml:1: must be a mapping"),
@@ -80,7 +88,10 @@ def test_ambiguous_file_is_refused(folder, name, text, message):
 
 def test_modules_are_found_at_any_depth_and_tests_are_left_out(folder):
     write(folder, {"lib/deep/paths.rego": "package lib", "lib/paths_test.rego": "package lib"})
-    assert list(load_release(folder).policies.modules) == ["policies/lib/deep/paths.rego", "policies/main.rego"]
+    assert list(load_release(folder).policies.modules) == [
+        "policies/lib/deep/paths.rego",
+        "policies/main.rego",
+    ]
 
 
 def test_rule_behind_a_broken_link_is_not_silently_dropped(folder):

@@ -75,17 +75,25 @@ async def test_swapped_link_is_reported(folder, changes):
 
 
 async def test_nothing_is_reported_until_a_checkout_has_settled(folder, changes, monkeypatch):
-    remaining = before_each_look(monkeypatch, [(folder.policies / f"{number}.rego").touch for number in range(8)])
+    remaining = before_each_look(
+        monkeypatch, [(folder.policies / f"{number}.rego").touch for number in range(8)]
+    )
     await anext(changes)
     assert remaining == []
 
 
 async def test_other_files_wake_nobody(folder, changes, monkeypatch):
     (folder.root / ".venv").mkdir()
-    others = [folder.state() / "store.db", folder.root / ".venv/a.json", folder.policies / ".main.rego.swp"]
+    others = [
+        folder.state() / "store.db",
+        folder.root / ".venv/a.json",
+        folder.policies / ".main.rego.swp",
+    ]
     for file in others:
         file.touch()
-    remaining = before_each_look(monkeypatch, [lambda: None] * 5 + [(folder.policies / "last.rego").touch])
+    remaining = before_each_look(
+        monkeypatch, [lambda: None] * 5 + [(folder.policies / "last.rego").touch]
+    )
     await anext(changes)
     assert remaining == []
 

@@ -1,1 +1,4 @@
-"""A2A: the front for hosts, the back for agents, and the relay of pushes. Between them, JSON has the shape of 1.0."""
+"""The A2A protocol: `downstream` serves hosts, `upstream` calls agents, and `push` relays pushes.
+
+Between them, all JSON has the shape of A2A 1.0.
+"""

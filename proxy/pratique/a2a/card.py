@@ -1,4 +1,4 @@
-"""What an Agent Card says of its endpoints, and the card that hosts get in its place. No I/O."""
+"""Reads the endpoints in an Agent Card, and builds the card that hosts get in its place."""
 
 from collections.abc import Collection
 from typing import Any, NamedTuple
@@ -8,11 +8,18 @@ from pratique.core.jsonrpc import member
 from pratique.core.strictjson import Object, fold
 from pratique.core.support import Level, Support
 from pratique.net.egress import same_origin
+from pratique.normalize.cards import field, spoken_version
 
 PATH = "/.well-known/agent-card.json"
 RELAYED = ((JSONRPC, CURRENT), (REST, CURRENT), (JSONRPC, LEGACY))
 
-_ENDPOINTS = ("supportedInterfaces", "url", "preferredTransport", "protocolVersion", "additionalInterfaces")
+_ENDPOINTS = (
+    "supportedInterfaces",
+    "url",
+    "preferredTransport",
+    "protocolVersion",
+    "additionalInterfaces",
+)
 _SECURITY = ("securitySchemes", "securityRequirements", "security")
 _SHOWN = ("documentationUrl", "iconUrl", "url")
 _SCHEME = "pratique"
@@ -26,23 +33,42 @@ class Interface(NamedTuple):
 
 
 def interfaces(card: Object) -> list[Interface]:
-    """Those that can be relayed, best first. The fields of 0.3 count only where those of 1.0 are absent."""
-    if "supportedInterfaces" in card:
-        fields = ("url", "protocolBinding", "protocolVersion", "tenant")
-        rows = [[each.get(field) or "" for field in fields] for each in _objects(card["supportedInterfaces"])]
+    """Return the interfaces that can be relayed, best first.
+
+    The fields of 0.3 count only where those of 1.0 are absent.
+    """
+    if listed := field(card, "supportedInterfaces"):
+        names = ("url", "protocolBinding", "protocolVersion", "tenant")
+        rows = [[field(each, name) or "" for name in names] for each in _objects(listed)]
     else:
-        first = {"url": card.get("url"), "transport": card.get("preferredTransport", JSONRPC)}
-        offered, version = [first, *_objects(card.get("additionalInterfaces"))], card.get("protocolVersion", LEGACY)
+        first = {"url": card.get("url"), "transport": card.get("preferredTransport") or JSONRPC}
+        offered = [first, *_objects(card.get("additionalInterfaces"))]
+        version = card.get("protocolVersion") or LEGACY
         rows = [[each.get("url"), each.get("transport"), version, ""] for each in offered]
-    found = [Interface(*row) for row in rows if all(isinstance(text, str) for text in row)]
-    found = [each._replace(version=version_of(each.version)) for each in found]
+    declared = [Interface(*row) for row in rows if all(isinstance(text, str) for text in row)]
+    # An interface that names a relayed version exactly is preferred.
+    declared.sort(key=lambda each: version_of(each.version) not in BY_VERSION)
+    found = [
+        each._replace(binding=each.binding.upper(), version=spoken_version(each.version))
+        for each in declared
+    ]
     return [each for each in found if (each.binding, each.version) in RELAYED]
 
 
+def declares(card: Object, capability: str) -> bool:
+    return field(card.get("capabilities"), capability) is True
+
+
 def statement(version: str) -> dict[str, Support]:
-    """What a host that speaks this version gets."""
-    native, absent = Support(Level.NATIVE), Support(Level.UNSUPPORTED, "the proxy does not relay this binding")
-    bindings = {binding: native if (binding, version) in RELAYED else absent for binding in (JSONRPC, REST, "GRPC")}
+    """Return how well each feature is supported for a host that uses this version."""
+    native, absent = (
+        Support(Level.NATIVE),
+        Support(Level.UNSUPPORTED, "the proxy does not relay this binding"),
+    )
+    bindings = {
+        binding: native if (binding, version) in RELAYED else absent
+        for binding in (JSONRPC, REST, "GRPC")
+    }
     listing = Support(Level.EMULATED, "counts and page tokens are the proxy's own")
     return {
         **bindings,
@@ -50,7 +76,9 @@ def statement(version: str) -> dict[str, Support]:
         "cancellation": native,
         "extended-card": native,
         "push": Support(Level.EMULATED, "pushes are stored, screened and delivered by the proxy"),
-        "list-tasks": listing if LIST in BY_VERSION[version].values() else Support(Level.UNSUPPORTED, "0.3 has none"),
+        "list-tasks": listing
+        if LIST in BY_VERSION[version].values()
+        else Support(Level.UNSUPPORTED, "0.3 has none"),
     }
 
 
@@ -58,10 +86,17 @@ def extensions(card: Object) -> list[Any]:
     return [each.get("uri") for each in _objects(member(card, "capabilities").get("extensions"))]
 
 
-def served(card: Object, url: str, versions: Collection[str], metadata_url: str | None) -> Object:
-    """`url` is the agent's route at the proxy. `metadata_url` says where to sign in, unless the mode is local."""
-    offered = [(each.binding, each.version) for each in interfaces(card) if each.version in versions]
-    ways = dict.fromkeys([*offered, *(way for way in RELAYED if way[1] in {version for _, version in offered})])
+def served(card: Object, url: str, versions: Collection[str], token_source: str | None) -> Object:
+    """Return the card that hosts get, in which `url`, the proxy's route, is the endpoint.
+
+    `token_source` says where to get a token, and is None in local mode.
+    """
+    offered = [
+        (each.binding, each.version) for each in interfaces(card) if each.version in versions
+    ]
+    ways = dict.fromkeys(
+        [*offered, *(way for way in RELAYED if way[1] in {version for _, version in offered})]
+    )
     is_legacy = (JSONRPC, LEGACY) in ways
     own = [each.url for each in interfaces(card)]
     copy = _relinked(_without(card, (*_ENDPOINTS, *_SECURITY, "signatures")), own, url)
@@ -69,23 +104,40 @@ def served(card: Object, url: str, versions: Collection[str], metadata_url: str 
         copy["provider"] = _relinked(copy["provider"], own, url)
     if "skills" in copy:
         copy["skills"] = [_without(skill, _SECURITY) for skill in _objects(copy["skills"])]
-    copy["supportedInterfaces"] = [{"url": url, "protocolBinding": way[0], "protocolVersion": way[1]} for way in ways]
+    copy["supportedInterfaces"] = [
+        {"url": url, "protocolBinding": way[0], "protocolVersion": way[1]} for way in ways
+    ]
     if is_legacy:
         copy |= {"url": url, "preferredTransport": JSONRPC, "protocolVersion": "0.3.0"}
-    return copy | (_security(metadata_url, is_legacy) if metadata_url else {})
+    return copy | (_security(token_source, is_legacy) if token_source else {})
 
 
-def _security(metadata_url: str, is_legacy: bool) -> Object:
-    bearer = {"scheme": "Bearer", "bearerFormat": "JWT", "description": f"Its issuers are listed at {metadata_url}"}
+def _security(token_source: str, is_legacy: bool) -> Object:
+    bearer = {
+        "scheme": "Bearer",
+        "bearerFormat": "JWT",
+        "description": token_source,
+    }
     scheme = {"httpAuthSecurityScheme": bearer, **({"type": "http", **bearer} if is_legacy else {})}
-    fields = {"securitySchemes": {_SCHEME: scheme}, "securityRequirements": [{"schemes": {_SCHEME: {}}}]}
+    fields = {
+        "securitySchemes": {_SCHEME: scheme},
+        "securityRequirements": [{"schemes": {_SCHEME: {}}}],
+    }
     return fields | ({"security": [{_SCHEME: []}]} if is_legacy else {})
 
 
 def _relinked(fields: Object, own: Collection[str], url: str) -> Object:
-    """A link for people stays as it was approved, unless it leads to the agent itself."""
-    links = {key: link for key, link in fields.items() if _is_one_of(key, _SHOWN) and isinstance(link, str)}
-    return fields | {key: url + PATH for key, link in links.items() if any(same_origin(link, each) for each in own)}
+    """Keep the approved links for people, but replace any that leads to the agent itself."""
+    links = {
+        key: link
+        for key, link in fields.items()
+        if _is_one_of(key, _SHOWN) and isinstance(link, str)
+    }
+    return fields | {
+        key: url + PATH
+        for key, link in links.items()
+        if any(same_origin(link, each) for each in own)
+    }
 
 
 def _without(fields: Object, names: Collection[str]) -> Object:
@@ -93,7 +145,7 @@ def _without(fields: Object, names: Collection[str]) -> Object:
 
 
 def _is_one_of(key: str, names: Collection[str]) -> bool:
-    """In any spelling that a reader might take."""
+    """Return whether `key` is one of `names`, in any spelling that a parser might accept."""
     return fold(key).replace("_", "") in map(fold, names)
 
 

@@ -1,45 +1,43 @@
-"""Text that comes in pieces is masked as a whole. The screen alone would miss a secret that is cut in two."""
-
-from collections import deque
+"""Masks text that arrives in pieces as a whole, so that a secret cut in two is still found."""
 
 from pratique.a2a import progress, shapes
-from pratique.core.exchange import Screened
+from pratique.core.exchange import Event, Screened
 from pratique.core.masking import masked_together
 from pratique.core.strictjson import Object
 
 TAIL = 16384
-"""No secret is longer."""
+"""How many characters of earlier text are remembered. No secret is longer."""
 
 
-def mend(value: Object, shape: str, screen: Screened) -> None:
-    """For the parts within each message and artifact. It changes `value`."""
+def mask_parts(value: Object, shape: str, screen: Screened) -> None:
+    """Mask the text parts of each message and artifact together, changing `value` in place."""
     for holder in shapes.every(value, shape, ("Message", "Artifact")):
         _mask_together(_texts(holder), screen)
 
 
 class Chunks:
-    """Holds a stream's events back, in order, while an artifact's text may stop in the middle of something to mask."""
+    """Delays a stream's events, in order, while an artifact's text may end inside a secret."""
 
     def __init__(self, screen: Screened) -> None:
         self._screen = screen
-        self._held: deque[Object] = deque()
+        self._held: list[Event] = []
         self._open: dict[str | None, tuple[list[Object], str]] = {}
-        """For each such artifact, the parts that are held and the end of their text."""
+        """For each unfinished artifact, the parts that are delayed and the end of their text."""
 
-    def add(self, event: Object) -> list[Object]:
-        """The events that may go now. Each comes out exactly once."""
+    def add(self, event: Event) -> list[Event]:
+        """Take an event, and return those that may be sent now. Each is returned exactly once."""
         self._held.append(event)
-        if update := event.get("artifactUpdate"):
+        if update := event.params.get("artifactUpdate"):
             self._continue(update)
         else:
-            mend(event, "Reply", self._screen)
-        has_stopped = progress.state(event) not in (None, *shapes.ACTIVE)
+            mask_parts(event.params, "Reply", self._screen)
+        has_stopped = progress.state(event.params) not in (None, *shapes.ACTIVE)
         return self.flush() if has_stopped or not self._open else []
 
-    def flush(self) -> list[Object]:
+    def flush(self) -> list[Event]:
         for name in list(self._open):
             self._close(name)
-        events, self._held = list(self._held), deque()
+        events, self._held = self._held, []
         return events
 
     def _continue(self, update: Object) -> None:
@@ -62,5 +60,7 @@ def _texts(holder: Object) -> list[Object]:
 
 
 def _mask_together(parts: list[Object], screen: Screened) -> None:
-    for part, text in zip(parts, masked_together([part["text"] for part in parts], screen.masked), strict=True):
+    for part, text in zip(
+        parts, masked_together([part["text"] for part in parts], screen.masked), strict=True
+    ):
         part["text"] = text

@@ -1,4 +1,4 @@
-"""A2A's errors. Inside the proxy an error is a JSON-RPC error object, whichever binding it came by. No I/O."""
+"""Converts A2A's errors between bindings. Inside the proxy each is a JSON-RPC error object."""
 
 from typing import Any, NamedTuple
 
@@ -8,7 +8,9 @@ from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.strictjson import Object
 
 TASK_NOT_FOUND = -32001
+PUSH_NOT_SUPPORTED = -32003
 UNSUPPORTED_OPERATION = -32004
+CONTENT_TYPE_NOT_SUPPORTED = -32005
 INVALID_AGENT_RESPONSE = -32006
 VERSION_NOT_SUPPORTED = -32009
 
@@ -31,9 +33,9 @@ _KNOWN = {
     jsonrpc.INTERNAL_ERROR: _Known("INTERNAL_ERROR", 500, "INTERNAL"),
     TASK_NOT_FOUND: _Known("TASK_NOT_FOUND", 404, "NOT_FOUND"),
     -32002: _Known("TASK_NOT_CANCELABLE", 400, "FAILED_PRECONDITION"),
-    -32003: _Known("PUSH_NOTIFICATION_NOT_SUPPORTED", 400, "FAILED_PRECONDITION"),
+    PUSH_NOT_SUPPORTED: _Known("PUSH_NOTIFICATION_NOT_SUPPORTED", 400, "FAILED_PRECONDITION"),
     UNSUPPORTED_OPERATION: _Known("UNSUPPORTED_OPERATION", 400, "FAILED_PRECONDITION"),
-    -32005: _Known("CONTENT_TYPE_NOT_SUPPORTED", 400, "INVALID_ARGUMENT"),
+    CONTENT_TYPE_NOT_SUPPORTED: _Known("CONTENT_TYPE_NOT_SUPPORTED", 400, "INVALID_ARGUMENT"),
     INVALID_AGENT_RESPONSE: _Known("INVALID_AGENT_RESPONSE", 500, "INTERNAL"),
     -32007: _Known("EXTENDED_AGENT_CARD_NOT_CONFIGURED", 400, "FAILED_PRECONDITION"),
     -32008: _Known("EXTENSION_SUPPORT_REQUIRED", 400, "FAILED_PRECONDITION"),
@@ -46,20 +48,35 @@ _OF_REFUSAL = {
     RefusalType.INVALID_ARGUMENTS: jsonrpc.INVALID_PARAMS,
     RefusalType.NOT_FOUND: TASK_NOT_FOUND,
     RefusalType.UNSUPPORTED: UNSUPPORTED_OPERATION,
+    RefusalType.UNSUPPORTED_MEDIA: CONTENT_TYPE_NOT_SUPPORTED,
     RefusalType.INVALID_RESULT: INVALID_AGENT_RESPONSE,
     RefusalType.INTERNAL_ERROR: jsonrpc.INTERNAL_ERROR,
 }
-_STATUS = {400: "INVALID_ARGUMENT", 403: "PERMISSION_DENIED", 404: "NOT_FOUND", 408: "DEADLINE_EXCEEDED"}
-_STATUS |= {409: "ALREADY_EXISTS", 413: "RESOURCE_EXHAUSTED", 422: "INVALID_ARGUMENT", 429: "RESOURCE_EXHAUSTED"}
-_STATUS |= {502: "UNAVAILABLE", 503: "UNAVAILABLE", 504: "DEADLINE_EXCEEDED"}
+_STATUS = {
+    400: "INVALID_ARGUMENT",
+    403: "PERMISSION_DENIED",
+    404: "NOT_FOUND",
+    408: "DEADLINE_EXCEEDED",
+    409: "ALREADY_EXISTS",
+    413: "RESOURCE_EXHAUSTED",
+    422: "INVALID_ARGUMENT",
+    429: "RESOURCE_EXHAUSTED",
+    502: "UNAVAILABLE",
+    503: "UNAVAILABLE",
+    504: "DEADLINE_EXCEEDED",
+}
 
 
 def of_refusal(refusal: Refusal, code: int | None = None) -> Object:
-    """A2A has no error for "denied" and its kin, so those get the proxy's own code."""
+    """Return a refusal as an error. One that A2A has no error for gets the proxy's own code."""
     code = code or _OF_REFUSAL.get(refusal.type, jsonrpc.REFUSED)
     own = {"@type": _INFO, "reason": refusal.type.name, "domain": "pratique"}
     detail = {"@type": _STRUCT, "value": {REFUSAL: refusal.to_json()}}
-    return {"code": code, "message": refusal.message, "data": [_info(code) if code in _KNOWN else own, detail]}
+    return {
+        "code": code,
+        "message": refusal.message,
+        "data": [_info(code) if code in _KNOWN else own, detail],
+    }
 
 
 def to_rest(error: Object, refusal: Refusal | None = None) -> Object:
@@ -67,10 +84,23 @@ def to_rest(error: Object, refusal: Refusal | None = None) -> Object:
     _, http, status = _KNOWN.get(code, _KNOWN[jsonrpc.INTERNAL_ERROR])
     if refusal and code not in _KNOWN:
         http, status = refusal.type.status, _STATUS.get(refusal.type.status, "INTERNAL")
-    details = list(data) if isinstance(data, list) else [{"@type": _STRUCT, "value": data}] if data else []
+    details = (
+        list(data)
+        if isinstance(data, list)
+        else [{"@type": _STRUCT, "value": data}]
+        if data
+        else []
+    )
     if not any(member(detail).get("@type") == _INFO for detail in details):
         details.insert(0, _info(code if code in _KNOWN else jsonrpc.INTERNAL_ERROR))
-    return {"error": {"code": http, "status": status, "message": error.get("message", ""), "details": details}}
+    return {
+        "error": {
+            "code": http,
+            "status": status,
+            "message": error.get("message", ""),
+            "details": details,
+        }
+    }
 
 
 def from_rest(error: Object) -> Object:
@@ -78,16 +108,27 @@ def from_rest(error: Object) -> Object:
     named = (_BY_REASON.get(str(member(detail).get("reason"))) for detail in details)
     by_status = _BY_HTTP.get(error["code"]) if type(error.get("code")) is int else None
     code = next(filter(None, named), by_status or jsonrpc.INTERNAL_ERROR)
-    return {"code": code, "message": error.get("message", ""), **({"data": details} if details else {})}
+    return {
+        "code": code,
+        "message": error.get("message", ""),
+        **({"data": details} if details else {}),
+    }
 
 
 def unforged(error: Object) -> Object:
-    """An agent's error, less whatever claims to be the proxy's refusal."""
+    """Return an agent's error without anything that would pass for a refusal by the proxy."""
     code = jsonrpc.INTERNAL_ERROR if error["code"] == jsonrpc.REFUSED else error["code"]
     data = error.get("data")
     if isinstance(data, list):
-        return {**error, "code": code, "data": [detail for detail in data if not _claims_to_be_ours(detail)]}
-    return {**(jsonrpc.without(error, "data") if _claims_to_be_ours({"value": data}) else error), "code": code}
+        return {
+            **error,
+            "code": code,
+            "data": [detail for detail in data if not _claims_to_be_ours(detail)],
+        }
+    return {
+        **(jsonrpc.without(error, "data") if _claims_to_be_ours({"value": data}) else error),
+        "code": code,
+    }
 
 
 def _claims_to_be_ours(detail: Any) -> bool:

@@ -1,4 +1,4 @@
-"""A2A 0.3 over JSON-RPC, to and from the shapes of 1.0. What is lifted and lowered again is the same. No I/O."""
+"""Converts A2A 0.3 over JSON-RPC to and from the shapes of 1.0. A round trip loses nothing."""
 
 from typing import Any
 
@@ -7,10 +7,17 @@ from pratique.a2a.shapes import Malformed, respelled
 from pratique.core.jsonrpc import without
 from pratique.core.strictjson import Object
 
-_KINDS = {"task": "task", "message": "message", "statusUpdate": "status-update", "artifactUpdate": "artifact-update"}
+_KINDS = {
+    "task": "task",
+    "message": "message",
+    "statusUpdate": "status-update",
+    "artifactUpdate": "artifact-update",
+}
 _KIND_OF_SHAPE = {shape: _KINDS[field] for field, shape in shapes.SHAPES["Reply"].items()}
 _WORDS = {name: name.removeprefix("ROLE_").lower() for name in shapes.ROLES}
-_WORDS |= {name: name.removeprefix("TASK_STATE_").lower().replace("_", "-") for name in shapes.STATES}
+_WORDS |= {
+    name: name.removeprefix("TASK_STATE_").lower().replace("_", "-") for name in shapes.STATES
+}
 _WORDS["TASK_STATE_UNSPECIFIED"] = "unknown"
 _NAMES = {word: name for name, word in _WORDS.items()}
 _ENUM_FIELD = {"Message": "role", "Status": "state"}
@@ -57,12 +64,23 @@ def _lift(shape: str, value: Any) -> Any:
 
 
 def _lifted_part(part: Object) -> Object:
-    """A reader of 0.3 goes by `kind` and ignores the other kinds' fields, so those must not be what policy sees."""
-    file = {} if part.get("file") is None else _renamed(respelled(part["file"], tuple(_FILE), "file"), _FILE)
+    """Convert a part of 0.3, keeping only the fields of its `kind`.
+
+    A 0.3 agent ignores the other kinds' fields, so policy must not be shown those instead.
+    """
+    file = (
+        {}
+        if part.get("file") is None
+        else _renamed(respelled(part["file"], tuple(_FILE), "file"), _FILE)
+    )
     kinds = {kind for kind in ("text", "data", "file") if part.get(kind) is not None}
     if len(kinds) > 1 or (kinds and part.get("kind") not in (None, *kinds)):
         raise Malformed("a part must be of one kind")
-    return {key: item for key, item in {**without(part, "kind", "file"), **file}.items() if item is not None}
+    return {
+        key: item
+        for key, item in {**without(part, "kind", "file"), **file}.items()
+        if item is not None
+    }
 
 
 def _lower(shape: str, value: Object) -> Any:
@@ -78,9 +96,15 @@ def _lower(shape: str, value: Object) -> Any:
         case "Part":
             return {**value, "kind": "data" if "data" in value else "text"}
         case "Configuration" if "returnImmediately" in value:
-            return {**without(value, "returnImmediately"), "blocking": not value["returnImmediately"]}
+            return {
+                **without(value, "returnImmediately"),
+                "blocking": not value["returnImmediately"],
+            }
         case "Authentication":
-            return {"schemes": [value["scheme"]] if "scheme" in value else [], **without(value, "scheme")}
+            return {
+                "schemes": [value["scheme"]] if "scheme" in value else [],
+                **without(value, "scheme"),
+            }
     return {**value, "kind": _KIND_OF_SHAPE[shape]} if shape in _KIND_OF_SHAPE else value
 
 

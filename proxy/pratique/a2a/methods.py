@@ -1,4 +1,4 @@
-"""A2A's operations: each one's row for the gate, its names in every binding, and the shapes that it takes and gives."""
+"""The table of A2A operations, with their names in each binding and their shapes."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -14,26 +14,26 @@ REST = "HTTP+JSON"
 
 ROUTE = "/a2a/"
 INBOX = "/push/"
-"""Below an agent's route."""
+"""The path, below an agent's route, to which the agent posts its pushes."""
 MEDIA_TYPE = "application/a2a+json"
 VERSION = "a2a-version"
 EXTENSIONS = ("a2a-extensions", "x-a2a-extensions")
-"""The header of 1.0, and that of 0.3."""
+"""The names of the extensions header in 1.0 and in 0.3."""
 PUSH_TOKEN = "x-a2a-notification-token"
 
 TASK = "task"
 CONTEXT = "context"
-"""What a caller can own."""
+"""The kinds of id that a caller can own."""
 EVENT = "event"
 ACTIVATED = "activated"
-"""What a back tells a host: one of a stream's events, or the extensions that the agent has used."""
+"""The events that a host gets: an event of a stream, or the extensions that the agent used."""
 
 _WEBHOOKS = "/tasks/{taskId}/pushNotificationConfigs"
 _LEGACY_WEBHOOKS = "tasks/pushNotificationConfig/"
 
 
 @dataclass(frozen=True, slots=True)
-class Call:
+class A2aMethod:
     method: Method
     legacy: str | None
     verb: str
@@ -55,59 +55,74 @@ def _on_task(name: str, effect: Effect = Effect.READ) -> Method:
     return Method(PROTOCOL, name, TASK, effect)
 
 
-SEND = Call(_sending("SendMessage"), "message/send", "POST", "/message:send", "Send", "Reply")
-STREAM = Call(_sending("SendStreamingMessage"), "message/stream", "POST", "/message:stream", "Send", "Reply", True)
-GET = Call(_on_task("GetTask"), "tasks/get", "GET", "/tasks/{id}", "OfTask", "Task")
-LIST = Call(Method(PROTOCOL, "ListTasks", TASK, lists=("tasks", "id")), None, "GET", "/tasks", "OfTasks", "Tasks")
-CANCEL = Call(
+SEND = A2aMethod(_sending("SendMessage"), "message/send", "POST", "/message:send", "Send", "Reply")
+STREAM = A2aMethod(
+    _sending("SendStreamingMessage"),
+    "message/stream",
+    "POST",
+    "/message:stream",
+    "Send",
+    "Reply",
+    True,
+)
+GET = A2aMethod(_on_task("GetTask"), "tasks/get", "GET", "/tasks/{id}", "OfTask", "Task")
+LIST = A2aMethod(
+    Method(PROTOCOL, "ListTasks", TASK, lists=("tasks", "id")),
+    None,
+    "GET",
+    "/tasks",
+    "OfTasks",
+    "Tasks",
+)
+CANCEL = A2aMethod(
     Method(PROTOCOL, "CancelTask", TASK, Effect.WRITE, winds_down=True),
     *("tasks/cancel", "POST", "/tasks/{id}:cancel", "OfTask", "Task"),
 )
-SUBSCRIBE = Call(
+SUBSCRIBE = A2aMethod(
     Method(PROTOCOL, "SubscribeToTask", TASK, lasting=True),
     *("tasks/resubscribe", "POST", "/tasks/{id}:subscribe", "OfTask", "Reply", True),
 )
-CREATE_WEBHOOK = Call(
+CREATE_WEBHOOK = A2aMethod(
     _on_task("CreateTaskPushNotificationConfig", Effect.WRITE),
     *(_LEGACY_WEBHOOKS + "set", "POST", _WEBHOOKS, "Webhook", "Webhook"),
 )
-GET_WEBHOOK = Call(
+GET_WEBHOOK = A2aMethod(
     _on_task("GetTaskPushNotificationConfig"),
     *(_LEGACY_WEBHOOKS + "get", "GET", _WEBHOOKS + "/{id}", "OfWebhook", "Webhook"),
 )
-LIST_WEBHOOKS = Call(
+LIST_WEBHOOKS = A2aMethod(
     _on_task("ListTaskPushNotificationConfigs"),
     *(_LEGACY_WEBHOOKS + "list", "GET", _WEBHOOKS, "OfWebhooks", "Webhooks"),
 )
-DELETE_WEBHOOK = Call(
+DELETE_WEBHOOK = A2aMethod(
     _on_task("DeleteTaskPushNotificationConfig", Effect.WRITE),
     *(_LEGACY_WEBHOOKS + "delete", "DELETE", _WEBHOOKS + "/{id}", "OfWebhook", "Empty"),
 )
-EXTENDED_CARD = Call(
+EXTENDED_CARD = A2aMethod(
     Method(PROTOCOL, "GetExtendedAgentCard", "agent"),
     *("agent/getAuthenticatedExtendedCard", "GET", "/extendedAgentCard", "Empty", "Card"),
 )
 
-_OF_WEBHOOKS = (CREATE_WEBHOOK, GET_WEBHOOK, LIST_WEBHOOKS, DELETE_WEBHOOK)
-CALLS = (SEND, STREAM, CANCEL, SUBSCRIBE, GET, LIST, EXTENDED_CARD, *_OF_WEBHOOKS)
+OF_WEBHOOKS = (CREATE_WEBHOOK, GET_WEBHOOK, LIST_WEBHOOKS, DELETE_WEBHOOK)
+CALLS = (SEND, STREAM, CANCEL, SUBSCRIBE, GET, LIST, EXTENDED_CARD, *OF_WEBHOOKS)
 BY_VERSION = {
     CURRENT: {call.name: call for call in CALLS},
     LEGACY: {call.legacy: call for call in CALLS if call.legacy},
 }
 
-# No host can ask for these by name.
+# The proxy starts these operations itself, and no host can request them by name.
 GET_CARD = Method(PROTOCOL, "GetAgentCard", "agent")
 FOLLOW = _on_task("FollowTask")
-"""The proxy's own `GetTask`, for the evidence."""
+"""The `GetTask` that the proxy sends by itself, in order to record how a task ends."""
 PUSH = Method(PROTOCOL, "PushNotification", TASK, inbound=True)
 
 
-def call_for(method: Method) -> Call:
+def call_for(method: Method) -> A2aMethod:
     return GET if method is FOLLOW else BY_VERSION[CURRENT][method.name]
 
 
 def version_of(text: str) -> str:
-    """A patch number means nothing."""
+    """Return a version without its patch number, which A2A ignores."""
     return ".".join(text.strip().split(".")[:2])
 
 

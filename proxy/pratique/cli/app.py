@@ -1,40 +1,116 @@
-"""The table of commands."""
+"""The table of commands. A command's module is imported only when that command is run."""
 
+import pkgutil
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperGroup
+from typer.core import TyperCommand, TyperGroup
+from typer.main import get_group
 
 from pratique import VERSION
-from pratique.cli import (
-    access,
-    add,
-    approvals,
-    approve,
-    history,
-    hosts,
-    log,
-    policy,
-    release,
-    review,
-    serve,
-    state,
-    status,
-    usage,
-)
-from pratique.cli.options import WorkspaceOption
 from pratique.cli.output import explaining_failures, say
+from pratique.cli.workspace import WorkspaceOption
+
+COMMANDS = {
+    "init": (
+        "init:init",
+        "Make a workspace with the starter policy. Files that exist are left alone.",
+    ),
+    "add": (
+        "add:add",
+        "Add an upstream. Give a secret as '${env:NAME}' or '${file:PATH}', in single quotes.",
+    ),
+    "import": (
+        "hosts:import_",
+        "Add the servers of a host's configuration as upstreams. The host's file is not changed.",
+    ),
+    "connect": (
+        "hosts:connect",
+        "Print the entries that point a host at the proxy, or put them in its file.",
+    ),
+    "review": (
+        "review:review",
+        "Show what upstreams offer that is not approved. The exit status is 1 if anything waits.",
+    ),
+    "approve": (
+        "approve:approve",
+        "Admit the forms that you were shown. By default, all that wait.",
+    ),
+    "upgrade": (
+        "approve:upgrade",
+        "Survey a newer version of an upstream's package, show what changes, and switch once "
+        "you approve.",
+    ),
+    "reject": (
+        "review:reject",
+        "Close findings, and leave those forms refused. By default, all that wait.",
+    ),
+    "revoke": ("review:revoke", "Withdraw approvals at once. By default, the whole upstream."),
+    "serve": ("serve:serve", "Serve the workspace over HTTP, taking up edits as they are made."),
+    "stdio": ("stdio:stdio", "Serve a host that launches a command."),
+    "status": (
+        "status:show_status",
+        "Show the servers, the upstreams and what waits for a person. This contacts no upstream.",
+    ),
+    "check": (
+        "status:run_checks",
+        "Try the files, policy, secrets, issuers and each upstream, and say what to do about "
+        "each failure.",
+    ),
+    "usage": (
+        "usage:show_usage",
+        "Total the calls that were sent and their cost, counting every attempt.",
+    ),
+    "login": ("login:login", "Sign in to an upstream that has an oauth credential."),
+    "logout": ("login:logout", "Remove the tokens that are kept for an upstream."),
+    "console": (
+        "console:console",
+        "Print a link that signs you in to the running server's console, once.",
+    ),
+    "log": ("log:app", "Read and verify the evidence."),
+    "approvals": ("approvals:app", "See, grant and deny the calls that policy holds."),
+    "token": ("tokens:app", "Issue and revoke the proxy's own tokens for callers."),
+    "history": ("history:app", "What callers have been given, as policy sees it."),
+    "policy": ("policy:app", "Test, explain and replay policy. Nothing is sent to any upstream."),
+    "release": ("release:app", "Freeze the workspace, sign it, and roll it out to a fleet."),
+    "store": ("store:app", "Back up, restore, upgrade or replace the store."),
+    "keys": ("keys:app", "Rotate the keys that sign and seal."),
+}
+"""For each command, its function or its group of subcommands in `cli/commands/`, and its help."""
 
 
-class _Commands(TyperGroup):
+class _LazyCommands(TyperGroup):
+    """Lists the commands from the table alone, and loads only the one that was chosen."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        for name, (_, text) in COMMANDS.items():
+            self.add_command(TyperCommand(name, help=text))
+
+    def resolve_command(self, context: Any, words: list[str]) -> Any:
+        name, _, rest = super().resolve_command(context, words)
+        return name, name and _load(name), rest
+
     def invoke(self, context: Any) -> Any:
         with explaining_failures():
             return super().invoke(context)
 
 
-# A plain traceback, because typer's own can print local variables, and those may hold secrets.
+def _load(name: str) -> Any:
+    """Import a command, and return it with its parsed options."""
+    path, text = COMMANDS[name]
+    target = pkgutil.resolve_name(f"pratique.cli.commands.{path}")
+    parent = typer.Typer(rich_markup_mode=None)
+    if isinstance(target, typer.Typer):
+        parent.add_typer(target, name=name, help=text)
+    else:
+        parent.command(name, help=text)(target)
+    return get_group(parent).commands[name]
+
+
+# Tracebacks are plain, because typer's own can print local variables, which may hold secrets.
 app = typer.Typer(
-    cls=_Commands, no_args_is_help=True, add_completion=True, pretty_exceptions_enable=False, rich_markup_mode=None
+    cls=_LazyCommands, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
 )
 
 
@@ -48,34 +124,10 @@ def _print_version(wanted: bool) -> None:
 def _before_any_command(
     workspace: WorkspaceOption = None,
     version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Print the version."
+        ),
     ] = False,
 ) -> None:
     """A policy-enforcing proxy between agent hosts and the servers that they use."""
-
-
-app.command()(add.init)
-app.command()(add.add)
-app.command("import")(hosts.import_)
-app.command()(hosts.connect)
-app.command()(review.review)
-app.command()(approve.approve)
-app.command()(approve.upgrade)
-app.command()(review.reject)
-app.command()(review.revoke)
-app.command()(serve.serve)
-app.command()(serve.stdio)
-app.command()(status.status)
-app.command()(status.check)
-app.add_typer(log.app, name="log")
-app.command()(usage.usage)
-app.add_typer(approvals.app, name="approvals")
-app.command()(access.login)
-app.command()(access.logout)
-app.add_typer(access.tokens, name="token")
-app.add_typer(history.app, name="history")
-app.add_typer(policy.app, name="policy")
-app.command()(access.console)
-app.add_typer(release.app, name="release")
-app.add_typer(state.store, name="store")
-app.add_typer(state.keys, name="keys")

@@ -1,4 +1,4 @@
-"""Printing. Whatever is printed here stays text: it can carry no markup, terminal escape or line of its own."""
+"""Prints to the terminal. Printed text can carry no markup, terminal escape or extra line."""
 
 import json
 import re
@@ -10,9 +10,10 @@ from typing import Any, TypeAlias
 import typer
 
 from pratique.core import strictjson
+from pratique.core.errors import UsageError
 from pratique.core.refusals import Refusal
 from pratique.core.text import visible
-from pratique.manage.mistake import Mistake
+from pratique.manage import report
 from pratique.workspace.problems import BrokenWorkspace
 from pratique.workspace.references import MissingSecret
 
@@ -20,7 +21,7 @@ NEEDS_ATTENTION = 1
 WRONG_USAGE = 2
 
 Part: TypeAlias = str | tuple[str, str]
-"""Text, or text and its style as `rich` spells it."""
+"""A piece of a line: either text, or text and the name of a `rich` style."""
 
 _BEYOND_ASCII = re.compile(r"[^\x00-\x7e]+")
 
@@ -33,6 +34,7 @@ def say(*parts: Part, margin: Part = "", err: bool = False) -> None:
         print("".join(text for text, _ in (start, *rest)).rstrip(), file=stream, flush=True)
         return
 
+    # Importing rich is slow, and a host that launches `pratique stdio` has no terminal.
     from rich.console import Console
     from rich.text import Text
 
@@ -42,20 +44,44 @@ def say(*parts: Part, margin: Part = "", err: bool = False) -> None:
         console.print(lead + row, soft_wrap=True)
 
 
+def say_lines(*texts: str, margin: Part = "", err: bool = False) -> None:
+    """Print texts that may have several lines, with `margin` before each line."""
+    for text in texts:
+        for line in text.split("\n"):
+            say(line, margin=margin, err=err)
+
+
 def warn(message: str) -> None:
     say(("warning: ", "bold yellow"), message, err=True)
 
 
 def print_json(value: Any, *, compact: bool = False) -> None:
-    """In ASCII, so that it is as safe in a terminal as in a pipe. `compact` makes it one line."""
+    """Print JSON in ASCII, which is safe in a terminal. `compact` puts it on one line."""
     text = strictjson.dumps(value).decode() if compact else strictjson.pretty(value)
     print(_BEYOND_ASCII.sub(lambda match: json.dumps(match[0])[1:-1], text), flush=True)
 
 
+def print_report(**fields: object) -> None:
+    """Print the fields as a versioned JSON document."""
+    print_json(report(**fields))
+
+
+def exit_if(needs_attention: object) -> None:
+    """End the command with exit status 1 if the condition holds."""
+    if needs_attention:
+        raise typer.Exit(NEEDS_ATTENTION)
+
+
 def ask_person(question: str, done: str, *, shown: bool = True) -> bool:
-    """Only a person who can see what they agree to may answer: a piped `y` is no consent."""
+    """Ask for a yes or no in a terminal.
+
+    A piped `y` does not count, because only a person who can see what they agree to may answer.
+    """
     if not (shown and sys.stdin.isatty() and sys.stdout.isatty()):
-        say(f"Nothing was {done}, since there is no terminal to ask in. To go ahead, add --yes.", err=True)
+        say(
+            f"Nothing was {done}, since there is no terminal to ask in. To go ahead, add --yes.",
+            err=True,
+        )
         return False
     agreed = typer.confirm(question)
     if not agreed:
@@ -69,15 +95,15 @@ def count(number: int, noun: str, plural: str | None = None) -> str:
 
 @contextmanager
 def explaining_failures() -> Iterator[None]:
-    """End with a message and an exit status, and no traceback, on any failure that a person can mend."""
+    """Turn a failure that the user can fix into a message and an exit status, with no traceback."""
     try:
         yield
-    except Mistake as mistake:
-        raise _failure(str(mistake), WRONG_USAGE) from None
+    except UsageError as error:
+        raise _failure(str(error), WRONG_USAGE) from None
     except (BrokenWorkspace, Refusal, MissingSecret) as failure:
         raise _failure(str(failure), NEEDS_ATTENTION) from None
     except BrokenPipeError:
-        raise  # The reader has seen enough, and typer leaves quietly.
+        raise  # The reader closed the pipe, and typer exits quietly.
     except OSError as error:
         cause = f"{error.filename}: {error.strerror}" if error.filename else str(error)
         raise _failure(cause, NEEDS_ATTENTION) from None
@@ -86,8 +112,7 @@ def explaining_failures() -> Iterator[None]:
 def _failure(message: str, status: int) -> typer.Exit:
     first, *rest = message.split("\n")
     say(("error: ", "bold red"), first, err=True)
-    for line in rest:
-        say(line, margin=" " * len("error: "), err=True)
+    say_lines(*rest, margin=" " * len("error: "), err=True)
     return typer.Exit(status)
 
 

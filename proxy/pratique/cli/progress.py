@@ -1,4 +1,4 @@
-"""What upstreams are doing while a person waits for them. It goes to stderr, so that stdout stays a clean report."""
+"""Shows the progress of slow work on stderr, so that stdout holds only the result."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -10,16 +10,21 @@ from pratique.core.text import one_line
 
 @contextmanager
 def showing_progress() -> Iterator[Callable[[str, str], None]]:
-    """In a terminal, a row for each upstream that is cleared at the end. Anywhere else, a line for each step."""
+    """Yield a function that shows an upstream's current step.
+
+    A terminal gets a row for each upstream, which is cleared at the end. Any other stream gets a
+    line for each step.
+    """
     if not sys.stderr.isatty():
         yield lambda upstream, step: say(f"{upstream}: {one_line(step)}", err=True)
         return
 
+    # Importing rich is slow, and most commands that import this module draw no progress.
     from rich.console import Console
     from rich.progress import Progress, SpinnerColumn, TaskID, TextColumn, TimeElapsedColumn
 
     columns = SpinnerColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
-    display = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
+    console = Console(stderr=True)
     rows: dict[str, TaskID] = {}
 
     def show(upstream: str, step: str) -> None:
@@ -27,16 +32,19 @@ def showing_progress() -> Iterator[Callable[[str, str], None]]:
             rows[upstream] = display.add_task(upstream, total=None)
         display.update(rows[upstream], description=one_line(f"{upstream}: {step}", 100))
 
-    with display:
+    with Progress(*columns, console=console, transient=True, redirect_stdout=False) as display:
         yield show
 
 
 @contextmanager
 def progress_bar(title: str) -> Iterator[Callable[[int, int], None]]:
-    """It is told how much is done, and of how much. Only a terminal shows it."""
+    """Yield a function that takes the amount done and the total. Only a terminal shows the bar."""
+    # Importing rich is slow, and most commands that import this module draw no progress.
     from rich.console import Console
     from rich.progress import Progress
 
-    with Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
+    with Progress(
+        console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()
+    ) as bar:
         task = bar.add_task(title, total=None)
         yield lambda done, of: bar.update(task, completed=done, total=of)

@@ -1,6 +1,11 @@
-"""An upstream's JSON and its changes, printed whole. Every row has a margin that the upstream's text can't forge."""
+"""Prints an upstream's JSON and its changes in full.
+
+Every row starts with a margin, so that the upstream's text can't pose as pratique's own output.
+"""
 
 from typing import Any
+
+import msgspec
 
 from pratique.cli.output import Part, say
 from pratique.core import strictjson
@@ -17,7 +22,9 @@ def print_value(value: Any, margin: str, style: str = "") -> None:
         _print_text(value, margin, style)
     elif isinstance(value, dict) and value:
         for key, item in value.items():
-            _print_field(key if key.removeprefix("$").isidentifier() else inline(key), item, margin, style)
+            _print_field(
+                key if key.removeprefix("$").isidentifier() else inline(key), item, margin, style
+            )
     elif isinstance(value, list) and len(inline(value)) > SHORT:
         for index, item in enumerate(value):
             _print_field(f"[{index}]", item, margin, style)
@@ -30,10 +37,8 @@ def print_change(change: Change, indent: str) -> None:
         say((change.field, "cyan"), margin=indent)
         indent += "  "
     before, after = change.before, change.after
-    if before is ABSENT or after is ABSENT:
-        _print_side(before, f"{indent}- ", REMOVED)
-        _print_side(after, f"{indent}+ ", ADDED)
-    elif max(len(inline(before)), len(inline(after))) <= SHORT:
+    has_both = before is not ABSENT and after is not ABSENT
+    if has_both and max(len(inline(before)), len(inline(after))) <= SHORT:
         _print_side_by_side(word_changes(inline(before), inline(after)), indent)
     elif isinstance(before, str) and isinstance(after, str):
         _print_stretches(word_changes(before, after), indent)
@@ -43,11 +48,8 @@ def print_change(change: Change, indent: str) -> None:
 
 
 def inline(value: Any) -> str:
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{inline(key)}: {inline(item)}" for key, item in value.items()) + "}"
-    if isinstance(value, list):
-        return "[" + ", ".join(inline(item) for item in value) + "]"
-    return strictjson.dumps(value).decode()
+    """Return the value as JSON on one line."""
+    return msgspec.json.format(strictjson.dumps(value), indent=0).decode()
 
 
 def _print_field(label: str, value: Any, margin: str, style: str) -> None:
@@ -74,7 +76,9 @@ def _print_side(value: Any, margin: str, style: str) -> None:
 
 
 def _print_side_by_side(stretches: list[Stretch], indent: str) -> None:
-    old: list[Part] = [(each.before, f"bold {REMOVED}" if each.changed else "") for each in stretches]
+    old: list[Part] = [
+        (each.before, f"bold {REMOVED}" if each.changed else "") for each in stretches
+    ]
     new: list[Part] = [(each.after, f"bold {ADDED}" if each.changed else "") for each in stretches]
     say(*old, margin=(f"{indent}- ", REMOVED))
     say(*new, margin=(f"{indent}+ ", ADDED))

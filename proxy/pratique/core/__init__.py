@@ -1,1 +1,1 @@
-"""The values that every other package shares. Nothing here does I/O."""
+"""Defines the values that every other package shares. Nothing here does I/O."""

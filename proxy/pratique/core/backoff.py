@@ -1,4 +1,4 @@
-"""Pauses that grow while something keeps failing."""
+"""Computes pauses that grow while something keeps failing."""
 
 import random
 import time
@@ -8,7 +8,11 @@ LONGEST = 30.0
 
 
 class Backoff:
-    """The first failure costs no pause. A quiet spell of twice the longest pause forgets the failures before it."""
+    """Holds the pause before the next attempt.
+
+    The first failure causes no pause. Failures are forgotten after twice the longest pause has
+    passed without one.
+    """
 
     def __init__(self) -> None:
         self._failures = 0

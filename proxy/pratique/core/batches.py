@@ -1,6 +1,7 @@
-"""Questions that are asked in the same turn of the event loop go to OPA, or to the store, in one query.
+"""Sends the questions that are asked in one turn of the event loop as a single query.
 
-Most of a query's cost is the trip, which they then share. None waits for others to arrive, and no answer is reused.
+Most of the cost of a query to OPA or to the store is the round trip, which the questions then
+share. No question waits for others to arrive, and no answer is reused.
 """
 
 import asyncio
@@ -9,7 +10,7 @@ from contextlib import suppress
 from typing import Generic, TypeAlias, TypeVar
 
 from pratique.core.refusals import Refusal
-from pratique.core.tasks import Background
+from pratique.core.tasks import TaskSet
 
 Q = TypeVar("Q")
 A = TypeVar("A")
@@ -22,10 +23,10 @@ class Batches(Generic[Q, A]):
     def __init__(self, answer_each: Callable[[list[Q]], Awaitable[Sequence[A]]]) -> None:
         self._answer_each = answer_each
         self._waiting: list[_Waiter[Q, A]] = []
-        self._background = Background()
+        self._background = TaskSet()
 
     async def answer(self, question: Q, *, is_small: bool) -> A:
-        """A large question goes alone, so that small ones don't wait for it."""
+        """Return the answer. A large question is sent alone, so that it delays no small one."""
         answer = await self._shared_answer(question) if is_small else None
         if answer is None:
             [answer] = await self._answer_each([question])
@@ -35,7 +36,7 @@ class Batches(Generic[Q, A]):
         await self._background.wait()
 
     def _shared_answer(self, question: Q) -> asyncio.Future[A | None]:
-        """None tells the caller to ask alone: it has no company, or its batch was refused."""
+        """Join the next batch. None means to ask alone: no other joined, or it was refused."""
         loop = asyncio.get_running_loop()
         future: asyncio.Future[A | None] = loop.create_future()
         if not self._waiting:

@@ -1,10 +1,13 @@
-"""A bounded cache in memory."""
+"""Caches in memory: a bounded one, and one for a value that is read from the store."""
 
+import asyncio
 import math
 import time
 from collections import OrderedDict
-from collections.abc import Hashable
+from collections.abc import Awaitable, Callable, Hashable
 from typing import Generic, TypeVar
+
+from pratique.core.tasks import SingleFlight
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
@@ -21,12 +24,9 @@ class Cache(Generic[K, V]):
         return len(self._entries)
 
     def get(self, key: K) -> V | None:
-        entry = self._entries.get(key)
-        if entry is None:
-            return None
-        value, expires_at = entry
+        value, expires_at = self._entries.get(key, (None, 0))
         if time.time() >= expires_at:
-            del self._entries[key]
+            self.discard(key)
             return None
         self._entries.move_to_end(key)
         return value
@@ -42,3 +42,36 @@ class Cache(Generic[K, V]):
 
     def clear(self) -> None:
         self._entries.clear()
+
+
+FRESH_FOR = 0.25
+"""A process trusts what it has read for this many seconds."""
+
+
+class Recent(Generic[V]):
+    """Holds the result of a read, and reads again when that is older than `FRESH_FOR`."""
+
+    _value: V
+
+    def __init__(self, read: Callable[[], Awaitable[V]]) -> None:
+        self._read = read
+        self._reading: SingleFlight[None, None] = SingleFlight()
+        self._read_at = -math.inf
+
+    async def value(self) -> V:
+        """Return the value, or raise what the read raised. An older value is never used instead."""
+        oldest = time.monotonic() - FRESH_FOR
+        # The read that is under way may itself have begun too long ago.
+        while self._read_at <= oldest:
+            await self._reading.run(None, self._refresh)
+        return self._value
+
+    async def _refresh(self) -> None:
+        began = time.monotonic()
+        self._value = await self._read()
+        self._read_at = began
+
+
+async def until_seen_everywhere() -> None:
+    """Wait until every process has stopped trusting what it read before now."""
+    await asyncio.sleep(FRESH_FOR)

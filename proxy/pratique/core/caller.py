@@ -1,4 +1,4 @@
-"""The verified identity behind a request."""
+"""Describes the verified identity behind a request."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -14,18 +14,18 @@ class Caller:
     tenant: str | None = None
     client: str | None = None
     actor: Object | None = None
-    """The token's `act` claim (RFC 8693 section 4.1), in which earlier actors are nested."""
+    """This is the token's `act` claim (RFC 8693 section 4.1), which nests earlier actors."""
     scopes: tuple[str, ...] = ()
     groups: tuple[str, ...] = ()
     roles: tuple[str, ...] = ()
     claims: Object = field(default_factory=dict)
     expires_at: float | None = None
     token: str | None = field(default=None, repr=False)
-    """The host's token. It goes to the token exchange, and nowhere else."""
+    """This is the host's token. It is sent to the token exchange, and nowhere else."""
 
     @cached_property
     def key(self) -> str:
-        """What everything held for this caller is bound to."""
+        """Return the digest to which everything that is stored for this caller is bound."""
         return value_digest([self.issuer, self.tenant, self.subject])
 
     @property
@@ -33,7 +33,7 @@ class Caller:
         return actors_in(self.actor)
 
     def summary(self) -> Object:
-        """The caller as evidence names them."""
+        """Return the caller as a record names it."""
         return {
             "issuer": self.issuer,
             "subject": self.subject,
@@ -44,7 +44,7 @@ class Caller:
 
 
 def actors_in(actor: Object | None) -> list[str]:
-    """The subject of each actor in the chain, the latest first."""
+    """Return the subject of each actor in the chain, the latest first."""
     chain = []
     while isinstance(actor, dict):
         chain.append(str(actor.get("sub", "")))
@@ -53,7 +53,7 @@ def actors_in(actor: Object | None) -> list[str]:
 
 
 BUILT_IN_ISSUER = "pratique"
-"""Of the callers who have a token from `pratique token issue`."""
+"""This is the issuer of the callers who have a token from `pratique token issue`."""
 
 LOCAL_CALLER = Caller(issuer="pratique:local", subject="local")
-"""The one caller of local mode."""
+"""This is the only caller in local mode."""

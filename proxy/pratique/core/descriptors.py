@@ -1,4 +1,4 @@
-"""What an upstream says about itself, and what a person has approved of it."""
+"""Describes what an upstream says about itself, and what a person has approved of it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from pratique.core.digests import descriptor_digest
 
 
 class Effect(StrEnum):
-    """In rising order."""
+    """Says how much a call can change, from least to most."""
 
     READ = "read"
     WRITE = "write"
@@ -18,20 +18,31 @@ class Effect(StrEnum):
 
 
 class Kind(StrEnum):
-    """Everything about an upstream is pinned the same way. The comments give each kind's name and body."""
+    """Lists the kinds of descriptor. Everything about an upstream is pinned the same way."""
 
-    ORIGIN = "origin"  # "origin": its `url` or `command`, `cwd`, and `protocol` if A2A; references unexpanded
-    PACKAGE = "package"  # "NAME@VERSION": what the command launches, with the hashes that its registry publishes
-    REVISION = "revision"  # "2026-07-28": {}
-    CAPABILITY = "capability"  # "tools", or "extensions/ID" for one extension: its settings
-    SERVER = "server"  # "server": `serverInfo` less its `version`
-    INSTRUCTIONS = "instructions"  # "instructions": the text
-    TOOL = "tool"  # its name: the whole list entry
-    PROMPT = "prompt"  # its name: the whole list entry
-    TEMPLATE = "template"  # its `uriTemplate`: the whole list entry
-    PAGE = "page"  # its `ui://` URI: {"contents": […]}
-    CARD = "card"  # "public" or "extended": the Agent Card as received, less its signatures
-    RESOURCE = "resource"  # its URI: the whole list entry. Listed like the others, but data, and so never pinned.
+    ORIGIN = "origin"
+    """The body has the `url` or `command`, `cwd`, and `protocol` if A2A, with no expansion."""
+    PACKAGE = "package"
+    """The name is the `NAME@VERSION` that is launched. The body has its published hashes."""
+    REVISION = "revision"
+    """The name is a protocol revision, such as `2026-07-28`, and the body is empty."""
+    CAPABILITY = "capability"
+    """The name is like `tools`, or `extensions/ID` for an extension. The body has its settings."""
+    SERVER = "server"
+    """The body is `serverInfo` without its `version`."""
+    INSTRUCTIONS = "instructions"
+    """The body is the text."""
+    TOOL = "tool"
+    """The body is the whole list entry, as it is for a prompt, a template and a resource."""
+    PROMPT = "prompt"
+    TEMPLATE = "template"
+    """The name is the `uriTemplate`."""
+    PAGE = "page"
+    """The name is a `ui://` URI, and the body has its `contents`."""
+    CARD = "card"
+    """The name is `public` or `extended`. The body is the Agent Card without its signatures."""
+    RESOURCE = "resource"
+    """The name is the URI. A resource is listed like the others, but is data and never pinned."""
 
 
 class Key(NamedTuple):
@@ -47,14 +58,18 @@ INSTRUCTIONS = Key(Kind.INSTRUCTIONS, "instructions")
 CARD = Key(Kind.CARD, "public")
 EXTENDED_CARD = Key(Kind.CARD, "extended")
 ACTING = (Kind.TOOL, Kind.CARD)
-"""The kinds whose pin has an effect."""
+"""A pin of these kinds has an effect."""
 UNTRUSTED, PRIVATE, EXTERNAL = "untrusted", "private", "external"
-"""Labels: a stranger may have written its results; they are not for everybody; a call reaches the outside."""
+"""These labels say that a stranger may have written a tool's results, that its results are not for
+everybody, and that a call reaches the outside.
+"""
 LISTED = (Kind.TOOL, Kind.PROMPT, Kind.TEMPLATE, Kind.RESOURCE)
 
 
 @dataclass(frozen=True)
 class Descriptor:
+    """Holds one thing that an upstream says about itself, such as the definition of a tool."""
+
     kind: Kind
     name: str
     body: Any
@@ -70,7 +85,7 @@ class Descriptor:
 
 @dataclass(frozen=True)
 class Form:
-    """One approved form of a descriptor."""
+    """Holds one approved version of a descriptor."""
 
     descriptor: Descriptor
     approved_by: str
@@ -79,9 +94,11 @@ class Form:
 
 @dataclass(frozen=True)
 class Pin:
+    """Holds every approved form of one descriptor, with the effect and labels that it was given."""
+
     key: Key
     forms: Mapping[str, Form]
-    """By digest, oldest approval first."""
+    """The forms are keyed by digest, and the oldest approval comes first."""
     effect: Effect = Effect.READ
     labels: tuple[str, ...] = ()
 
@@ -89,18 +106,32 @@ class Pin:
 Pins = Mapping[Key, Pin]
 
 
+class Gap(NamedTuple):
+    """Says why some or all of an upstream's descriptors of one kind could not be listed."""
+
+    kind: Kind
+    cause: str
+
+    def __str__(self) -> str:
+        return f"Some or all {self.kind}s are missing, because {self.cause}."
+
+
 @dataclass(frozen=True, eq=False)
 class Survey:
-    """What one connection to an upstream offers now. Surveys compare by identity, so results can be kept per survey."""
+    """Holds what one connection to an upstream offers now.
+
+    Surveys compare by identity, so that results can be cached for each survey.
+    """
 
     revision: str
     descriptors: tuple[Descriptor, ...]
-    """The revision, capabilities, server and instructions, then the list that was asked for, in order."""
+    """These are the revision, capabilities, server and instructions, and then the list."""
     version: str | None = None
-    """The upstream's own version. It changes with every upgrade, so it is not pinned."""
+    """This is the upstream's version. It changes with every upgrade, so it is not pinned."""
     kind: Kind | None = None
-    """The list that was asked for."""
+    """This names the list that was asked for."""
     absent: bool = False
-    """The upstream has no such list."""
+    """This is true if the upstream has no such list."""
     ttl_ms: int = 0
-    """For how long the upstream lets this be cached."""
+    """The upstream allows the list to be cached for this long."""
+    gaps: tuple[Gap, ...] = ()

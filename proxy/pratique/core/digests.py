@@ -1,4 +1,4 @@
-"""SHA-256 digests of bytes and of JSON values, written `sha256:HEX`."""
+"""Computes SHA-256 digests of bytes and of JSON values, written `sha256:HEX`."""
 
 import hashlib
 from decimal import Decimal
@@ -8,10 +8,15 @@ import msgspec
 import rfc8785
 
 DESCRIPTOR_RECIPE = 1
-"""Named in each registry file. Any change to `descriptor_digest` needs a new number and a migration."""
+"""Each registry file names this number.
+
+Any change to `descriptor_digest` needs a new number and a migration.
+"""
 
 _sorted_encoder = msgspec.json.Encoder(order="sorted")
-_parsed_encoder = msgspec.json.Encoder(order="sorted", decimal_format=lambda number: msgspec.Raw(_number(number)))
+_parsed_encoder = msgspec.json.Encoder(
+    order="sorted", decimal_format=lambda number: msgspec.Raw(_number(number))
+)
 _DIGITS = bytes.maketrans(b"123456789", b"0" * 9)
 _LONG_INTEGER = b"0" * 22
 """From 10**21 on, an integer is spelt with an exponent."""
@@ -22,7 +27,7 @@ def bytes_digest(data: bytes) -> str:
 
 
 def descriptor_digest(descriptor: Any) -> str:
-    """Digest the RFC 8785 form, in which a number that a double can't hold keeps its exact value."""
+    """Digest the RFC 8785 form, but keep a number exact even if a double can't hold it."""
     return bytes_digest(rfc8785_form(descriptor))
 
 
@@ -32,13 +37,17 @@ def value_digest(value: Any) -> str:
 
 
 def parsed_digest(value: Any) -> str:
-    """`value_digest` without a walk in Python, for what `strictjson` has read. That holds no floats."""
+    """Return `value_digest`, faster, for a value that `strictjson` read and so has no floats."""
     encoded = _parsed_encoder.encode(value)
-    return value_digest(value) if _LONG_INTEGER in encoded.translate(_DIGITS) else bytes_digest(encoded)
+    return (
+        value_digest(value)
+        if _LONG_INTEGER in encoded.translate(_DIGITS)
+        else bytes_digest(encoded)
+    )
 
 
 def canonical(value: Any) -> bytes:
-    """The bytes that `value_digest` digests."""
+    """Return the bytes that `value_digest` digests."""
     return _sorted_encoder.encode(_with_spelled_numbers(value))
 
 
@@ -53,10 +62,11 @@ def _with_spelled_numbers(value: Any) -> Any:
 
 
 def rfc8785_form(value: Any) -> bytes:
-    # The library refuses decimals and large integers wherever they lie, so it is given the other leaves only.
+    # The library refuses decimals and large integers anywhere, so it gets only the other leaves.
     if isinstance(value, dict):
         keys = sorted(value, key=lambda key: key.encode("utf-16be"))
-        return b"{" + b",".join(rfc8785.dumps(key) + b":" + rfc8785_form(value[key]) for key in keys) + b"}"
+        members = (rfc8785.dumps(key) + b":" + rfc8785_form(value[key]) for key in keys)
+        return b"{" + b",".join(members) + b"}"
     if isinstance(value, list | tuple):
         return b"[" + b",".join(rfc8785_form(item) for item in value) + b"]"
     if isinstance(value, Decimal | float | int) and not isinstance(value, bool):

@@ -1,7 +1,8 @@
-"""The exchange: what every front gives the gate, and what the gate gives every back.
+"""The values that pass between the side that faces hosts, the gate, and an upstream's client.
 
-Bodies are JSON in the newest revision's shape. Wire ids, progress tokens and session ids never cross.
-Cancellation is task cancellation. What is made for every call is a `Struct`, which is built in C.
+Bodies are JSON in the newest revision's shape. Request ids, progress tokens and session ids never
+cross. An operation is cancelled by cancelling its task. Values that are made for every call are
+`Struct`s, which are quick to build.
 """
 
 import secrets
@@ -9,24 +10,27 @@ import time
 from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, Protocol, TypeAlias
 
-from msgspec import Struct, field
+from msgspec import Struct, field, structs
 
 from pratique.core.caller import Caller
 from pratique.core.descriptors import Descriptor, Effect, Key, Kind, Survey
+from pratique.core.digests import parsed_digest
+from pratique.core.jsonrpc import METHOD_NOT_FOUND
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.strictjson import Object
 from pratique.core.tracing import Trace
 
 
 def new_operation_id() -> str:
-    """Unguessable, and in order of time so that the store's index grows at one end."""
+    """Return an unguessable id. Ids sort by time, so that the store's index grows at one end."""
     return f"{time.time_ns() // 1_000_000:012x}{secrets.token_hex(10)}"
 
 
 def first_operation_id(moment: float) -> str:
-    """It sorts before the id of every operation since then."""
+    """Return a text that sorts before the id of every operation since a moment."""
     return f"{int(max(moment, 0) * 1000):012x}"
 
 
@@ -45,7 +49,7 @@ SET_RULES = ("deny", "confirm", "escalate", "approvers", "redact")
 
 
 class Decision(Struct, frozen=True):
-    """What the policy's rules said, one field a rule."""
+    """The values of the policy's rules, with one field for each rule."""
 
     allow: bool
     hide: bool = False
@@ -57,14 +61,21 @@ class Decision(Struct, frozen=True):
 
     @property
     def verdict(self) -> str:
-        """`allow`, `deny`, `confirm`, `escalate` or `confirm and escalate`."""
+        """One of `allow`, `deny`, `confirm`, `escalate` and `confirm and escalate`."""
         if self.hide or self.deny or not self.allow:
             return "deny"
-        return " and ".join(rule for rule in ("confirm", "escalate") if getattr(self, rule)) or "allow"
+        return (
+            " and ".join(rule for rule in ("confirm", "escalate") if getattr(self, rule)) or "allow"
+        )
 
     def summary(self) -> Object:
-        """The rules that fired, short enough for a record. `Decision(**summary)` has the same verdict."""
-        summary: Object = {"allow": self.allow, "hide": True} if self.hide else {"allow": self.allow}
+        """Return the rules that fired, cut short for a record.
+
+        `Decision(**summary)` has the same verdict.
+        """
+        summary: Object = (
+            {"allow": self.allow, "hide": True} if self.hide else {"allow": self.allow}
+        )
         for rule in SET_RULES:
             if texts := getattr(self, rule):
                 summary[rule] = [text[:2048] for text in texts[:20]]
@@ -72,12 +83,12 @@ class Decision(Struct, frozen=True):
 
 
 class Credential(Struct, frozen=True):
-    """What proves the proxy, or its caller, to one upstream."""
+    """The headers and variables that prove the proxy, or its caller, to one upstream."""
 
     headers: Mapping[str, str] = {}
     env: Mapping[str, str] = {}
     secrets: tuple[str, ...] = ()
-    """The secret values among those, bare, to be masked wherever they come back."""
+    """The bare secrets in the headers and variables, which are masked wherever they come back."""
     audience: str | None = None
     expires_at: float | None = None
 
@@ -94,78 +105,105 @@ class Method:
     target: str
     """The `target.kind` that policy sees."""
     effect: Effect = Effect.READ
-    """The effect when no pin gives one."""
+    """The effect of an operation whose target has no pin that gives one."""
     capability: str | None = None
-    """The upstream's capability that it belongs to."""
+    """The capability that an upstream must have for this method."""
     invokes: bool = False
-    """Its arguments are the pinned descriptor's own, so they must fit its schema."""
+    """Whether its arguments are those of a pinned descriptor, and so must fit that schema."""
     lasting: bool = False
-    """It is a stream of events, which ends when either side leaves."""
+    """Whether it is a stream of events, which ends when either side leaves."""
     winds_down: bool = False
-    """It only ends what was begun under an approved descriptor, so it is let through during a quarantine."""
+    """Whether it only ends work that was begun earlier, and so may pass during a quarantine."""
     inbound: bool = False
-    """It carries to a host what the upstream sent by itself. The upstream is not called."""
+    """Whether it carries to a host what the upstream sent by itself, and calls no upstream."""
     lists: tuple[str, str] | None = None
-    """Its result lists things that callers own: the list's field, and the field of each entry's id."""
+    """For a method that lists things which callers own, the list's field and each entry's id field.
+    """
     result_in: Callable[[Object], Object | None] | None = None
-    """Where in its result a tool's own result lies, if it has one."""
+    """Returns the part of its result that is a tool's own result, if there is one."""
 
 
-class Held(NamedTuple):
+class OwnedId(NamedTuple):
     """Something that an upstream keeps for one caller, such as a task."""
 
     kind: str
     id: str
     sole: bool = False
-    """All callers reach the upstream in one place, so whoever is handed this id first keeps it."""
+    """Whether all callers share the upstream's ids, so that the first to be handed one keeps it."""
 
 
-class Viewer(Struct, frozen=True):
-    """Who is looking at an upstream. What it offers may depend on any of this."""
+class ClientContext(Struct, frozen=True):
+    """A caller and what their host has declared.
+
+    What an upstream offers may depend on any of it.
+    """
 
     caller: Caller
     revision: str
     capabilities: Object = {}
     info: Object | None = None
     session: str | None = None
-    """Stands for the host's session, if it has one. It is not the id on the wire."""
+    """A name for the host's session, if it has one. It is not the id that the host knows."""
 
 
-class Operation(Struct, frozen=True):
+class Operation(Struct, frozen=True, dict=True):
+    """One request of a host, in a form that does not depend on its protocol's revision."""
+
     method: Method
-    viewer: Viewer
+    client: ClientContext
     name: str = ""
     """The name, URI or id of the target."""
     arguments: Object = {}
-    """What policy sees of `params`."""
+    """The part of `params` that policy sees as `input.arguments`."""
     params: Object = {}
+    """What is sent upstream. It holds nothing that is not in the name, arguments or metadata."""
     pin: Key | None = None
     """The descriptor that must be approved, and still offered, for this to go ahead."""
-    held: tuple[Held, ...] = ()
-    """What the caller must own."""
+    held: tuple[OwnedId, ...] = ()
+    """The tasks and contexts that the caller must own."""
     progress: bool = False
     """Whether the host asked for progress."""
     trace: Trace = {}
     verify: Callable[[Descriptor], None] | None = None
-    """The front's own check, where it needs the pinned descriptor. It raises a refusal."""
+    """A check of the request's headers against the pinned descriptor. It raises a refusal."""
     idempotency_key: str | None = None
     content: Object | None = None
-    """What a repeat under the same key must match, if not the method, the name and the arguments."""
+    """What a repeat with the same key must match, if that is not the method, name and arguments."""
+    metadata: Object = {}
+    """Whatever reaches the upstream beside the arguments, other than tracing and progress."""
+    identity: Object | None = None
+    """The part of the arguments that a repeat has in common with this call, if that is not all."""
+    as_approved: Callable[["Operation", Object, Object], "Operation"] | None = None
+    """Makes a repeat carry what was approved. It takes the approved arguments and metadata."""
     host_is_there: Callable[[], bool] = lambda: True
     """Whether an answer given now would reach the host."""
     id: str = field(default_factory=new_operation_id)
 
     @property
     def caller(self) -> Caller:
-        return self.viewer.caller
+        return self.client.caller
+
+    @property
+    def shown_metadata(self) -> Object:
+        """The metadata and the trace context, as policy and approvers see them."""
+        return {**self.metadata, "trace": self.trace} if self.trace else self.metadata
+
+    def with_arguments(self, arguments: Object) -> "Operation":
+        """Return this call of a tool with other arguments, both for policy and for the upstream."""
+        params = {**self.params, "arguments": arguments}
+        return structs.replace(self, arguments=arguments, params=params)
+
+    @cached_property
+    def arguments_digest(self) -> str:
+        return parsed_digest(self.arguments)
 
 
-class Visit(Protocol):
-    """What a back needs to approach an upstream for one viewer."""
+class UpstreamAuth(Protocol):
+    """What an upstream's client needs in order to connect on behalf of one caller."""
 
-    viewer: Viewer
+    client: ClientContext
     revisions: Collection[str]
-    """The pinned ones."""
+    """The protocol revisions that are pinned for the upstream."""
 
     async def credential(self) -> Credential: ...
 
@@ -173,32 +211,38 @@ class Visit(Protocol):
 
 
 class Offer(Struct, frozen=True):
-    """The approved part of a survey."""
+    """The approved part of what an upstream offers."""
 
     survey: Survey
     served: Mapping[Key, Descriptor]
-    """Approved forms only, and ordinary resources, in the upstream's order."""
+    """The approved descriptors and the ordinary resources, in the upstream's order."""
     refused: Mapping[Key, RefusalType]
 
 
 class Clearance(Struct, frozen=True):
-    """The gate's word that an operation may be sent."""
+    """An operation that has passed every check, with all that is needed to send it."""
 
     operation: Operation
-    visit: Visit
+    auth: UpstreamAuth
     offer: Offer
-    """What the upstream offered when the pin was checked. A back sends only where that still holds."""
+    """What the upstream offered when the pin was checked.
+
+    It is sent only while that still holds.
+    """
     descriptor: Descriptor | None
     credential: Credential
     deadline: float
-    """In seconds since the epoch."""
+    """The time at which the operation is given up, in seconds since the epoch."""
     trace: Trace
     rechecked: bool = False
-    """The offer was surveyed again after `Outdated`, so further news of changes need not hold the operation back."""
+    """Whether the offer was fetched again after `Outdated`.
+
+    Further news of changes then need not hold the operation back.
+    """
 
 
 class Question(Struct, frozen=True):
-    """What an upstream asks of the host."""
+    """A request from an upstream to the host."""
 
     method: Method
     params: Object
@@ -209,24 +253,24 @@ Answers: TypeAlias = Mapping[str, Object]
 
 
 class Answer(Struct, frozen=True):
-    """An upstream's last word on an operation, with whatever in it the gate must look at."""
+    """An upstream's final answer to an operation, with the parts that the gate must look at."""
 
     body: Object
     offer: Offer
     descriptors: tuple[Descriptor, ...] = ()
     questions: tuple[Question, ...] = ()
-    grants: tuple[Held, ...] = ()
-    """What the upstream now keeps for the caller."""
+    grants: tuple[OwnedId, ...] = ()
+    """The tasks and contexts that this answer hands to the caller."""
     state_lost: bool = False
-    """The connection before this one ended, and with it whatever the upstream remembered of the caller."""
+    """Whether an earlier connection has ended, so that the upstream has forgotten the caller."""
 
 
 class Result(Answer, frozen=True):
-    pass
+    """An upstream's result, which may still report that a tool failed."""
 
 
 class UpstreamError(Answer, frozen=True):
-    """Its body is the protocol's error object."""
+    """An upstream's error. Its body is the protocol's error object."""
 
 
 Outcome: TypeAlias = Result | UpstreamError | Refusal
@@ -238,7 +282,7 @@ class Unknown(Exception):
 
     cause: str
     type: RefusalType = RefusalType.UPSTREAM_UNAVAILABLE
-    """The refusal, where the request has no effect."""
+    """The type of the refusal, if the request has no effect."""
 
 
 class Outdated(Exception):
@@ -253,31 +297,60 @@ class Unanswered(Exception):
 
 
 class Event(Struct, frozen=True):
+    """A notification from an upstream, or one event of a stream."""
+
     method: str
     params: Object = {}
-    about: Held | None = None
-    """Only its owner may hear of it."""
+    about: OwnedId | None = None
+    """The task that the event is about. Only its owner may hear of it."""
     questions: tuple[Question, ...] = ()
+    is_part_of_answer: bool = False
+    """If such an event is withheld, its operation is refused. Any other is just dropped."""
+    number: int | None = None
+    """Identifies the stored push that this event is, so that its delivery can be acknowledged."""
 
 
 class Host(Protocol):
+    """The host of an operation, which may be told of events and asked questions."""
+
     async def notify(self, event: Event) -> None:
-        """Awaiting it is the backpressure."""
+        """Send the host an event. A slow host holds the sender back."""
 
     async def ask(self, questions: Questions) -> Answers:
-        """Raises `Unanswered`, or a refusal."""
+        """Return the host's answers, or raise `Unanswered` or a refusal."""
+
+
+UNDECLARED = {"code": METHOD_NOT_FOUND, "message": "The host has not declared that capability."}
+
+
+class SilentHost:
+    """A host that answers no questions. It drops events too, unless a subclass takes them."""
+
+    __slots__ = ()
+
+    async def notify(self, event: Event) -> None: ...
+
+    async def ask(self, questions: Questions) -> Answers:
+        raise Unanswered(UNDECLARED)
 
 
 class Screened(Host, Protocol):
-    """A host behind the gate's screen, which sees one message at a time. This is for text that comes in pieces."""
+    """A host behind the gate's screen.
+
+    The screen sees one message at a time, so a client needs these methods for text that comes in
+    pieces.
+    """
 
     def masked(self, text: str) -> str: ...
 
     def may_continue(self, text: str) -> bool:
-        """Whether its end could be the start of something to mask."""
+        """Return whether the end of a text could be the start of something to mask."""
 
     async def so_far(self, answer: Result) -> None:
-        """The upstream has acted, and this is its answer unless a later one comes. It raises a refusal."""
+        """Report that the upstream has acted, with the answer that stands unless a later one comes.
+
+        This raises a refusal if the answer must be withheld.
+        """
 
 
 class Listener(Host, Protocol):
@@ -286,16 +359,24 @@ class Listener(Host, Protocol):
     def changed(self, kind: Kind) -> None: ...
 
 
-class Back(Protocol):
-    async def survey(self, visit: Visit, kind: Kind | None, max_age: float) -> Survey:
-        """What the upstream offers of one kind, or of none but its introduction. An outage is a refusal."""
+class UpstreamClient(Protocol):
+    """The code that speaks to one upstream in its own protocol and revision."""
+
+    async def survey(self, auth: UpstreamAuth, kind: Kind | None, max_age: float) -> Survey:
+        """Return one list that the upstream offers, or with no `kind` only its introduction.
+
+        An outage raises a refusal.
+        """
 
     async def send(self, clearance: Clearance, host: Screened) -> Result | UpstreamError:
-        """Raises `Outdated`, `Unknown`, or a refusal that says whether the request was sent."""
+        """Send an operation and return its answer.
 
-    def attending(self, visit: Visit, listener: Listener) -> AbstractContextManager[None]: ...
+        This may raise `Outdated`, `Unknown`, or a refusal that says whether the request was sent.
+        """
+
+    def attending(self, auth: UpstreamAuth, listener: Listener) -> AbstractContextManager[None]: ...
 
     def leave(self, session: str) -> None:
-        """The host's session has ended."""
+        """Close whatever was kept for a host's session, which has ended."""
 
     async def close(self) -> None: ...

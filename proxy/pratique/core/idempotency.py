@@ -1,4 +1,4 @@
-"""An idempotency key, as a host gives it and as an upstream gets it."""
+"""Reads the idempotency key that a host gives, and derives the one that an upstream gets."""
 
 import re
 from collections.abc import Mapping
@@ -18,13 +18,20 @@ def idempotency_key(in_body: object, headers: Mapping[str, str]) -> str | None:
     if key is None:
         return None
     if not isinstance(key, str) or not _KEY.fullmatch(key) or in_header not in (None, key):
-        message = "An idempotency key has 1 to 200 printable ASCII characters, and is the same in header and body."
+        message = (
+            "An idempotency key has 1 to 200 printable ASCII characters, "
+            "and is the same in header and body."
+        )
         raise Refusal(RefusalType.INVALID_ARGUMENTS, message)
     return key
 
 
 def upstream_key(clearance: Clearance) -> str | None:
-    """An upstream that sees one identity for all callers must not take one caller's key for another's."""
-    key, caller = clearance.operation.idempotency_key, clearance.operation.caller
+    """Return the key to send to the upstream.
+
+    If the upstream sees one identity for all callers, the key is made unique to the caller, so that
+    two callers' keys never collide.
+    """
+    key, caller = clearance.operation.metadata.get("idempotency_key"), clearance.operation.caller
     tells_callers_apart = clearance.credential.audience is not None or caller is LOCAL_CALLER
     return key if key is None or tells_callers_apart else f"{key}.{caller.key[-16:]}"

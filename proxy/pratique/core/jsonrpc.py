@@ -1,4 +1,4 @@
-"""JSON-RPC messages. One that two parsers could read differently is no message."""
+"""Reads and builds JSON-RPC messages. One that two parsers could read differently is refused."""
 
 from typing import Any, TypeAlias
 
@@ -19,7 +19,7 @@ MISSING_CAPABILITY = -32021
 UNSUPPORTED_VERSION = -32022
 URL_ELICITATION_REQUIRED = -32042
 REFUSED = -31000
-"""pratique's own, outside the range that JSON-RPC and MCP reserve."""
+"""This code is pratique's own, and lies outside the range that JSON-RPC and MCP reserve."""
 
 _ENVELOPE = frozenset({"jsonrpc", "id", "method", "params", "result", "error"})
 
@@ -66,7 +66,11 @@ def read(value: Any) -> Message:
     params = {} if value.get("params") is None else value["params"]
     if not isinstance(value["method"], str) or not isinstance(params, dict):
         raise InvalidMessage("its method is not a string, or its params are not an object")
-    return Request(value["id"], value["method"], params) if "id" in value else Notification(value["method"], params)
+    return (
+        Request(value["id"], value["method"], params)
+        if "id" in value
+        else Notification(value["method"], params)
+    )
 
 
 def _read_response(value: Object) -> Response:
@@ -101,7 +105,7 @@ def error(id: Id | None, body: Object) -> Object:
 
 
 def member(value: Any, *path: str) -> Object:
-    """The object at that path, or an empty one if there is anything else."""
+    """Return the object at a path, or an empty one if anything else is there."""
     for key in path:
         if not isinstance(value, dict) or key not in value:
             return {}
@@ -114,7 +118,7 @@ def with_meta(body: Object, meta: Object) -> Object:
 
 
 def without_meta(body: Object, *keys: str) -> Object:
-    """A `_meta` that held nothing else goes too."""
+    """Return the body without these keys of `_meta`, and without `_meta` if that empties it."""
     meta = member(body, "_meta")
     if meta.keys().isdisjoint(keys):
         return body

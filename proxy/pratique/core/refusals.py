@@ -7,7 +7,11 @@ from pratique.core.strictjson import Object
 
 
 class RefusalType(Enum):
-    """Each row is the public name, the status in a problem document, whether retrying can help, and the meaning."""
+    """Lists the types of refusal.
+
+    Each has a public name, the status of its problem document, whether retrying can help, and a
+    meaning.
+    """
 
     INVALID_REQUEST = "invalid-request", 400, False, "It is malformed or ambiguous."
     HEADER_MISMATCH = "header-mismatch", 400, False, "A routing header disagrees with the body."
@@ -16,35 +20,80 @@ class RefusalType(Enum):
     UNAUTHENTICATED = "unauthenticated", 401, False, "The token is missing or not accepted."
     INSUFFICIENT_SCOPE = "insufficient-scope", 403, False, "The token lacks a scope."
     FORBIDDEN_ORIGIN = "forbidden-origin", 403, False, "The page's origin is not allowed."
-    WRONG_HOST = "wrong-host", 421, False, "The Host header is wrong, or local mode was forwarded to."
+    WRONG_HOST = (
+        "wrong-host",
+        421,
+        False,
+        "The Host header is wrong, or local mode was forwarded to.",
+    )
     NOT_FOUND = "not-found", 404, False, "There is no such route, session or task for this caller."
     UNSUPPORTED = "unsupported", 501, False, "The method, revision or feature is not relayed."
     UNAPPROVED = "unapproved", 403, False, "Nobody has approved it."
     QUARANTINED = "quarantined", 403, False, "It changed since it was approved."
     REVOKED = "revoked", 403, False, "Its approval was withdrawn."
     NOT_OFFERED = "not-offered", 404, False, "It is approved, but not offered to this caller now."
-    INVALID_ARGUMENTS = "invalid-arguments", 400, False, "They do not fit the method or the pinned schema."
+    INVALID_ARGUMENTS = (
+        "invalid-arguments",
+        400,
+        False,
+        "They do not fit the method or the pinned schema.",
+    )
     DENIED = "denied", 403, False, "Policy does not allow it."
     APPROVAL_PENDING = "approval-pending", 403, True, "A person must approve it first."
     RATE_LIMITED = "rate-limited", 429, True, "A limit on calls or connections is reached."
     BUDGET_EXCEEDED = "budget-exceeded", 429, True, "It costs more than is left of a budget."
-    DUPLICATE = "duplicate", 409, False, "The same call is running, or was carried out and its result is gone."
+    DUPLICATE = (
+        "duplicate",
+        409,
+        False,
+        "The same call is running, or was carried out and its result is gone.",
+    )
     IDEMPOTENCY_CONFLICT = "idempotency-conflict", 422, False, "The key was used for another call."
     UNANSWERED = "unanswered", 400, False, "The host did not answer the upstream's question."
     POLICY_ERROR = "policy-error", 500, False, "The policy failed, or took too long."
     POLICY_UNAVAILABLE = "policy-unavailable", 503, True, "OPA is down."
     RELEASE_EXPIRED = "release-expired", 503, False, "The published release is past its expiry."
-    NOT_READY = "not-ready", 503, True, "Only of `/readyz`: the server is stopping, or behind the fleet."
+    NOT_READY = (
+        "not-ready",
+        503,
+        True,
+        "Only of `/readyz`: the server is stopping, or behind the fleet.",
+    )
     ISSUER_UNAVAILABLE = "issuer-unavailable", 503, True, "The issuer's keys can't be fetched."
-    LOGIN_REQUIRED = "login-required", 403, False, "The caller's person must sign in to the upstream first."
-    CREDENTIAL_REFUSED = "credential-refused", 502, False, "The provider or the upstream refused it."
-    CREDENTIAL_UNAVAILABLE = "credential-unavailable", 503, True, "The provider is down, or a secret is missing."
+    LOGIN_REQUIRED = (
+        "login-required",
+        403,
+        False,
+        "The caller's person must sign in to the upstream first.",
+    )
+    CREDENTIAL_REFUSED = (
+        "credential-refused",
+        502,
+        False,
+        "The provider or the upstream refused it.",
+    )
+    CREDENTIAL_UNAVAILABLE = (
+        "credential-unavailable",
+        503,
+        True,
+        "The provider is down, or a secret is missing.",
+    )
     STORE_UNAVAILABLE = "store-unavailable", 503, True, "Evidence can't be read or written."
     UPSTREAM_UNAVAILABLE = "upstream-unavailable", 502, True, "It is down, or broke off a read."
     DEADLINE_EXCEEDED = "deadline-exceeded", 504, True, "A read took longer than the deadline."
     LAPSED = "lapsed", 408, True, "A stream's token or release ended, or a body came too slowly."
-    OUTCOME_UNKNOWN = "outcome-unknown", 502, False, "A call with an effect was sent and got no answer."
-    INVALID_RESULT = "invalid-result", 502, False, "The upstream's answer is malformed, and withheld."
+    OUTCOME_UNKNOWN = (
+        "outcome-unknown",
+        502,
+        False,
+        "A call with an effect was sent and got no answer.",
+    )
+    INVALID_RESULT = (
+        "invalid-result",
+        502,
+        False,
+        "The upstream's answer is malformed, and withheld.",
+    )
     INTERNAL_ERROR = "internal-error", 500, False, "A fault in pratique. The log has the cause."
 
     def __init__(self, slug: str, status: int, retry: bool, meaning: str) -> None:
@@ -56,16 +105,19 @@ class RefusalType(Enum):
 
 @dataclass(eq=False)
 class Refusal(Exception):
-    """Raised by the step that refuses, and returned by the gate as the operation's outcome.
+    """Says why an operation is refused. A step raises it, and the gate returns it.
 
     Requests that wait on the same work share one instance, so make a copy instead of changing it.
     """
 
     type: RefusalType
     message: str
-    """For the model and its person: the cause and the next step. It holds no secret and no unapproved text."""
+    """This tells the model and its person the cause and the next step.
+
+    It holds no secret and no unapproved text.
+    """
     sent: bool = False
-    """Whether the upstream may have received the request."""
+    """This is true if the upstream may have received the request."""
     retry_after: float | None = None
     details: Object = field(default_factory=dict)
     operation_id: str | None = None

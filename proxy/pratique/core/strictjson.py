@@ -1,21 +1,28 @@
-"""JSON read once, strictly, and written back with its numbers intact."""
+"""Reads JSON strictly, and writes it back with its numbers intact."""
 
+import gc
+import itertools
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, TypeAlias
 
 import jiter
 import msgspec
 
-from pratique.core import garbage
-
 Object: TypeAlias = dict[str, Any]
-"""A JSON object that belongs to somebody else. Its fractions are `Decimal`s."""
+"""This is a JSON object from outside. Its fractions are `Decimal`s."""
 
 Path: TypeAlias = tuple[str | int, ...]
 
 MAX_NESTING = 200
-"""The parser's own limit."""
+"""This is the parser's own limit."""
+MAX_REQUEST_VALUES = 250_000
+MAX_RESULT_VALUES = 1_000_000
+"""Each value costs time and memory whatever its size, and a request's values go to OPA too."""
 
+NEGLIGIBLE = 16 << 10
+COLLECT_AFTER = 64 << 20
+
+_since_collection = 0
 _encoder = msgspec.json.Encoder(decimal_format="number")
 
 
@@ -23,13 +30,66 @@ class MalformedJson(ValueError):
     """The bytes are not one JSON value that every parser would read alike."""
 
 
-def loads(data: bytes) -> Any:
+class TooManyValues(MalformedJson):
+    """The message completes a sentence such as "The request has …"."""
+
+
+def loads(data: bytes, max_values: int | None = None) -> Any:
     """Refuse duplicate keys, NaN, lone surrogates, trailing data and deep nesting."""
-    garbage.count(len(data))
+    if max_values:
+        require_few_values(data, max_values)
+    _collect_if_due(len(data))
     try:
-        return jiter.from_json(data, catch_duplicate_keys=True, float_mode="decimal", allow_inf_nan=False)
+        return jiter.from_json(
+            data, catch_duplicate_keys=True, float_mode="decimal", allow_inf_nan=False
+        )
     except ValueError as error:
         raise MalformedJson(str(error)) from None
+
+
+def require_few_values(data: bytes, limit: int) -> None:
+    if len(data) > 2 * limit and _has_more_values(data, limit):
+        raise TooManyValues(f"more than {limit:,} JSON values")
+
+
+def _collect_if_due(size: int) -> None:
+    """Run Python's garbage collector after a number of bytes, and not only a number of objects.
+
+    An exception that is raised from a variable forms a cycle, and its traceback holds the messages
+    of its call. Hundreds of large calls could otherwise be refused before the collector ran.
+    """
+    global _since_collection
+    if size > NEGLIGIBLE:
+        _since_collection += size
+        if _since_collection > COLLECT_AFTER:
+            _since_collection = 0
+            # Such cycles are young. A full pass would take 0.5 s beside 3,000 open streams.
+            gc.collect(1)
+
+
+def _has_more_values(data: bytes, limit: int) -> bool:
+    """Count without parsing. Each value but the outermost follows a comma or an opening bracket."""
+    if len(data) - len(data.translate(None, b",[{")) < limit:
+        return False
+    most_quotes = 4 * limit  # A value and its key have four at most.
+    parts = data.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"', most_quotes + 1)
+    if len(parts) > most_quotes + 1:
+        return True
+    bare = b"0".join(parts[::2]).translate(None, b" \t\r\n")
+    return sum(map(bare.count, (b",", b"[", b"{"))) - bare.count(b"[]") - bare.count(b"{}") >= limit
+
+
+class _Head(msgspec.Struct, omit_defaults=True):
+    id: int | str | None = None
+    method: str | None = None
+
+
+def head_of(data: bytes) -> Object:
+    """Return only the `id` and `method` of a message that has too many values to parse."""
+    try:
+        return dict(msgspec.to_builtins(msgspec.json.decode(data, type=_Head)))
+    except (ValueError, msgspec.DecodeError, RecursionError):
+        return {}
 
 
 def dumps(value: Any) -> bytes:
@@ -41,12 +101,15 @@ def pretty(value: Any) -> str:
 
 
 def fold(key: str) -> str:
-    """The form under which some decoder takes two keys for one. Go ignores case, and .NET upper-cases a dotless i."""
+    """Return a form that is equal for two keys if some decoder takes them for one.
+
+    Go ignores case, and .NET upper-cases a dotless i.
+    """
     return key.upper().casefold()
 
 
 def lookalike_key(value: Mapping[str, Any], declared: Collection[str]) -> str | None:
-    """The declared key that another key in `value` could be mistaken for."""
+    """Return the declared key that another key in `value` could be mistaken for."""
     undeclared = value.keys() - declared
     if not undeclared:
         return None
@@ -55,18 +118,31 @@ def lookalike_key(value: Mapping[str, Any], declared: Collection[str]) -> str | 
 
 
 def map_strings(value: Any, change: Callable[[str], str]) -> Any:
-    """A copy of `value` with every string changed, keys included."""
+    """Return a copy of `value` with every string changed, keys included."""
     if isinstance(value, str):
         return change(value)
     if isinstance(value, dict):
-        return {change(key): map_strings(item, change) for key, item in value.items()}
+        return {name: map_strings(item, change) for name, item in renamed(value, change)}
     if isinstance(value, list):
         return [map_strings(item, change) for item in value]
     return value
 
 
+def renamed(value: Object, change: Callable[[str], str]) -> Iterator[tuple[str, Any]]:
+    """Yield the entries under changed keys. A repeated key gets a number, so none is lost."""
+    names = {key: change(key) for key in value}
+    taken = {key for key, name in names.items() if key == name}
+    numbers = itertools.count(2)
+    for key, wanted in names.items():
+        name = wanted
+        while wanted != key and name in taken:
+            name = f"{wanted} ({next(numbers)})"
+        taken.add(name)
+        yield name, value[key]
+
+
 def texts(value: Any, path: Path = ()) -> Iterator[tuple[Path, str]]:
-    """Every string and key at any depth, with its place, and every whole number as its digits."""
+    """Yield every string, key and whole number at any depth, as text and with its path."""
     if isinstance(value, dict):
         for key, item in value.items():
             yield (*path, key), key
@@ -79,4 +155,6 @@ def texts(value: Any, path: Path = ()) -> Iterator[tuple[Path, str]]:
 
 
 def spelt(path: Path) -> str:
-    return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path).removeprefix(".")
+    return "".join(
+        f"[{step}]" if isinstance(step, int) else f".{step}" for step in path
+    ).removeprefix(".")

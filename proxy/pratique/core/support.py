@@ -1,4 +1,4 @@
-"""The words of a capability statement."""
+"""Says how well pratique supports a feature, for the capability statement."""
 
 from enum import StrEnum
 from typing import NamedTuple

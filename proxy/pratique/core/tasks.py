@@ -1,4 +1,4 @@
-"""Work that is shared between requests, or outlives them."""
+"""Manages asynchronous work that is shared between requests, or outlives them."""
 
 import asyncio
 import logging
@@ -17,15 +17,18 @@ class Closable(Protocol):
 C = TypeVar("C", bound=Closable)
 
 LARGE = 1 << 18
-"""Bytes from which one pass over a message takes longer than a whole small call."""
+"""From this many bytes, one pass over a message takes longer than a whole small call."""
 TURN = 0.01
 GRACE = 5.0
 
 log = logging.getLogger(__name__)
 
 
-class Shared(Generic[K, V]):
-    """Concurrent requests for one key share one piece of work. A waiter that is cancelled leaves it running."""
+class SingleFlight(Generic[K, V]):
+    """Lets concurrent requests for one key share one task.
+
+    A waiter that is cancelled leaves the task running.
+    """
 
     def __init__(self) -> None:
         self._running: dict[K, asyncio.Task[V]] = {}
@@ -47,7 +50,7 @@ class Shared(Generic[K, V]):
             task.exception()  # Its waiters have been told, or are gone.
 
 
-class Background:
+class TaskSet:
     """Owns tasks that nobody awaits, logs their faults, and ends them on `close`."""
 
     def __init__(self) -> None:
@@ -76,18 +79,21 @@ class Background:
 
 
 async def give_way() -> None:
-    """Between two passes over a large message, so that a small call waits for one of them and not for all."""
+    """Let other calls run between two passes over a large message."""
     await asyncio.sleep(TURN)
 
 
 async def aside(work: Callable[[Any], V], value: Any) -> V:
-    """A pass over a large message that shares nothing. On a thread, other calls get turns between its steps."""
+    """Run a pass over a large message on a thread, so that other calls can go on.
+
+    The work must share no state with them.
+    """
     await give_way()
     return await asyncio.to_thread(work, value)
 
 
 async def with_grace(work: Coroutine[Any, Any, V]) -> V:
-    """If this is cancelled, `work` first gets a few seconds to end."""
+    """Await `work`. If this is cancelled, `work` first gets a few seconds to end."""
     task = asyncio.create_task(work)
     try:
         return await asyncio.shield(task)

@@ -1,4 +1,4 @@
-"""Text for people and other programs. Outside text is made safe to show."""
+"""Formats text for people and programs, and makes outside text safe to show."""
 
 import re
 import unicodedata
@@ -6,27 +6,37 @@ from datetime import UTC, datetime
 from functools import lru_cache
 
 _BEYOND_ASCII = re.compile(r"[^\n\x20-\x7e]")
-# Letters, marks and symbols that draw nothing: fillers, joiners, variation selectors and the blank Braille cell.
-_BLANK = re.compile("[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]")
+# These characters draw nothing: fillers, joiners, variation selectors and the blank Braille cell.
+_BLANK = re.compile(
+    "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f"
+    "\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]"
+)
 _TAGS = re.compile("[\U000e0020-\U000e007e]+")
 
 
 def is_invisible(character: str) -> bool:
-    return character not in " \n" and (unicodedata.category(character)[0] in "CZ" or bool(_BLANK.match(character)))
+    return character not in " \n" and (
+        unicodedata.category(character)[0] in "CZ" or bool(_BLANK.match(character))
+    )
 
 
 def without_invisible(text: str) -> str:
-    """Spaces of every kind stay."""
-    return _BEYOND_ASCII.sub(lambda match: "" if is_invisible(match[0]) and not match[0].isspace() else match[0], text)
+    """Return the text without invisible characters. Spaces of every kind stay."""
+    return _BEYOND_ASCII.sub(
+        lambda match: "" if is_invisible(match[0]) and not match[0].isspace() else match[0], text
+    )
 
 
 def visible(text: str) -> str:
-    """Spell out control, zero-width and bidirectional characters, and decode tag characters. Line feeds stay."""
+    """Spell out control, zero-width and bidirectional characters, and decode tag characters.
+
+    Line feeds stay.
+    """
     return _BEYOND_ASCII.sub(_spell, _TAGS.sub(_decode_tags, text))
 
 
 def one_line(text: str, limit: int = 200) -> str:
-    """For a log line, a table cell or a message."""
+    """Return the text as one short, visible line, for a log, a table cell or a message."""
     shown = visible(text[:limit]).replace("\n", "<U+000A>")
     return shown if len(text) <= limit else shown + "…"
 
@@ -48,5 +58,5 @@ def ago(seconds: float) -> str:
 
 @lru_cache(maxsize=64)
 def in_utc(second: int) -> str:
-    """RFC 3339, for a whole second since the epoch."""
+    """Return a whole second since the epoch as RFC 3339."""
     return datetime.fromtimestamp(second, UTC).isoformat().replace("+00:00", "Z")

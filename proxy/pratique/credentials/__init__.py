@@ -1,1 +1,1 @@
-"""As whom: what each upstream receives in place of the host's token."""
+"""Provides the credential that each upstream receives in place of the host's token."""

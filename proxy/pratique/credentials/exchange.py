@@ -1,4 +1,4 @@
-"""Token exchange (RFC 8693): the host's token goes to the provider, and one for the upstream comes back."""
+"""Exchanges the host's token at a provider for one that is meant for the upstream (RFC 8693)."""
 
 import re
 import time
@@ -11,8 +11,8 @@ from pratique.core.strictjson import Object
 from pratique.credentials.token import Token, refused, unavailable
 from pratique.net import oauth
 from pratique.net.http import HttpClient
-from pratique.net.oauth import Declined
-from pratique.workspace.access import ExchangeCredential
+from pratique.net.oauth import ProviderError
+from pratique.workspace.access import ExchangeSettings
 from pratique.workspace.references import References
 
 GRANT = "urn:ietf:params:oauth:grant-type:token-exchange"
@@ -37,44 +37,64 @@ ADVICE = {
 
 async def exchange(
     name: str,
-    settings: ExchangeCredential,
+    settings: ExchangeSettings,
     host_token: str,
     scopes: tuple[str, ...],
     references: References,
     http: HttpClient,
 ) -> Token:
-    """Raises a refusal, or `MissingSecret`."""
+    """Return the upstream's token, or raise a refusal or `MissingSecret`."""
     form, asked_at = _form(settings, host_token, scopes), time.time()
     try:
-        if actor := settings.actor_token:
-            own = actor == "client_credentials" and await _post(settings, {"grant_type": actor}, references, http)
-            token = references.expand(actor) if own is False else str(own.get("access_token"))
-            form |= {"actor_token": token, "actor_token_type": JWT if own is False and _claims(token) else ACCESS_TOKEN}
+        if settings.actor_token == "client_credentials":
+            own = await _post(settings, {"grant_type": "client_credentials"}, references, http)
+            form |= {"actor_token": str(own.get("access_token")), "actor_token_type": ACCESS_TOKEN}
+        elif settings.actor_token:
+            actor = references.expand(settings.actor_token)
+            form |= {
+                "actor_token": actor,
+                "actor_token_type": JWT if _claims(actor) else ACCESS_TOKEN,
+            }
         answer = await _post(settings, form, references, http)
-    except Declined as declined:
+    except ProviderError as declined:
         if declined.is_outage:
             raise unavailable(name, f"{declined}; try again shortly") from None
-        raise refused(name, f"{declined}; {ADVICE.get(declined.code or '', 'check token_url and its log')}") from None
+        raise refused(
+            name, f"{declined}; {ADVICE.get(declined.code or '', 'check token_url and its log')}"
+        ) from None
     if "access_token" not in answer:
         raise unavailable(name, "the provider's answer holds no token; check token_url")
     return _accept(name, settings, answer, host_token, asked_at)
 
 
-async def check_client(settings: ExchangeCredential, references: References, http: HttpClient) -> None:
-    """Offer a made-up token. A provider checks the client first, so only a complaint about the token is good news."""
+async def check_client(
+    settings: ExchangeSettings, references: References, http: HttpClient
+) -> None:
+    """Raise `ProviderError` unless the provider accepts the proxy as its client.
+
+    This offers a made-up token. A provider checks the client first, so a complaint about the token
+    means that the client was accepted.
+    """
     try:
         await _post(settings, _form(settings, "pratique-check", settings.scopes), references, http)
-    except Declined as declined:
+    except ProviderError as declined:
         if declined.code not in ("invalid_request", "invalid_grant", "access_denied"):
             raise
 
 
-def _form(settings: ExchangeCredential, host_token: str, scopes: tuple[str, ...]) -> Object:
+def _form(settings: ExchangeSettings, host_token: str, scopes: tuple[str, ...]) -> Object:
     if settings.profile == "entra":
-        # It has no audience: a scope's prefix names the API.
-        named = [scope if "/" in scope else f"{settings.audience}/{scope}" for scope in scopes or (".default",)]
-        use = {"requested_token_use": "on_behalf_of", "scope": " ".join(named)}
-        return {"grant_type": ON_BEHALF_OF, "assertion": host_token, **use}
+        # Entra takes no audience. The prefix of each scope names the API instead.
+        named = [
+            scope if "/" in scope else f"{settings.audience}/{scope}"
+            for scope in scopes or (".default",)
+        ]
+        return {
+            "grant_type": ON_BEHALF_OF,
+            "assertion": host_token,
+            "requested_token_use": "on_behalf_of",
+            "scope": " ".join(named),
+        }
     return {
         "grant_type": GRANT,
         "subject_token": host_token,
@@ -86,15 +106,22 @@ def _form(settings: ExchangeCredential, host_token: str, scopes: tuple[str, ...]
     }
 
 
-async def _post(settings: ExchangeCredential, form: Object, references: References, http: HttpClient) -> Object:
+async def _post(
+    settings: ExchangeSettings, form: Object, references: References, http: HttpClient
+) -> Object:
     url, client = references.expand(settings.token_url), settings.client(references)
     if settings.client_auth is None and settings.profile in ("entra", "auth0"):
         client = replace(client, posts_secret=True)
     # Auth0 wants its own root as the audience of a client's assertion.
-    return await oauth.post(http, url, form, client, urljoin(url, "/") if settings.profile == "auth0" else None)
+    return await oauth.post(
+        http, url, form, client, urljoin(url, "/") if settings.profile == "auth0" else None
+    )
 
 
-def _accept(name: str, settings: ExchangeCredential, answer: Object, host_token: str, asked_at: float) -> Token:
+def _accept(
+    name: str, settings: ExchangeSettings, answer: Object, host_token: str, asked_at: float
+) -> Token:
+    """Return the issued token, or refuse it if it is not safe to send to the upstream."""
     token = answer["access_token"]
     if (
         not isinstance(token, str)
@@ -102,12 +129,22 @@ def _accept(name: str, settings: ExchangeCredential, answer: Object, host_token:
         or str(answer.get("token_type")).lower() != "bearer"
         or answer.get("issued_token_type", ACCESS_TOKEN) not in (ACCESS_TOKEN, JWT)
     ):
-        raise refused(name, "the provider issued something other than a bearer access token; check its settings")
+        raise refused(
+            name,
+            "the provider issued something other than a bearer access token; check its settings",
+        )
     if host_token in token:
-        raise refused(name, "the provider gave back the host's own token; have it issue one for the upstream")
+        raise refused(
+            name, "the provider gave back the host's own token; have it issue one for the upstream"
+        )
     claims = _claims(token)
     if claims is not None and not _is_only_for(settings, claims.get("aud")):
-        raise refused(name, f"the provider issued a token for another audience; have it name {settings.audience} alone")
+        advice = (
+            "set application_id to the upstream's id at Entra"
+            if settings.profile == "entra"
+            else f"have it name {settings.audience} alone"
+        )
+        raise refused(name, f"the provider issued a token for another audience; {advice}")
 
     stated = [(asked_at, answer.get("expires_in")), (0.0, (claims or {}).get("exp"))]
     ends = [start + _seconds(name, seconds) for start, seconds in stated if seconds is not None]
@@ -118,7 +155,7 @@ def _accept(name: str, settings: ExchangeCredential, answer: Object, host_token:
 
 
 def _claims(token: str) -> Object | None:
-    """None for an opaque token. The signature is for the upstream to verify."""
+    """Return a JWT's claims, or None for an opaque token. The upstream verifies the signature."""
     try:
         return oauth.object_in(jwt.PyJWS().decode(token, options={"verify_signature": False}))
     except jwt.DecodeError:
@@ -127,19 +164,27 @@ def _claims(token: str) -> Object | None:
         return {}
 
 
-def _is_only_for(settings: ExchangeCredential, audience: object) -> bool:
-    """With any further audience, the upstream could use the token there, and that might be this proxy."""
+def _is_only_for(settings: ExchangeSettings, audience: object) -> bool:
+    """Return whether the token names no audience but the upstream.
+
+    The upstream could use it at any further audience, and that might be this proxy.
+    """
     audiences = audience if isinstance(audience, list) else [audience]
     asked = (settings.audience, settings.resource or settings.audience)
     if settings.profile == "entra":
-        asked = (settings.audience, settings.audience.removeprefix("api://"))
+        asked = (
+            settings.audience,
+            settings.application_id or settings.audience.removeprefix("api://"),
+        )
     if settings.profile == "auth0":
         audiences = [each for each in audiences if each != urljoin(settings.token_url, "/userinfo")]
     return bool(audiences) and all(each in asked for each in audiences)
 
 
 def _seconds(name: str, value: object) -> float:
-    """Some providers send the number as a string."""
+    """Return a number of seconds, which some providers send as a string."""
     if not re.fullmatch(r"-?[0-9]{1,12}(\.[0-9]+)?", str(value)):
-        raise refused(name, "the provider gave the token an expiry that is not a number; check its settings")
+        raise refused(
+            name, "the provider gave the token an expiry that is not a number; check its settings"
+        )
     return float(str(value))

@@ -1,4 +1,4 @@
-"""Every secret that the proxy holds or has issued, so that none comes back through any upstream to any caller."""
+"""Finds the proxy's own secrets and tokens in a message, so that none is passed on to a caller."""
 
 import re
 import time
@@ -7,22 +7,30 @@ from contextlib import suppress
 
 from pratique.core import strictjson
 from pratique.core.cache import Cache
+from pratique.core.spellings import as_text
 from pratique.credentials import static
-from pratique.workspace.access import ProviderClient, StaticCredential
+from pratique.workspace.access import ProviderClientSettings
 from pratique.workspace.references import MissingSecret, References
 from pratique.workspace.settings import Settings
 
 MAX_ISSUED = 20_000
 SHORTEST = 12
-"""A shorter value is masked only in what its own upstream says. Anywhere else it would hit honest text."""
+"""A shorter secret is masked only in what its own upstream says. Anywhere else, it would match
+ordinary text too often.
+"""
 REREAD_INTERVAL = 5
 
 _TOKEN = re.compile(rb"[\w~+/-][\w.~+/-]{%d,16384}(?<!\.)" % (SHORTEST - 1))
-_SHAPE = bytes(b"x"[0] if re.fullmatch(rb"[\w.~+/-]", bytes([byte])) else b" "[0] for byte in range(256))
+_SHAPE = bytes(
+    b"x"[0] if re.fullmatch(rb"[\w.~+/-]", bytes([byte])) else b" "[0] for byte in range(256)
+)
 
 
-class Issued:
-    """Tokens, until they expire. They are many, so a text's token-like words are looked up here."""
+class UpstreamTokens:
+    """Holds the tokens that were issued for upstreams, until they expire.
+
+    There are too many to search a text for each, so the text's long words are looked up here.
+    """
 
     def __init__(self) -> None:
         self._tokens: Cache[bytes, str] = Cache(MAX_ISSUED)
@@ -37,11 +45,19 @@ class Issued:
         if not self._tokens:
             return []
         # In JSON, the letter of an escape such as \n joins the word after it.
-        words = (form for word in self._long_words(encoded) for form in (word, word[1:], word.rpartition(b"/")[2]))
+        words = (
+            form
+            for word in self._long_words(encoded)
+            for form in (word, word[1:], word.rpartition(b"/")[2])
+        )
         return [token for token in map(self._tokens.get, words) if token]
 
     def _long_words(self, encoded: bytes) -> Iterator[bytes]:
-        """A plain search finds them, since a pattern over all of a large result would hold up every other call."""
+        """Yield the words that are long enough to be a token.
+
+        A plain search finds them, since a pattern over a large result would hold up all other
+        calls.
+        """
         shape, wanted, end = encoded.translate(_SHAPE) + b" ", b"x" * self._shortest, 0
         while (start := shape.find(wanted, end)) >= 0:
             end = shape.find(b" ", start)
@@ -49,7 +65,9 @@ class Issued:
 
 
 class HeldSecrets:
-    def __init__(self, settings: Settings, references: References, issued: Issued) -> None:
+    """Finds every secret that the settings refer to, and every token that was issued."""
+
+    def __init__(self, settings: Settings, references: References, issued: UpstreamTokens) -> None:
         self._settings = settings
         self._references = references
         self._issued = issued
@@ -60,22 +78,30 @@ class HeldSecrets:
         if time.monotonic() > self._read_at + REREAD_INTERVAL:
             self._read_at = time.monotonic()
             values = {value for value in self._read() if len(value) >= SHORTEST}
-            self._configured = [(strictjson.dumps(value)[1:-1], value) for value in values]
-        return [value for spelt, value in self._configured if spelt in encoded] + self._issued.found_in(encoded)
+            self._configured = [
+                (strictjson.dumps(spelt)[1:-1], value)
+                for value in values
+                for spelt in as_text(value)
+            ]
+        return [
+            value for spelt, value in self._configured if spelt in encoded
+        ] + self._issued.found_in(encoded)
 
     def _read(self) -> Iterator[str]:
         settings = self._settings
         whole = [settings.policy.token, settings.webhook and settings.webhook.secret]
         with suppress(MissingSecret):
-            yield from self._references.secrets(settings.store.url or "")
+            yield from static.referenced_secrets(settings.store.url or "", self._references)
         for issuer in settings.auth.issuers if settings.auth else ():
-            whole += [client.client_secret for client in (issuer.introspection, issuer.sign_in) if client]
+            whole += [
+                client.client_secret for client in (issuer.introspection, issuer.sign_in) if client
+            ]
         for upstream in settings.upstreams.values():
-            if isinstance(upstream.credential, ProviderClient):
+            if isinstance(upstream.credential, ProviderClientSettings):
                 whole.append(upstream.credential.client_secret)
             for credential in (upstream.credential, upstream.survey_credential):
                 with suppress(MissingSecret):
-                    given = credential if isinstance(credential, StaticCredential) else StaticCredential(type="static")
+                    given = static.part_of(credential)
                     yield from static.secrets_of(upstream, given, self._references)
         for text in whole:
             with suppress(MissingSecret):

@@ -1,102 +1,102 @@
-"""Each caller's own tokens for an upstream. They are encrypted, and bound to the caller and the upstream's URL."""
+"""Stores each caller's own tokens for an upstream, encrypted and bound to the caller and URL."""
 
 import asyncio
-import time
 from collections.abc import Awaitable, Callable
 from dataclasses import asdict, dataclass, field
-
-from sqlalchemy import ColumnElement, Connection, delete, insert, select, true, update
+from functools import partial
 
 from pratique.core import strictjson
 from pratique.core.caller import Caller
 from pratique.core.digests import value_digest
 from pratique.core.strictjson import Object
 from pratique.keys.keyring import Keyring
+from pratique.store import logins as table
 from pratique.store.store import Store
-from pratique.store.tables import logins as table
 
 LEASE = 20
-"""Longer than a request to a provider may take."""
+"""How many seconds one process has to refresh a sign-in. No request to a provider takes so long."""
 
 
 @dataclass(frozen=True)
 class Login:
+    """Holds a caller's tokens for one upstream, and what is needed to refresh or revoke them."""
+
     access_token: str = field(repr=False)
     refresh_token: str | None = field(repr=False)
     expires_at: int
     renew_at: int
     resource: str
     typed: str
+    """The configured URL that led to the provider. Other origins must pass the egress guard."""
     token_url: str
     revocation_url: str | None
     client: Object | None = field(repr=False)
-    """The one that the proxy registered. None for the configured one."""
+    """The client that the proxy registered, or None if it uses the configured one."""
 
 
+@dataclass(frozen=True)
 class Logins:
-    def __init__(self, store: Store, keyring: Keyring) -> None:
-        self._store = store
-        self._keyring = keyring
+    store: Store
+    keyring: Keyring
 
     async def get(self, upstream: str, url: str, owner: str) -> Login | None:
-        return self._opened(await self._sealed(upstream, owner), upstream, url, owner)
+        sealed = await self.store.read(lambda tx: table.get(tx, upstream, owner))
+        return self._opened(sealed, upstream, url, owner)
 
     async def put(self, upstream: str, url: str, caller: Caller, login: Login) -> None:
-        row = {"upstream": upstream, "owner": caller.key, "subject": caller.subject, "taken_until": 0}
-
-        def put(connection: Connection) -> None:
-            connection.execute(delete(table).where(_is(upstream, caller.key)))
-            connection.execute(insert(table), {**row, "sealed": self._seal(login, upstream, url, caller.key)})
-
-        await self._store.write(put, sync=True)
+        sealed = self._seal(login, upstream, url, caller.key)
+        await self.store.write(
+            lambda tx: table.put(tx, upstream, caller.key, caller.subject, sealed), sync=True
+        )
 
     async def remove(
         self, upstream: str, url: str, *, owner: str | None = None, subject: str | None = None
     ) -> list[Login | None]:
-        """By default everybody's. One that was made for an earlier URL is given as None."""
-        chosen = table.c.owner == owner if owner else table.c.subject == subject if subject else true()
-        removing = delete(table).where(table.c.upstream == upstream, chosen).returning(table.c.owner, table.c.sealed)
-        rows = await self._store.write(lambda connection: connection.execute(removing).all(), sync=True)
-        return [self._opened(row.sealed, upstream, url, row.owner) for row in rows]
+        """Remove and return the sign-ins of an owner, of a subject, or by default of everybody.
+
+        One that was made for an earlier URL of the upstream can't be decrypted, and is given as
+        None.
+        """
+        removed = await self.store.write(
+            lambda tx: table.remove(tx, upstream, owner, subject), sync=True
+        )
+        return [self._opened(sealed, upstream, url, key) for key, sealed in removed.items()]
 
     async def renewed(
-        self, upstream: str, url: str, owner: str, stale: Login, renew: Callable[[], Awaitable[Login | None]]
+        self,
+        upstream: str,
+        url: str,
+        owner: str,
+        stale: Login,
+        renew: Callable[[], Awaitable[Login | None]],
     ) -> Login | None:
-        """A refresh token may be good only once, so of all processes one renews and the others wait for it."""
+        """Return the sign-in that replaces `stale`, or None if the person must sign in again.
+
+        A refresh token may be good only once, so one process calls `renew` and the others wait.
+        """
         while True:
-            sealed = await self._sealed(upstream, owner)
-            if (current := self._opened(sealed, upstream, url, owner)) != stale:
+            sealed = await self.store.read(lambda tx: table.get(tx, upstream, owner))
+            current = self._opened(sealed, upstream, url, owner)
+            if sealed is None or current != stale:
                 return current
-            own = _is(upstream, owner) & (table.c.sealed == sealed)
-            if await self._change(own & (table.c.taken_until <= time.time()), taken_until=time.time() + LEASE):
+            lease = partial(
+                table.lease, upstream=upstream, owner=owner, sealed=sealed, seconds=LEASE
+            )
+            if await self.store.write(lease, sync=True):
                 break
             await asyncio.sleep(0.05)
+        release = partial(table.release, upstream=upstream, owner=owner, old=sealed)
         try:
             fresh = await renew()
         except Exception:
-            await self._change(own, taken_until=0)
+            await self.store.write(partial(release, new=sealed), sync=True)
             raise
-        if fresh is None:
-            await self._store.write(lambda connection: connection.execute(delete(table).where(own)).close())
-            return None
-        return fresh if await self._change(own, sealed=self._seal(fresh, upstream, url, owner), taken_until=0) else None
-
-    async def _change(self, condition: ColumnElement[bool], **values: object) -> bool:
-        changing = update(table).where(condition).values(**values)
-        return await self._store.write(lambda connection: connection.execute(changing).rowcount > 0, sync=True)
-
-    async def _sealed(self, upstream: str, owner: str) -> bytes | None:
-        query = select(table.c.sealed).where(_is(upstream, owner))
-        sealed: bytes | None = await self._store.read(lambda connection: connection.scalar(query))
-        return sealed
+        new = self._seal(fresh, upstream, url, owner) if fresh else None
+        return fresh if await self.store.write(partial(release, new=new), sync=True) else None
 
     def _seal(self, login: Login, *binding: str) -> bytes:
-        return self._keyring.encrypt("login", strictjson.dumps(asdict(login)), value_digest(binding))
+        return self.keyring.encrypt("login", strictjson.dumps(asdict(login)), value_digest(binding))
 
     def _opened(self, sealed: bytes | None, *binding: str) -> Login | None:
-        document = sealed and self._keyring.decrypt("login", sealed, value_digest(binding))
+        document = sealed and self.keyring.decrypt("login", sealed, value_digest(binding))
         return Login(**strictjson.loads(document)) if document else None
-
-
-def _is(upstream: str, owner: str) -> ColumnElement[bool]:
-    return (table.c.upstream == upstream) & (table.c.owner == owner)

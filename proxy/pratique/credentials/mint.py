@@ -1,4 +1,4 @@
-"""The built-in issuer: short-lived ES256 access tokens (RFC 9068), each for one upstream."""
+"""Signs short-lived ES256 access tokens (RFC 9068), each for one caller and one upstream."""
 
 import secrets
 import time
@@ -9,13 +9,15 @@ from pratique.core import strictjson
 from pratique.core.caller import Caller
 from pratique.credentials.token import Token
 from pratique.keys.keyring import Keyring
-from pratique.workspace.access import MintCredential
+from pratique.workspace.access import MintSettings
 
 ALGORITHM = "ES256"
 ACTOR = "pratique"
 
 
-def mint(settings: MintCredential, audience: str, caller: Caller, keyring: Keyring, issuer: str) -> Token:
+def mint(
+    settings: MintSettings, audience: str, caller: Caller, keyring: Keyring, issuer: str
+) -> Token:
     now = time.time()
     expires_at = now + settings.lifetime
     expires_at = int(min(expires_at, caller.expires_at or expires_at))

@@ -1,47 +1,95 @@
-"""The part of a credential that is the same for every caller: headers and environment from references."""
+"""Builds the headers and environment that an upstream gets for every caller alike."""
 
-import os
 import re
+from itertools import pairwise
 
 from pratique.core.exchange import Credential
 from pratique.core.text import one_line
+from pratique.credentials.secrecy import secrets_in
 from pratique.credentials.token import refused
-from pratique.workspace.access import StaticCredential
-from pratique.workspace.references import References
-from pratique.workspace.settings import Upstream
+from pratique.workspace.access import CredentialSettings, OAuthSettings, StaticCredentialSettings
+from pratique.workspace.references import REFERENCE, References
+from pratique.workspace.settings import UpstreamSettings
 
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 _HEADER_VALUE = re.compile(r"[\t\x20-\x7e]*")
-_SCHEME = re.compile(r"\A(?:bearer|basic|token) +", re.IGNORECASE)
+_PASSWORD_FOLLOWS = re.compile(r"://[^/:@]*:$")
 
 
-def expand(name: str, upstream: Upstream, static: StaticCredential | None, references: References) -> Credential:
-    """Raises `MissingSecret`."""
-    static = static or StaticCredential(type="static")
+def part_of(credential: CredentialSettings | None) -> StaticCredentialSettings:
+    """Return the headers and variables of a credential that are the same for every caller."""
+    if isinstance(credential, StaticCredentialSettings):
+        return credential
+    headers = credential.headers if isinstance(credential, OAuthSettings) else {}
+    return StaticCredentialSettings(type="static", headers=headers)
+
+
+def expand(
+    name: str,
+    upstream: UpstreamSettings,
+    credential: CredentialSettings | None,
+    references: References,
+) -> Credential:
+    """Return the credential's static part with references resolved, or raise `MissingSecret`."""
+    static = part_of(credential)
     headers = {header.lower(): references.expand(text) for header, text in static.headers.items()}
-    env = {variable: references.expand(text) for variable, text in {**upstream.env, **static.env}.items()}
+    env = {
+        variable: references.expand(text)
+        for variable, text in {**upstream.env, **static.env}.items()
+    }
     for header, value in headers.items():
         if not _HEADER_NAME.fullmatch(header):
             raise refused(name, "one of credential.headers has a name that HTTP does not allow")
         if not _HEADER_VALUE.fullmatch(value):
-            raise refused(name, f"its {header} header holds a line end or other than printable ASCII; mend the secret")
+            raise refused(
+                name,
+                f"its {header} header holds a line end or other than printable ASCII; "
+                "mend the secret",
+            )
     for variable, value in env.items():
         if "\0" in value:
-            raise refused(name, f"its variable {one_line(variable)} holds a NUL; save the secret as UTF-8")
+            raise refused(
+                name, f"its variable {one_line(variable)} holds a NUL; save the secret as UTF-8"
+            )
     return Credential(headers, env, secrets_of(upstream, static, references))
 
 
-def secrets_of(upstream: Upstream, static: StaticCredential, references: References) -> tuple[str, ...]:
-    """Every referenced value, and whatever a static credential spells out in place of a reference."""
-    values = []
-    for text in (upstream.url or "", upstream.cwd or "", *(upstream.command or ()), *upstream.env.values()):
-        values += references.secrets(text)
-    for text in (*static.headers.values(), *static.env.values()):
-        values += references.secrets(text) or [references.expand(text)]
-    bare = (_SCHEME.sub("", value).strip() for value in values)
-    return tuple(dict.fromkeys(value for value in bare if value and not _is_path(value)))
+def secrets_of(
+    upstream: UpstreamSettings, static: StaticCredentialSettings, references: References
+) -> tuple[str, ...]:
+    """Return the secrets among the referenced values, and those that a credential spells out."""
+    found = []
+    command = upstream.command or ()
+    options = [
+        (before if before.startswith("-") else "", part)
+        for before, part in pairwise(("", *command))
+    ]
+    for name, text in (
+        ("", upstream.url or ""),
+        ("", upstream.cwd or ""),
+        *options,
+        *upstream.env.items(),
+    ):
+        found += referenced_secrets(text, references, name)
+    for name, text in (*static.headers.items(), *static.env.items()):
+        found += referenced_secrets(text, references, name)
+        if not references.secrets(text):
+            found += secrets_in(references.expand(text), name)
+    return tuple(dict.fromkeys(found))
 
 
-def _is_path(value: str) -> bool:
-    """A folder that is named by a reference is no secret, and results are full of it."""
-    return value.startswith("/") and os.path.exists(value)
+def referenced_secrets(text: str, references: References, name: str = "") -> list[str]:
+    """Return the secrets among the values that `text` refers to.
+
+    Three names help to tell a secret: `name`, which is that of the header, variable or option, the
+    word before the reference, and the reference's own name.
+    """
+    found: list[str] = []
+    for match in REFERENCE.finditer(text):
+        if match[1]:
+            before = REFERENCE.sub("x", text[: match.start()])
+            label = (
+                "password" if _PASSWORD_FOLLOWS.search(before) else re.split(r"[?&;/]", before)[-1]
+            )
+            found += secrets_in(references.expand(match[0]), f"{name} {label} {match[2]}")
+    return found

@@ -1,4 +1,4 @@
-"""A token for one caller and one upstream, and the refusals that stand in for it."""
+"""A token for one caller and one upstream, and the refusals that say why there is none."""
 
 from dataclasses import dataclass, field
 
@@ -12,9 +12,12 @@ class Token:
 
 
 def refused(name: str, cause: str) -> Refusal:
-    """Somebody has to change something. `cause` holds no secret and none of the provider's words."""
+    """Return a refusal that retrying won't cure. `cause` has no secret and no provider's words."""
     return Refusal(RefusalType.CREDENTIAL_REFUSED, f"There is no credential for {name}: {cause}.")
 
 
 def unavailable(name: str, cause: str) -> Refusal:
-    return Refusal(RefusalType.CREDENTIAL_UNAVAILABLE, f"The credential for {name} is unavailable: {cause}.")
+    """Return a refusal that may pass, such as one for a provider's outage."""
+    return Refusal(
+        RefusalType.CREDENTIAL_UNAVAILABLE, f"The credential for {name} is unavailable: {cause}."
+    )

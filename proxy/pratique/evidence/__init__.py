@@ -1,1 +1,1 @@
-"""The hash-chained record of refusals, intents, receipts and management acts."""
+"""Writes, searches and verifies the hash-chained records of calls and management acts."""

@@ -1,21 +1,22 @@
-"""Appending evidence. Records that arrive together are committed together, in the order of their arrival."""
+"""Appends evidence. Records that arrive together commit together, in their order of arrival."""
 
 import asyncio
 import logging
 import secrets
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 from pratique.core.exchange import new_operation_id
 from pratique.core.refusals import Refusal
 from pratique.core.strictjson import Object
 from pratique.evidence.chain import RENEWALS_PER_LEASE, Chain, Upkeep
-from pratique.evidence.records import Along, Entry, RecordKind, make_entry
-from pratique.evidence.writers import Writer
+from pratique.evidence.records import Entry, RecordKind, make_entry
 from pratique.keys.keyring import Keyring
 from pratique.store.payloads import Row
 from pratique.store.statements import timestamp
 from pratique.store.store import Store, unavailable
+from pratique.store.transactions import TxHook
+from pratique.store.writers import Writer
 
 LEASE = 30.0
 RETRY_AFTER = 0.25
@@ -25,17 +26,19 @@ MAX_BACKLOG = 10_000
 log = logging.getLogger(__name__)
 
 
+@dataclass
 class _Batch:
-    """What the next transaction will hold."""
+    """Collects what the next transaction will write."""
 
-    def __init__(self) -> None:
-        self.entries: list[Entry] = []
-        self.waiters: list[tuple[Entry | None, asyncio.Future[None]]] = []
-        self.sync = False
-        self.upkeep = Upkeep.IF_DUE
+    entries: list[Entry] = field(default_factory=list)
+    waiters: list[tuple[Entry | None, asyncio.Future[None]]] = field(default_factory=list)
+    sync: bool = False
+    upkeep: Upkeep = Upkeep.IF_DUE
 
 
 class Ledger:
+    """Writes this process's records to its own chain, and keeps that chain's lease alive."""
+
     def __init__(self, store: Store, chain: Chain, lease: float) -> None:
         self._store = store
         self._chain = chain
@@ -50,10 +53,14 @@ class Ledger:
         self._writing = asyncio.create_task(self._write_until_closed())
 
     @classmethod
-    async def open(cls, store: Store, keyring: Keyring, role: str, *, lease: float = LEASE) -> "Ledger":
+    async def open(
+        cls, store: Store, keyring: Keyring, role: str, *, lease: float = LEASE
+    ) -> "Ledger":
         """Register a new writer, and close what expired writers left open."""
-        chain = Chain(Writer(f"{role}-{secrets.token_hex(6)}", role, timestamp(), {}), keyring, lease)
-        chain.confirm(await store.write(lambda connection: chain.extend(connection, (), Upkeep.NOW)))
+        chain = Chain(
+            Writer(f"{role}-{secrets.token_hex(6)}", role, timestamp(), {}), keyring, lease
+        )
+        chain.confirm(await store.write(lambda tx: chain.extend(tx, (), Upkeep.NOW)))
         return cls(store, chain, lease)
 
     @property
@@ -67,15 +74,18 @@ class Ledger:
         fields: Object,
         *,
         sync: bool,
-        along: Sequence[Along] = (),
+        hooks: Sequence[TxHook] = (),
         kept: Sequence[Row] = (),
     ) -> None:
-        """Return once the record is committed, and with `sync` once it is on disk. Cancelling the wait undoes nothing.
+        """Return once the record is committed, and with `sync` once it is on disk.
 
-        `along` runs in the same transaction. If one raises, none of them nor the record is written, and this raises it.
-        If the store fails this raises too, except for a receipt: its call has happened, so it is kept and retried.
+        The `hooks` run in the same transaction. If one raises, neither they nor the record are
+        written, and this raises the same error. Cancelling the wait undoes nothing.
+
+        If the store fails, this raises too, except for a receipt. A receipt's call has already
+        happened, so the receipt is kept in memory and written later.
         """
-        entry = make_entry(kind, operation_id, fields, along, kept)
+        entry = make_entry(kind, operation_id, fields, hooks, kept)
         if kind != RecordKind.RECEIPT and len(self._next.entries) >= MAX_WAITING:
             raise unavailable("too many records are waiting")
         done = self._join(entry)
@@ -83,24 +93,24 @@ class Ledger:
         self._next.sync |= sync
         await done
 
-    async def act(self, fields: Object, *along: Along) -> None:
-        """A management act that belongs to no earlier operation. It is on disk when this returns."""
-        await self.append("act", new_operation_id(), fields, sync=True, along=along)
+    async def act(self, fields: Object, *hooks: TxHook) -> None:
+        """Record a management act under a new operation id. It is on disk when this returns."""
+        await self.append("act", new_operation_id(), fields, sync=True, hooks=hooks)
 
     def require_healthy(self) -> None:
-        """Refuse from the moment that a write fails until one succeeds."""
+        """Raise a refusal if the last write failed."""
         if self._failure:
             raise unavailable(self._failure)
 
     async def announce(self, status: Object) -> None:
-        """Show `status` in `live_writers`. If the store is failing, it appears when the store recovers."""
+        """Publish `status` for `live_writers`. If the store is failing, that happens later."""
         self._chain.writer = replace(self._chain.writer, status=dict(status))
         if not self._closed:
             self._next.upkeep = Upkeep.NOW
             await self._join(None)
 
     async def close(self) -> None:
-        """Write what waits, close this writer's open intents as unknown, sign, and give up the lease."""
+        """Write what is waiting, close open intents as unknown, sign, and give up the lease."""
         if not self._closed:
             self._closed = True
             self._timer.cancel()
@@ -144,15 +154,18 @@ class Ledger:
                 break
         self._failure = "the ledger is closed"
         if self._backlog:
-            log.error("%d receipts were never written, because the store was failing", len(self._backlog))
+            log.error(
+                "%d receipts were never written, because the store was failing", len(self._backlog)
+            )
 
     async def _write(self, batch: _Batch) -> dict[Entry, Exception]:
-        """Give the error for each entry that is neither written nor kept."""
+        """Write a batch, and return the error of each entry that is neither written nor kept."""
         retried, self._backlog = self._backlog, []
         entries = retried + batch.entries
         try:
             draft = await self._store.write(
-                lambda connection: self._chain.extend(connection, entries, batch.upkeep), batch.sync or bool(retried)
+                lambda tx: self._chain.extend(tx, entries, batch.upkeep),
+                batch.sync or bool(retried),
             )
         except Exception as error:
             return self._keep_receipts(entries, error)
@@ -162,14 +175,21 @@ class Ledger:
             self._failure = None
         for entry in retried:
             if entry in draft.failed:
-                log.error("the receipt of %s was dropped", entry.operation_id, exc_info=draft.failed[entry])
+                log.error(
+                    "the receipt of %s was dropped",
+                    entry.operation_id,
+                    exc_info=draft.failed[entry],
+                )
         return {entry: self._store.explain(error) for entry, error in draft.failed.items()}
 
     def _keep_receipts(self, entries: list[Entry], error: Exception) -> dict[Entry, Exception]:
         if not self._failure:
-            log.error("evidence can't be written: %s", error, exc_info=not isinstance(error, Refusal))
+            log.error(
+                "evidence can't be written: %s", error, exc_info=not isinstance(error, Refusal)
+            )
         self._failure = "evidence can't be written"
         self._tick_after(RETRY_AFTER)
-        self._backlog = [entry for entry in entries if entry.kind == RecordKind.RECEIPT][:MAX_BACKLOG]
+        receipts = [entry for entry in entries if entry.kind == RecordKind.RECEIPT]
+        self._backlog = receipts[:MAX_BACKLOG]
         refusal = error if isinstance(error, Refusal) else unavailable(self._failure)
         return dict.fromkeys(set(entries).difference(self._backlog), refusal)

@@ -1,62 +1,90 @@
-"""Removing old records from the start of their chains. The checkpoint then signs where each chain begins."""
+"""Removes old records from the start of their chains, and signs where each chain now begins.
 
+The records of an operation whose outcome is unknown are passed over, and their digests are signed
+one by one. They are removed once a person has resolved the outcome. Retention never goes past a
+damaged record, because removing it would hide the damage.
+"""
+
+import logging
 from contextlib import suppress
-
-from sqlalchemy import Connection, delete, exists, func, select
+from functools import partial
 
 from pratique.core.exchange import new_operation_id
 from pratique.evidence import checkpoints
-from pratique.evidence.checkpoints import Mark
+from pratique.evidence.checkpoints import Extents
 from pratique.evidence.ledger import Ledger
-from pratique.evidence.records import EMPTY, Head
-from pratique.evidence.verify import ROWS, previous_if_whole
+from pratique.evidence.records import EMPTY, Head, previous_if_intact
 from pratique.keys.keyring import Keyring
+from pratique.store import records
+from pratique.store.records import RecordRow
 from pratique.store.store import Store
-from pratique.store.tables import records
+from pratique.store.transactions import Transaction
 
-AT_ONCE = 2000
+PAGE = 2000
+"""One transaction considers this many records, so that calls don't wait long for the store."""
+
+log = logging.getLogger(__name__)
 
 
-class _NothingLeft(Exception):
-    pass
+class _NothingToRemove(Exception):
+    """Undoes a step, and its record, when another process has done the work first."""
 
 
 async def prune(store: Store, ledger: Ledger, keyring: Keyring, before: str) -> None:
-    """A little at a time, and each time with a record of its own."""
+    """Remove the records that are older than `before`. Each step is recorded as an act.
 
-    def remove_some(connection: Connection) -> None:
-        last, room = checkpoints.newest(connection, keyring), AT_ONCE
-        starts: dict[str, Head] = {}
-        for writer, mark in last.chains.items():
-            start = last.pruned.get(writer, EMPTY)
-            if room and (end := _last_removable(connection, writer, start, mark, before, room)) != start:
-                connection.execute(
-                    delete(records).where(records.c.writer == writer, records.c.sequence <= end.sequence)
-                )
-                starts[writer], room = end, room - (end.sequence - start.sequence)
-        if not starts:
-            raise _NothingLeft
-        checkpoints.succeed(connection, keyring, last, {}, starts)
+    All chains are pruned together, in the order of writing. So the act that resolves an outcome is
+    not removed before the receipt that it resolves.
+    """
 
-    oldest = select(records.c.time).order_by(records.c.position).limit(1)
-    with suppress(_NothingLeft):
-        while (await store.read(lambda connection: connection.scalar(oldest)) or before) < before:
-            act = {"act": "prune", "by": "pratique", "before": before}
-            await ledger.append("act", new_operation_id(), act, sync=False, along=[remove_some])
+    def old_records(after: int, tx: Transaction) -> list[RecordRow]:
+        # The newest record stays, so that no position is ever given out twice.
+        newest = records.last_position(tx)
+        page = records.after(tx, after, PAGE)
+        return [row for row in page if str(row.time) < before and row.position < newest]
+
+    def step(after: int, tx: Transaction, *, write: bool = True) -> bool:
+        last = checkpoints.newest(tx, keyring)
+        if (extents := checkpoints.extents(tx, last)) is None:
+            log.error(
+                "no records are removed, because evidence is damaged: see pratique log verify"
+            )
+            return False
+        unresolved = records.unresolved_operations(tx)
+        passed = [row for row in old_records(after, tx) if _pass(extents, row, unresolved)]
+        if passed and write:
+            records.remove(
+                tx, [row.position for row in passed if row.operation_id not in unresolved]
+            )
+            checkpoints.sign_extents(tx, keyring, last, extents)
+        return bool(passed)
+
+    def commit_step(after: int, tx: Transaction) -> None:
+        if not step(after, tx):
+            raise _NothingToRemove
+
+    act, after = {"act": "prune", "by": "pratique", "before": before}, 0
+    while old := await store.read(partial(old_records, after), searching=True):
+        if await store.read(partial(step, after, write=False), searching=True):
+            with suppress(_NothingToRemove):
+                hooks = [partial(commit_step, after)]
+                await ledger.append("act", new_operation_id(), act, sync=False, hooks=hooks)
+        after = old[-1].position
 
 
-def _last_removable(connection: Connection, writer: str, head: Head, mark: Mark, before: str, most: int) -> Head:
-    """It stops at damage, or removal would hide it, and at an outcome that a person has yet to resolve."""
-    # The newest record stays, so that no position is ever given out twice.
-    older = records.c.position < select(func.max(records.c.position)).correlate(None).scalar_subquery()
-    rows = ROWS.where(records.c.writer == writer, records.c.sequence.between(head.sequence + 1, mark.sequence), older)
-    for row in connection.execute(rows.order_by(records.c.sequence).limit(most)).all():
-        is_as_signed = row.sequence < mark.sequence or row.digest == mark.digest
-        if row.time >= before or previous_if_whole(row) != head.digest or not is_as_signed:
-            break
-        if row.outcome == "unknown":
-            settled = exists().where(records.c.operation_id == row.operation_id, records.c.outcome != "unknown")
-            if not connection.scalar(select(settled)):
-                break
-        head = Head(row.sequence, row.digest)
-    return head
+def _pass(extents: Extents, row: RecordRow, unresolved: set[str]) -> bool:
+    """Update `extents` for keeping or removing an old record. Return False if nothing changes."""
+    previous, kept = previous_if_intact(row), extents.kept.setdefault(row.writer, {})
+    if previous is None:
+        return False
+    if kept.get(row.sequence) == row.digest:
+        return row.operation_id not in unresolved and bool(kept.pop(row.sequence))
+    start, mark = extents.pruned.get(row.writer, EMPTY), extents.chains.get(row.writer)
+    head = Head(row.sequence, row.digest)
+    is_signed = mark is not None and (row.sequence < mark.sequence or head == mark.head)
+    if not is_signed or Head(row.sequence - 1, previous) != start:
+        return False
+    extents.pruned[row.writer] = head
+    if row.operation_id in unresolved:
+        kept[row.sequence] = row.digest
+    return True

@@ -1,47 +1,47 @@
-"""Calls, refusals and latency over time."""
+"""Counts calls and refusals, and measures latency, for each step of a span of time."""
 
 import time
 from collections import Counter, defaultdict
 from datetime import datetime
 
-from sqlalchemy import Connection, Text, func, literal_column, select
-
 from pratique.core.strictjson import Object
 from pratique.evidence.records import parse
+from pratique.store import records
 from pratique.store.statements import timestamp_of
 from pratique.store.store import Store
-from pratique.store.tables import records
+from pratique.store.transactions import Transaction
 
 SPANS = {"hour": (60, 60), "day": (1800, 48), "week": (10800, 56)}
-"""The seconds in each step, and how many steps."""
+"""For each span, this gives the seconds in one step and the number of steps."""
 SAMPLE = 3000
-"""Counts are exact. Latency is of about this many records, evenly spread."""
+"""Counts are exact. Latency is taken from about this many records, evenly spread."""
 
 
 async def traffic(store: Store, span: str) -> list[Object]:
-    """For each step its `time`, `calls`, `refusals`, and `p50` and `p95` in milliseconds."""
+    """Return each step's `time`, `calls` and `refusals`, and `p50` and `p95` in milliseconds."""
     length, steps = SPANS[span]
     start = (time.time() // length - steps + 1) * length
-    recent = records.c.kind.in_(("receipt", "refusal")) & (records.c.time >= timestamp_of(start))
-    minute, position = literal_column("substr(time, 1, 16)", Text), records.c.position
 
     def step_of(moment: str) -> int:
         return int((datetime.fromisoformat(moment[:16] + "Z").timestamp() - start) // length)
 
-    def read(connection: Connection) -> list[Object]:
+    def read(tx: Transaction) -> list[Object]:
         calls, refusals, latencies = Counter[int](), Counter[int](), defaultdict(list)
-        counting = select(minute, records.c.outcome, func.count()).where(recent).group_by(minute, records.c.outcome)
-        for moment, outcome, number in connection.execute(counting):
-            (refusals if outcome == "refused" else calls)[step_of(moment)] += number
-        # An odd stride, so that it does not always land on the same half of intents and receipts.
-        some = select(position).where(recent, position % (calls.total() // SAMPLE | 1) == 0).correlate(None)
-        for body in connection.scalars(select(records.c.body).where(position.in_(some), records.c.kind == "receipt")):
-            record = parse(body)
+        for minute, outcome, count in records.outcomes_by_minute(tx, timestamp_of(start)):
+            (refusals if outcome == "refused" else calls)[step_of(minute)] += count
+        # Intents and receipts often alternate, so an even stride could meet only intents.
+        stride = calls.total() // SAMPLE | 1
+        for record in map(parse, records.sample_receipts(tx, timestamp_of(start), stride)):
             if "timings" in record:
                 latencies[step_of(record["time"])].append(float(record["timings"]["total_ms"]))
         return [
-            {"time": timestamp_of(start + step * length), "calls": calls[step], "refusals": refusals[step]}
-            | {f"p{share}": _percentile(latencies[step], share) for share in (50, 95)}
+            {
+                "time": timestamp_of(start + step * length),
+                "calls": calls[step],
+                "refusals": refusals[step],
+                "p50": _percentile(latencies[step], 50),
+                "p95": _percentile(latencies[step], 95),
+            }
             for step in range(steps)
         ]
 

@@ -1,4 +1,4 @@
-"""Calls and their cost, totalled from the receipts."""
+"""Totals the calls and their cost from the receipts."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -11,7 +11,9 @@ from pratique.store.store import Store
 
 GROUPINGS: dict[str, Callable[[Object], str | None]] = {
     "tenant": lambda record: record["caller"]["tenant"],
-    "caller": lambda record: "/".join(filter(None, (record["caller"]["tenant"], record["caller"]["subject"]))),
+    "caller": lambda record: "/".join(
+        filter(None, (record["caller"]["tenant"], record["caller"]["subject"]))
+    ),
     "upstream": lambda record: record["upstream"],
     "tool": lambda record: f"{record['upstream']}/{record['target']['name']}",
     "trace": lambda record: record["trace_id"],
@@ -27,11 +29,11 @@ class Total:
 
 async def usage(store: Store, grouping: str, wanted: queries.Filter) -> dict[str | None, Total]:
     totals: dict[str | None, Total] = defaultdict(Total)
-    async for record in queries.every(store, wanted):
-        fields = record.fields
-        if fields.get("kind") == "receipt" and fields.get("attempts"):
-            total = totals[GROUPINGS[grouping](fields)]
-            total.calls += 1
-            total.attempts += fields["attempts"]
-            total.cost += fields.get("cost", 0)
+    async for page in queries.pages(store, wanted):
+        for fields in (record.fields for record in page):
+            if fields.get("kind") == "receipt" and fields.get("attempts"):
+                total = totals[GROUPINGS[grouping](fields)]
+                total.calls += 1
+                total.attempts += fields["attempts"]
+                total.cost += fields.get("cost", 0)
     return dict(sorted(totals.items(), key=lambda item: (-item[1].cost, -item[1].calls)))

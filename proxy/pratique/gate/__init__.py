@@ -1,1 +1,1 @@
-"""The single pipeline that every operation passes, and its steps."""
+"""The checks that every operation passes. Start with `gateway.py`, and then read `gate.py`."""

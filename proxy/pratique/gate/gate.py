@@ -1,239 +1,152 @@
-"""The gate of one upstream under one release. `_pass` is the whole argument for a call's safety."""
+"""The gate of one upstream under one release. `Gate._clear` lists the checks, in their order."""
 
-import asyncio
-import math
 import time
-from collections.abc import AsyncIterator, Awaitable, Mapping
+from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass
 
-from pratique.core.descriptors import Descriptor, Key, Kind, Survey
+from msgspec import Struct
+
+from pratique.approvals.check import ApprovalCheck
+from pratique.core.descriptors import Kind
 from pratique.core.exchange import (
     Clearance,
+    ClientContext,
     Credential,
-    Held,
     Host,
     Listener,
     Method,
     Offer,
-    Operation,
-    Outcome,
     Result,
     UpstreamError,
-    Viewer,
 )
 from pratique.core.refusals import Refusal, RefusalType
-from pratique.core.tasks import with_grace
-from pratique.effects.stakes import Contended
-from pratique.gate.again import Again
-from pratique.gate.authorize import PolicyStep
-from pratique.gate.budgets import price_of, reservations
-from pratique.gate.consent import ApprovalStep
-from pratique.gate.history import HistoryStep
-from pratique.gate.holdings import Origin, OwnershipStep, origin_of
-from pratique.gate.limits import LISTS, Admission
-from pratique.gate.login import has_signed_in
-from pratique.gate.parts import Parts, Visit
-from pratique.gate.pins import PinStep
-from pratique.gate.record import Record
-from pratique.gate.repeats import RepeatStep
-from pratique.gate.scopes import require_scopes
-from pratique.gate.screen import Screen, Steps
-from pratique.gate.sending import SendStep
-from pratique.gate.shift import Shift, until
-from pratique.registry.schemas import check_arguments
-
-PASSES = 8
+from pratique.core.steps import Pinned, Replay, Wait
+from pratique.gate.admission import Admission
+from pratique.gate.auth import CallerAuth, UpstreamCredentials
+from pratique.gate.ownership import OwnershipCheck, terms_of
+from pratique.gate.pins import PinCheck
+from pratique.gate.policy import PolicyCheck, enforce
+from pratique.gate.recorder import Recorder
+from pratique.gate.screen import Screen, ScreenedListener, Screening
+from pratique.gate.sender import Sender
+from pratique.gate.state import CallState
+from pratique.gate.waiting import LOST_RACE, NEW_RELEASE
+from pratique.idempotency.check import IdempotencyCheck
+from pratique.store.reservations import Reservation
 
 
+class Cleared(Struct, frozen=True):
+    """An operation that every check has let through."""
+
+    action: Clearance | Replay
+    pinned: Pinned
+    screen: Screen
+    reservations: tuple[Reservation, ...] = ()
+
+
+@dataclass(frozen=True)
 class Gate:
-    def __init__(self, parts: Parts) -> None:
-        self.parts = parts
-        self.shift = Shift()
-        self.successor: Gate | None = self
-        """Itself while it serves, then the next release's gate, or None if its upstream was removed."""
-        self._listeners: set[Listener] = set()
-        self._pins = PinStep(parts, self.announce)
-        history = HistoryStep(parts)
-        self._policy = PolicyStep(parts, history)
-        self._holdings = OwnershipStep(parts)
-        self._repeats = RepeatStep(parts)
-        self._approvals = ApprovalStep(parts)
-        self._sending = SendStep(parts, self._pins)
-        self._steps = Steps(parts, self._pins, self._policy, self._holdings, self._approvals, history)
+    """The steps of one upstream. `runtime/building.py` makes them for each release."""
 
-    async def run(self, operation: Operation, host: Host) -> Outcome:
-        """However the operation ends, it leaves one refusal or one receipt."""
-        record = Record(self.parts, operation)
+    admission: Admission
+    pins: PinCheck
+    ownership: OwnershipCheck
+    policy: PolicyCheck
+    idempotency: IdempotencyCheck
+    approvals: ApprovalCheck
+    credentials: UpstreamCredentials
+    recorder: Recorder
+    sender: Sender
+    screening: Screening
+
+    async def attempt(self, call: CallState, host: Host) -> Result | UpstreamError | Wait:
+        """Check an operation, write its intent, send it, and screen the answer."""
         try:
-            answer = await self._carry(operation, host, record)
-            digest = await record.digest(answer)
-        except asyncio.CancelledError:
-            await record.cancel()
-            raise
-        except Exception as failure:
-            return await record.refuse(failure)
-        await record.answer(answer, digest)
-        return answer
+            step = await self._clear(call, host)
+        except Refusal as refusal:
+            if refusal.type is not RefusalType.LOGIN_REQUIRED:
+                raise
+            return self.credentials.wait_for_sign_in(refusal, call.operation, host)
+        if isinstance(step, Wait):
+            call.attempt.step = step
+            return step
+        if self.admission.is_retired:  # The call was in a queue, or a check was slow.
+            return NEW_RELEASE
+        call.attempt.step = step.action
+        if isinstance(step.action, Replay):
+            return await step.screen.answer(step.action.answer)
+        if not await self.recorder.intent(call, step.reservations):
+            return LOST_RACE
+        answer = await self.sender.send(call, step.action, step.pinned, step.screen)
+        return await step.screen.finish(answer)
 
-    async def _pass(self, operation: Operation, host: Host, record: Record, deadline: float) -> Result | UpstreamError:
-        # Pin
-        visit = await self._pins.visit(operation.viewer)
-        offer, descriptor = await self._pins.require(visit, operation)
-        record.target = target = self._pins.target(operation, descriptor)
-        record.price = price = price_of(self.parts, operation)
+    async def _clear(self, call: CallState, host: Host) -> Cleared | Wait:
+        operation, found = call.operation, call.attempt
+        auth = await self._approach(operation.client)
 
-        # Schema
-        if descriptor and operation.verify:
-            operation.verify(descriptor)
-        if descriptor and operation.method.invokes:
-            check_arguments(descriptor, operation.arguments)
+        # Is the target approved, and does the request fit what was approved? From here on,
+        # every step sees the arguments in the types that the schema asks for.
+        found.pinned = pinned = await self.pins.require(auth, operation)
+        call.operation = operation = self.pins.check_request(operation, pinned, found)
+        tasks = await self.ownership.require(operation)
 
-        # Policy
-        require_scopes(self.parts.upstream.require_scopes, operation.caller, target)
-        held = await self._holdings.require(operation)
-        decision = await self._policy.clear(record)
-        origin = origin_of(descriptor, decision, held)
-        screen = Screen(self._steps, visit, host, origin, record)
+        # Does policy allow it?
+        found.verdict = verdict = await self.policy.decide(operation, pinned.target)
+        call.decided = time.perf_counter()
+        enforce(verdict)
+        screen = Screen(self.screening, auth, host, terms_of(pinned, verdict, tasks), call)
 
-        # Repeats
-        claim = self._repeats.claim(operation, record, deadline)
-        if claim and (stored := await self._repeats.stored(claim, offer, record)):
-            return await screen.answer(operation.method, stored)
+        # Has it been sent before?
+        claim = await self.idempotency.check(operation, pinned, call.deadline)
+        if isinstance(claim, Wait):
+            return claim
+        if isinstance(claim, Replay):
+            return Cleared(claim, pinned, screen)
 
-        # Approval
-        approval = await self._approvals.satisfy(operation, decision, host, record)
+        # Has a person denied it, and have the people agreed whom policy asks for?
+        approval = await self.approvals.check(operation, pinned.target, pinned.price, verdict, host)
+        if isinstance(approval, Wait):
+            return approval
+        found.approval = approval
 
-        # Credential
-        credential = Credential() if operation.method.inbound else await visit.credential(target)
-        clearance = Clearance(operation, visit, offer, descriptor, credential, deadline, record.span.sending())
-        record.cleared(clearance)
+        # As whom is it sent, and what does it take from the store?
+        is_inbound = operation.method.inbound
+        credential = Credential() if is_inbound else await auth.credential(pinned.target)
+        clearance = Clearance(
+            operation,
+            auth,
+            pinned.offer,
+            pinned.descriptor,
+            credential,
+            call.deadline,
+            call.span.sending(),
+        )
+        budgets = self.admission.budget_holds(operation.caller, pinned)
+        return Cleared(clearance, pinned, screen, tuple(filter(None, (claim, approval, *budgets))))
 
-        # Intent
-        budgets = reservations(self.parts, operation, price, self._sending.most_attempts(target))
-        await record.intent([*([claim] if claim else []), *approval, *budgets])
-
-        # Back
-        answer = await self._sending.send(clearance, visit, screen, record)
-        record.answered = True
-
-        # Screen
-        screening = self._screen(screen, origin, answer, record)
-        return await (with_grace(_kept(screening, record)) if claim and claim.keyed else screening)
-
-    async def _screen(
-        self, screen: Screen, origin: Origin, answer: Result | UpstreamError, record: Record
-    ) -> Result | UpstreamError:
-        operation = record.operation
-        return await self._holdings.settle(operation, origin, await screen.answer(operation.method, answer))
-
-    async def _carry(self, operation: Operation, host: Host, record: Record) -> Result | UpstreamError:
-        """What has waited, for a person or for an identical call, passes again from the start."""
-        lasting = operation.method.lasting
-        deadline = (operation.caller.expires_at or math.inf) if lasting else time.time() + self.parts.upstream.deadline
-        gate = self
-        for passes in range(PASSES):
-            try:
-                return await gate._admit(operation, host, record, deadline, is_new=not passes)
-            except Again as again:
-                async with until(deadline):
-                    await again.wait()
-            except Contended:
-                record.has_waited = True
-            except Refusal as refusal:
-                if refusal.type is not RefusalType.LOGIN_REQUIRED or record.has_intent or record.sent:
-                    raise
-                async with until(deadline):
-                    if not await has_signed_in(gate.parts, refusal, operation, host):
-                        raise
-            gate = gate._serving()
-            record.parts = gate.parts
-        raise Refusal(RefusalType.RATE_LIMITED, "Identical calls keep coming first. Try again later.", retry_after=1)
-
-    async def _admit(
-        self, operation: Operation, host: Host, record: Record, deadline: float, *, is_new: bool
-    ) -> Result | UpstreamError:
-        """The limits step, which holds the operation's places until it ends."""
-        parts, lasting = self.parts, operation.method.lasting
-        admission = Admission(parts.throttles, parts.release.settings, parts.name, operation.caller)
-        if is_new:
-            await admission.charge()
-        parts.health.admit()
-        try:
-            with self.shift:
-                async with self.shift.streaming(deadline) if lasting else until(deadline):
-                    if not lasting:
-                        await admission.enter(deadline)
-                    answer = await self._pass(operation, host, record, deadline)
-        except BaseException as failure:
-            if not lasting:
-                parts.health.ended_with(failure, sent=record.sent)
-            raise
-        finally:
-            admission.leave()
-        if not operation.method.inbound:
-            parts.health.answered()
-        return answer
-
-    def _serving(self) -> "Gate":
-        gate = self
-        while gate.successor is not gate:
-            if gate.successor is None:
-                raise Refusal(RefusalType.NOT_FOUND, f"{self.parts.name} has been removed from the configuration.")
-            gate = gate.successor
-        return gate
-
-    async def offer(self, method: Method, viewer: Viewer, kind: Kind | None, max_age: float = 0) -> Offer | Refusal:
-        """What this viewer may see of one list, or of the introduction. A list leaves evidence only when refused."""
-        try:
-            self.parts.throttles.charge([("This caller", (viewer.caller.key, self.parts.name, "lists"), LISTS)])
-            with self.shift:
-                async with asyncio.timeout(self.parts.upstream.deadline):
-                    offer = await self._pins.shown(await self._pins.visit(viewer), kind, max_age)
-                    # Ordinary resources have no pins of their own, so their capability must be approved.
-                    self._pins.require_capability(offer, method.capability, optional=kind is not Kind.RESOURCE)
-                    return await self._policy.without_hidden(method, viewer, offer)
-        except Exception as failure:
-            return await Record(self.parts, Operation(method, viewer)).refuse(failure)
+    async def offer(
+        self, method: Method, client: ClientContext, kind: Kind | None, max_age: float
+    ) -> Offer:
+        """Return the approved part of one list, less what policy hides from this client."""
+        offer = await self.pins.shown(await self._approach(client), kind, max_age)
+        # Ordinary resources have no pins of their own, so their capability must be approved.
+        self.pins.require_capability(offer, method.capability, optional=kind is not Kind.RESOURCE)
+        return await self.policy.without_hidden(method, client, offer)
 
     @asynccontextmanager
-    async def attending(self, viewer: Viewer, listener: Listener) -> AsyncIterator[None]:
-        """Let a host hear what belongs to no operation. An upstream that may not be approached stays silent."""
+    async def listening(self, client: ClientContext, listener: Listener) -> AsyncIterator[None]:
+        """Pass on an upstream's own events. One that may not be approached stays silent."""
         async with AsyncExitStack() as stack:
-            self._listeners.add(listener)
-            stack.callback(self._listeners.discard, listener)
+            self.pins.listeners.add(listener)
+            stack.callback(self.pins.listeners.discard, listener)
             with suppress(Refusal):
-                visit = await self._pins.visit(viewer)
-                screened = _ScreenedListener(self._steps, visit, listener)
-                stack.enter_context(self.parts.back.attending(visit, screened))
+                auth = await self._approach(client)
+                screened = ScreenedListener(self.screening, auth, listener)
+                stack.enter_context(self.sender.upstream.attending(auth, screened))
             yield
 
-    async def approved(self) -> Mapping[Key, Descriptor]:
-        """The newest approved form of everything, without asking the upstream."""
-        return await self._pins.approved()
-
-    async def owns(self, viewer: Viewer, held: Held) -> bool:
-        return bool(await self.parts.stores.ownership.owned(self.parts.name, viewer.caller.key, held.kind, [held.id]))
-
-    async def inspect(self, survey: Survey) -> None:
-        """For a survey that the back made by itself, on news of a change."""
-        await self._pins.inspect(survey)
-
-    def announce(self, kind: Kind) -> None:
-        """Tell every host that listens that a list has changed."""
-        for listener in self._listeners:
-            listener.changed(kind)
-
-
-async def _kept(screening: Awaitable[Result | UpstreamError], record: Record) -> Result | UpstreamError:
-    """A call with a key is not sent again, so its answer is kept for a repeat even if its host leaves now."""
-    record.so_far = screened = await screening
-    return screened
-
-
-class _ScreenedListener(Screen):
-    def __init__(self, steps: Steps, visit: Visit, listener: Listener) -> None:
-        super().__init__(steps, visit, listener, Origin())
-        self._listener = listener
-
-    def changed(self, kind: Kind) -> None:
-        self._listener.changed(kind)
+    async def _approach(self, client: ClientContext) -> CallerAuth:
+        """Nothing is started or contacted for a revoked caller, or at an unapproved origin."""
+        await self.pins.require_origin(client.caller)
+        return CallerAuth(self.credentials, client, self.pins.revisions)

@@ -1,178 +1,194 @@
-"""Stands between an upstream and the host: what it says is checked and masked, and what it asks is authorized."""
+"""Stands between an upstream and a host. It checks and masks all that the upstream says."""
 
-import asyncio
-from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from msgspec import structs
 
+from pratique.containment.provenance import HistoryCheck
+from pratique.containment.redaction import Redaction
 from pratique.core import strictjson
-from pratique.core.descriptors import Descriptor
+from pratique.core.descriptors import Kind
 from pratique.core.exchange import (
     Answer,
     Answers,
     Event,
     Host,
-    Method,
-    Operation,
+    Listener,
     Question,
     Questions,
     Result,
-    Unanswered,
 )
-from pratique.core.refusals import Refusal, RefusalType
+from pratique.core.refusals import Refusal
 from pratique.core.strictjson import Object
-from pratique.core.tasks import LARGE, aside, give_way
-from pratique.effects.stakes import Contended
-from pratique.gate.again import Again
-from pratique.gate.authorize import PolicyStep
-from pratique.gate.consent import ApprovalStep
-from pratique.gate.history import HistoryStep
-from pratique.gate.holdings import Origin, OwnershipStep
-from pratique.gate.parts import Parts, Visit
-from pratique.gate.pins import PinStep
-from pratique.gate.record import Record
-from pratique.gate.redaction import Redaction
+from pratique.core.tasks import LARGE, aside, give_way, with_grace
+from pratique.gate.auth import CallerAuth
+from pratique.gate.ownership import CallTerms, OwnershipCheck
+from pratique.gate.pins import PinCheck
+from pratique.gate.questions import QuestionCheck
+from pratique.gate.state import CallState
+from pratique.registry.revocations import Revocations
 from pratique.registry.schemas import check_result
 
 A = TypeVar("A", bound=Answer)
 
 
 @dataclass(frozen=True)
-class Steps:
-    parts: Parts
-    pins: PinStep
-    policy: PolicyStep
-    holdings: OwnershipStep
-    approvals: ApprovalStep
-    history: HistoryStep
+class Screening:
+    """What the screens of one upstream work with."""
+
+    upstream: str
+    pins: PinCheck
+    ownership: OwnershipCheck
+    questions: QuestionCheck
+    history: HistoryCheck
+    revocations: Revocations
+    detectors: Mapping[str, str]
 
 
-class Screen:
-    """The `Host` that a back is given. `origin` is the call whose result is awaited, which may have made a task."""
+class ScreenedHost:
+    """A host as an upstream's client sees it: its events and questions pass through here."""
 
-    def __init__(self, steps: Steps, visit: Visit, host: Host, origin: Origin, record: Record | None = None) -> None:
-        self.has_spoken = False
-        self._steps = steps
-        self._visit = visit
+    def __init__(
+        self,
+        screening: Screening,
+        auth: CallerAuth,
+        host: Host,
+        terms: CallTerms,
+        call: CallState | None,
+    ) -> None:
+        self._screening = screening
+        self._auth = auth
         self._host = host
-        self._origin = origin
-        self._record = record
-        self._descriptors: list[Descriptor] = [origin.descriptor] if origin.descriptor else []
-        self._redaction = self._redaction_for(origin)
-
-    async def answer(self, method: Method, answer: A) -> A:
-        """A result must fit its schema as the host gets it, so that is checked after masking."""
-        await self._steps.pins.require_approved(answer.descriptors)
-        await self._pass_on(answer.questions)
-        body = await self._masked_answer(answer.body)
-        result = method.result_in(body) if method.result_in and isinstance(answer, Result) else None
-        for descriptor in self._descriptors if result is not None else ():
-            check_result(descriptor, result or {})
-        is_own_result = isinstance(answer, Result) and not method.lists and body.get("isError") is not True
-        await self._giving(body, self._origin, vouches=is_own_result)
-        return answer if body is answer.body else structs.replace(answer, body=body)
+        self._terms = terms
+        self._call = call
+        self._descriptors = [terms.descriptor] if terms.descriptor else []
+        self._redaction = Redaction(terms.redact, screening.detectors)
 
     async def notify(self, event: Event) -> None:
-        self.has_spoken = True
-        params, origin = self._masked(event.params), self._origin
+        """Pass an event on. If it must be withheld, a part of an answer raises the refusal."""
+        self._note_spoken()
+        params, terms = self._masked(event.params), self._terms
         try:
             if event.about:
-                origin = await self._steps.holdings.origin(self._visit.viewer.caller, event.about)
-                params = self._redaction_for(origin).apply(params)
-            await self._pass_on(event.questions)
-            await self._giving(params, origin)
-        except Refusal:
+                owned = await self._screening.ownership.terms(self._auth.client.caller, event.about)
+                if owned is None:
+                    return  # It is about another caller's task.
+                terms = owned
+                params = Redaction(terms.redact, self._screening.detectors).apply(params)
+            await self._clear_embedded(event.questions)
+            await self._before_giving(params, terms)
+        except Refusal as refusal:
+            if event.is_part_of_answer:
+                raise replace(refusal, sent=True) from None
             return
         await self._host.notify(structs.replace(event, params=params))
 
-    def masked(self, text: str) -> str:
-        return self._redaction.apply(self._visit.scrub(text))
-
-    def may_continue(self, text: str) -> bool:
-        return self._redaction.is_active or self._visit.may_begin_secret(text)
-
-    async def so_far(self, answer: Result) -> None:
-        assert self._record, "only an operation has an answer"
-        self.has_spoken = self._record.answered = True
-        operation = self._record.operation
-        screened = await self.answer(operation.method, answer)
-        await self._steps.holdings.grant(operation, self._origin, screened)
-        self._record.so_far = screened
-
     async def ask(self, questions: Questions) -> Answers:
-        self.has_spoken = True
-        questions = {key: structs.replace(one, params=self._masked(one.params)) for key, one in questions.items()}
-        async with self._authorized(questions.values()) as records:
-            await self._giving({key: one.params for key, one in questions.items()}, self._origin)
-            answers = await self._host.ask(questions)
+        """Ask the host an upstream's questions, if policy allows every one of them."""
+        self._note_spoken()
+        masked = {key: Question(q.method, self._masked(q.params)) for key, q in questions.items()}
+        async with self._cleared(masked.values()) as recorded:
+            await self._before_giving({key: one.params for key, one in masked.items()}, self._terms)
+            answers = await self._host.ask(masked)
             # A person may take minutes to answer, and a revocation holds at once.
-            await self._steps.pins.require_approved(self._descriptors)
-        for key, record in zip(questions, records, strict=True):
-            await record.host_answer(answers[key])
+            await self._screening.pins.require_approved(self._descriptors)
+            recorded += [answers[key] for key in masked]
         return answers
 
-    async def _giving(self, body: Object, origin: Origin, *, vouches: bool = False) -> None:
-        await self._steps.parts.stores.revocations.require_not_barred(self._visit.viewer.caller)
-        operation = self._record.operation if self._record else None
-        await self._steps.history.note(self._visit.viewer.caller, body, origin.descriptor, operation, vouches=vouches)
+    def _cleared(self, questions: Iterable[Question]) -> AbstractAsyncContextManager[list[Object]]:
+        check, upstream = self._screening.questions, self._screening.upstream
+        return check.cleared(upstream, questions, self._auth.client, self._host)
 
-    def _redaction_for(self, origin: Origin) -> Redaction:
-        return Redaction(origin.redact, self._steps.parts.release.settings.detectors)
+    def _note_spoken(self) -> None:
+        if self._call:
+            self._call.delivery.has_spoken = True
 
     def _masked(self, body: Object) -> Object:
-        return self._redaction.apply(self._visit.scrub(body))
+        return self._redaction.apply(self._auth.scrub(body))
+
+    async def _clear_embedded(self, questions: tuple[Question, ...]) -> None:
+        """Clear the questions inside a result or an event. The host answers them later."""
+        if questions:
+            scrubbed = [Question(one.method, self._auth.scrub(one.params)) for one in questions]
+            async with self._cleared(scrubbed) as recorded:
+                recorded += [{} for _ in questions]
+
+    async def _before_giving(self, body: Object, terms: CallTerms, vouches: bool = False) -> None:
+        """Refuse a caller who has been revoked meanwhile, and add `body` to their history."""
+        caller, operation = self._auth.client.caller, self._call.operation if self._call else None
+        await self._screening.revocations.require_not_barred(caller)
+        await self._screening.history.note(caller, body, terms.descriptor, operation, vouches)
+
+
+class Screen(ScreenedHost):
+    """The screen of one operation, which also has an answer."""
+
+    _call: CallState
+
+    async def finish(self, answer: A) -> A:
+        """Screen the upstream's answer, and make the tasks that it hands over the caller's."""
+        if self._call.operation.idempotency_key is None:
+            return await self._handed_over(answer)
+
+        async def keep() -> A:
+            self._call.delivery.so_far = screened = await self._handed_over(answer)
+            return screened
+
+        # A call with a key is never sent again, so its answer is kept even if its host leaves now.
+        return await with_grace(keep())
+
+    async def so_far(self, answer: Result) -> None:
+        delivery = self._call.delivery
+        delivery.has_spoken = delivery.is_answered = True
+        delivery.so_far = await self._handed_over(answer)
+
+    async def answer(self, answer: A) -> A:
+        """Return an answer as the host may have it, or raise the refusal that withholds it."""
+        method, is_result = self._call.operation.method, isinstance(answer, Result)
+        await self._screening.pins.require_approved(answer.descriptors)
+        await self._clear_embedded(answer.questions)
+        body = await self._masked_answer(answer.body)
+        # A result must fit its schema as the host gets it, so that is checked after masking.
+        result = method.result_in(body) if method.result_in and is_result else None
+        if result is not None and self._terms.descriptor:
+            try:
+                check_result(self._terms.descriptor, result)
+            except Refusal as refusal:
+                self._call.attempt.refuse_unless_observing(refusal)
+        vouches = is_result and not method.lists and body.get("isError") is not True
+        await self._before_giving(body, self._terms, vouches)
+        return answer if body is answer.body else structs.replace(answer, body=body)
+
+    def masked(self, text: str) -> str:
+        return self._redaction.apply(self._auth.scrub(text))
+
+    def may_continue(self, text: str) -> bool:
+        return self._redaction.is_active or self._auth.may_begin_secret(text)
+
+    async def _handed_over(self, answer: A) -> A:
+        operation, ownership = self._call.operation, self._screening.ownership
+        screened = await self.answer(answer)
+        await ownership.grant(operation, self._terms, screened)
+        return await ownership.only_own(operation, screened)
 
     async def _masked_answer(self, body: Object) -> Object:
         encoded = strictjson.dumps(body)
-        is_large = len(encoded) > LARGE
+        is_large = self._call.delivery.is_large = len(encoded) > LARGE
         if is_large:
             await give_way()
-        body = self._visit.scrub(body, encoded)
-        if self._record:
-            self._record.is_large = is_large
+        body = self._auth.scrub(body, encoded)
         return await aside(self._redaction.apply, body) if is_large else self._redaction.apply(body)
 
-    async def _pass_on(self, questions: tuple[Question, ...]) -> None:
-        """For questions inside a result or an event. The host answers those in an operation of its own."""
-        if questions:
-            scrubbed = [structs.replace(one, params=self._visit.scrub(one.params)) for one in questions]
-            async with self._authorized(scrubbed) as records:
-                pass
-            for record in records:
-                await record.host_answer({})
 
-    @asynccontextmanager
-    async def _authorized(self, questions: Iterable[Question]) -> AsyncIterator[list[Record]]:
-        """Each question is an operation, with its own decision and evidence. One refusal stops them all."""
-        records: list[Record] = []
-        try:
-            for question in questions:
-                operation = Operation(question.method, self._visit.viewer, question.method.name, question.params)
-                records.append(Record(self._steps.parts, operation))
-                await self._clear(operation, records[-1])
-            for record in records:
-                record.attempts = 1
-            yield records
-        except (Refusal, Unanswered) as failure:
-            unanswered = Refusal(RefusalType.UNANSWERED, "The host gave no answer.")
-            for record in records:
-                await record.refuse(failure if isinstance(failure, Refusal) else unanswered)
-            raise
-        except asyncio.CancelledError:
-            for record in records:
-                await record.cancel()
-            raise
+class ScreenedListener(ScreenedHost):
+    """The screen of a host that waits for what belongs to no operation."""
 
-    async def _clear(self, operation: Operation, record: Record) -> None:
-        while True:
-            decision = await self._steps.policy.clear(record)
-            try:
-                await record.intent(await self._steps.approvals.satisfy(operation, decision, self._host, record))
-                return
-            except Again as again:
-                await again.wait()
-            except Contended:
-                record.has_waited = True
+    def __init__(self, screening: Screening, auth: CallerAuth, listener: Listener) -> None:
+        super().__init__(screening, auth, listener, CallTerms(), None)
+        self._listener = listener
+
+    def changed(self, kind: Kind) -> None:
+        self._listener.changed(kind)

@@ -1,1 +1,1 @@
-"""Who is it: the caller behind a request, and where requests may come from."""
+"""Finds out who the caller of a request is, and checks where the request comes from."""

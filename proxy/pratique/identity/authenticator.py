@@ -1,4 +1,4 @@
-"""From a request's `Authorization` header to its caller."""
+"""Turns a request's `Authorization` header into its caller."""
 
 import re
 import time
@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 
 from pratique.core.caller import LOCAL_CALLER, Caller
 from pratique.core.refusals import Refusal, RefusalType
-from pratique.identity.challenges import invalid_token
+from pratique.identity.challenges import ASK_FOR_TOKEN, invalid_token
 from pratique.identity.claims import read_caller
 from pratique.identity.introspection import Introspector
 from pratique.identity.tokens import PREFIX, Tokens
 from pratique.net.egress import Egress
-from pratique.workspace.access import Auth, Issuer
+from pratique.workspace.access import AuthSettings, IssuerSettings
 from pratique.workspace.references import References
 
 if TYPE_CHECKING:
@@ -24,29 +24,37 @@ _OF_UPSTREAM = re.compile(r"[^/]/(?:mcp|a2a)/([^/]+)$")
 
 
 class Authenticator:
-    def __init__(self, auth: Auth | None, egress: Egress, references: References, tokens: Tokens) -> None:
+    def __init__(
+        self, auth: AuthSettings | None, egress: Egress, references: References, tokens: Tokens
+    ) -> None:
         self._auth = auth
         self._egress = egress
         self._references = references
         self._tokens = tokens
         self._verifier: Verifier | None = None
-        self._opaque: tuple[Issuer, Introspector] | None = None
+        self._opaque: tuple[IssuerSettings, Introspector] | None = None
         if auth is not None:
             # Local mode starts sooner without the JWT and cryptography libraries.
             from pratique.identity import verifier
 
-            self._verifier = verifier.Verifier(auth.issuers, egress)
+            self._verifier = verifier.Verifier(auth.issuers, egress, references)
         for issuer in auth.issuers if auth else ():
             if issuer.introspection:
-                self._opaque = issuer, Introspector(issuer.issuer, issuer.introspection, references, egress.typed)
+                self._opaque = issuer, Introspector(issuer, references, egress.typed)
 
     async def authenticate(self, authorization: str | None, resource: str) -> Caller:
-        """`resource` is the route's public URL. Refuses with `unauthenticated` or `issuer-unavailable`."""
+        """Return the caller, or refuse with `unauthenticated` or `issuer-unavailable`.
+
+        `resource` is the route's public URL, which the token must be meant for.
+        """
         if self._auth is None or self._verifier is None:
             return LOCAL_CALLER
         scheme, _, token = (authorization or "").partition(" ")
         if scheme.lower() != "bearer":
-            raise Refusal(RefusalType.UNAUTHENTICATED, "This request needs a bearer token. Sign in and send it again.")
+            advice = "Sign in and send it again." if self._auth.issuers else ASK_FOR_TOKEN
+            raise Refusal(
+                RefusalType.UNAUTHENTICATED, f"This request needs a bearer token. {advice}"
+            )
         if len(token) > MAX_TOKEN:
             raise invalid_token(f"it is longer than {MAX_TOKEN} characters")
         token = token.strip(" ")
@@ -55,15 +63,23 @@ class Authenticator:
                 raise invalid_token("auth.tokens is off")
             route = _OF_UPSTREAM.search(resource)
             return await self._tokens.verify(token, route[1] if route else None)
+        if not self._auth.issuers:
+            raise invalid_token("it was not issued by this proxy", ASK_FOR_TOKEN)
         if self._opaque and token and not (token.startswith("eyJ") and token.count(".") == 2):
             issuer, introspector = self._opaque
-            return read_caller(token, await introspector.claims(token), issuer, resource, time.time())
+            return read_caller(
+                token, await introspector.claims(token), issuer, resource, time.time()
+            )
         return await self._verifier.verify(token, resource)
 
     def browser_sign_in(self, name: str) -> "BrowserSignIn":
+        # Local mode starts sooner without the JWT library, which this loads.
         from pratique.identity.signin import BrowserSignIn
 
-        issuer = next((each for each in (self._auth.issuers if self._auth else ()) if each.issuer == name), None)
+        issuer = next(
+            (each for each in (self._auth.issuers if self._auth else ()) if each.issuer == name),
+            None,
+        )
         if issuer is None:
             raise Refusal(RefusalType.NOT_FOUND, "That is not one of auth.issuers.")
         return BrowserSignIn(issuer, self._references, self._egress)

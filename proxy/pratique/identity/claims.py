@@ -1,6 +1,7 @@
-"""From the claims of a signed token to a caller. No I/O.
+"""Checks the claims of a verified token, and makes a caller of them. It does no I/O.
 
-A claim of an unexpected type is refused. Read as empty, it would slip past a rule that denies a group.
+A claim of an unexpected type is refused. If it were read as empty, the caller would slip past a
+rule that denies a group.
 """
 
 import math
@@ -11,15 +12,20 @@ from pratique.core.caller import Caller
 from pratique.core.jsonrpc import member
 from pratique.core.strictjson import Object
 from pratique.identity.challenges import invalid_token
-from pratique.workspace.access import Issuer
+from pratique.workspace.access import IssuerSettings
 
 CLOCK_SKEW = 60
-"""How far the issuer's clock may be ahead. Expiry gets no such allowance."""
+"""How many seconds the issuer's clock may be ahead. Expiry gets no such allowance."""
 
 
-def read_caller(token: str, claims: Object, issuer: Issuer, resource: str, now: float) -> Caller:
-    if {resource, *issuer.audiences}.isdisjoint(_audiences(claims)):
-        raise invalid_token(f"its audience is neither {resource} nor one of the issuer's configured audiences")
+def read_caller(
+    token: str, claims: Object, issuer: IssuerSettings, resource: str, now: float
+) -> Caller:
+    audiences = (claims["aud"],) if isinstance(claims.get("aud"), str) else _texts(claims, "aud")
+    if {resource, *issuer.audiences}.isdisjoint(audiences):
+        raise invalid_token(
+            f"its audience is neither {resource} nor one of the issuer's configured audiences"
+        )
     expires_at = _time(claims, "exp")
     if expires_at <= now:
         raise invalid_token("it has expired")
@@ -27,19 +33,28 @@ def read_caller(token: str, claims: Object, issuer: Issuer, resource: str, now: 
         raise invalid_token("it is not valid yet, or a clock is wrong")
     if "cnf" in claims:
         raise invalid_token("it is bound to a key (cnf), and only bearer tokens are supported")
-    # Read as no groups, it would pass every rule that denies one.
+    # Entra leaves the groups out if there are too many. Such a token would pass every rule that
+    # denies a group.
     if claims.get("hasgroups") or any(
         name in member(claims, "_claim_names") for name in (issuer.groups_claim, issuer.roles_claim)
     ):
         raise invalid_token(
-            "it has too many groups to list them; have the issuer send only those assigned to this application"
+            "it has too many groups to list them; "
+            "have the issuer send only those assigned to this application"
         )
 
     return Caller(
         issuer=issuer.issuer,
         subject=_text(claims, issuer.subject_claim),
         tenant=None if issuer.tenant_claim is None else _text(claims, issuer.tenant_claim),
-        client=next((_text(claims, name) for name in ("client_id", "azp", "appid", "cid") if name in claims), None),
+        client=next(
+            (
+                _text(claims, name)
+                for name in ("client_id", "azp", "appid", "cid")
+                if name in claims
+            ),
+            None,
+        ),
         actor=_actor(claims),
         scopes=_scopes(claims),
         groups=_texts(claims, issuer.groups_claim),
@@ -50,28 +65,32 @@ def read_caller(token: str, claims: Object, issuer: Issuer, resource: str, now: 
     )
 
 
-def _audiences(claims: Object) -> tuple[str, ...]:
-    return (claims["aud"],) if isinstance(claims.get("aud"), str) else _texts(claims, "aud")
-
-
 def _scopes(claims: Object) -> tuple[str, ...]:
-    """RFC 9068 has a string in `scope`. Some providers send a list, and some call it `scp`."""
+    """Return the scopes. RFC 9068 has a string in `scope`, but some send a list, or use `scp`."""
     name = "scope" if "scope" in claims else "scp"
-    return tuple(claims[name].split()) if isinstance(claims.get(name), str) else _texts(claims, name)
+    return (
+        tuple(claims[name].split()) if isinstance(claims.get(name), str) else _texts(claims, name)
+    )
 
 
 def _actor(claims: Object) -> Object | None:
-    link = claims
-    while "act" in link:
-        link = link["act"]
-        if not isinstance(link, dict):
-            raise invalid_token("its act claim must be an object, and so must each one nested in it")
+    actor = claims
+    while "act" in actor:
+        actor = actor["act"]
+        if not isinstance(actor, dict):
+            raise invalid_token(
+                "its act claim must be an object, and so must each one nested in it"
+            )
     return claims.get("act")
 
 
 def _time(claims: Object, name: str) -> float:
     value = claims.get(name)
-    if isinstance(value, bool) or not isinstance(value, int | Decimal) or not math.isfinite(Decimal(value)):
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, int | Decimal)
+        or not math.isfinite(Decimal(value))
+    ):
         raise invalid_token(f"its {name} claim must be a time in seconds")
     return float(value)
 
@@ -91,7 +110,10 @@ def _texts(claims: Object, name: str) -> tuple[str, ...]:
 
 
 def _claim(claims: Object, name: str, absent: Any) -> Any:
-    """A name with dots is a claim of its own, as Auth0's are, or else a path, as to Keycloak's roles."""
+    """Return a claim, or `absent` if the token lacks it.
+
+    A name with dots is tried whole, as Auth0 needs, and then as a path, as Keycloak's roles need.
+    """
     if name in claims or "." not in name:
         return claims.get(name, absent)
     outer, _, rest = name.partition(".")

@@ -13,17 +13,24 @@ from pratique.identity.challenges import invalid_token
 from pratique.identity.claims import read_caller
 from pratique.identity.keyset import KeySet
 from pratique.net.egress import Egress
-from pratique.workspace.access import Issuer
+from pratique.workspace.access import IssuerSettings
+from pratique.workspace.references import References
 
 CACHED_TOKENS = 4096
-# An issuer signs other things with the same keys, such as logout tokens and grants (RFC 8725 section 3.11).
+# An issuer signs other things with the same keys, such as logout tokens and grants
+# (RFC 8725 section 3.11).
 ACCESS_TOKEN_TYPES = ("at+jwt", "jwt", "jose")
 
 
 class Verifier:
-    def __init__(self, issuers: Iterable[Issuer], egress: Egress) -> None:
+    def __init__(
+        self, issuers: Iterable[IssuerSettings], egress: Egress, references: References
+    ) -> None:
         self._verified: Cache[tuple[str, str], Caller] = Cache(CACHED_TOKENS)
-        self._issuers = {each.issuer: (each, KeySet(each, egress, self._verified.clear)) for each in issuers}
+        self._issuers = {
+            each.issuer: (each, KeySet(each, egress, references, self._verified.clear))
+            for each in issuers
+        }
 
     async def verify(self, token: str, resource: str) -> Caller:
         if caller := self._verified.get((token, resource)):
@@ -34,7 +41,10 @@ class Verifier:
         if not isinstance(name, str) or name not in self._issuers:
             raise invalid_token("its issuer is not one of auth.issuers")
         issuer, keys = self._issuers[name]
-        if str(header.get("typ", "jwt")).lower().removeprefix("application/") not in ACCESS_TOKEN_TYPES:
+        if (
+            str(header.get("typ", "jwt")).lower().removeprefix("application/")
+            not in ACCESS_TOKEN_TYPES
+        ):
             raise invalid_token("it is not an access token")
         if header.get("alg") not in issuer.algorithms:
             raise invalid_token(f"it is not signed with one of {', '.join(issuer.algorithms)}")
@@ -51,7 +61,7 @@ class Verifier:
 
 
 def parse_jwt(token: str) -> tuple[Object, Object]:
-    """The header and the claims, neither of them verified."""
+    """Return the header and the claims, without verifying either."""
     try:
         parts = jwt.PyJWS().decode_complete(token, options={"verify_signature": False})
         claims = strictjson.loads(parts["payload"])

@@ -1,1 +1,1 @@
-"""Signing and sealing."""
+"""Signs and encrypts with a workspace's keys."""

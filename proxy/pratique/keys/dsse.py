@@ -1,4 +1,4 @@
-"""DSSE envelopes, signed with Ed25519. A public key is written `ed25519:HEX`."""
+"""Signs and verifies DSSE envelopes with Ed25519. A public key is written `ed25519:HEX`."""
 
 from collections.abc import Collection
 from contextlib import suppress
@@ -29,7 +29,7 @@ def sign(key: Ed25519PrivateKey, payload_type: str, payload: bytes) -> str:
 
 
 def verified(envelope: str, payload_type: str, trusted: Collection[str]) -> bytes | None:
-    """The payload, if it is of this type and one of the trusted keys signed it."""
+    """Return the payload if it is of this type and one of the trusted keys signed it."""
     try:
         read = msgspec.json.decode(envelope, type=_Envelope)
     except ValueError:

@@ -1,1 +1,1 @@
-"""The Model Context Protocol: its fronts, its backs, and what both know of it."""
+"""The Model Context Protocol: `downstream` serves hosts, and `upstream` calls servers."""

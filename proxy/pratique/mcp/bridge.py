@@ -1,4 +1,4 @@
-"""Changes of shape between a host's revision and an upstream's. Whatever is not named here passes untouched."""
+"""Translates messages between a host's revision and an upstream's. Other fields pass unchanged."""
 
 import secrets
 from collections.abc import Collection
@@ -6,14 +6,16 @@ from typing import Any
 
 from msgspec import Struct
 
+from pratique.approvals.prompt import ELICIT
 from pratique.core import jsonrpc, strictjson
 from pratique.core.jsonrpc import member, with_meta, without, without_meta
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.strictjson import Object
 from pratique.core.support import Level
 from pratique.mcp.features import CONTENT_SINCE, statement
-from pratique.mcp.methods import CALL, ELICIT, PROMPT, READ
+from pratique.mcp.methods import CALL, PROMPT, READ
 from pratique.mcp.revisions import SERVER_INFO, TASKS_EXTENSION, is_stateless
+from pratique.normalize.schemas import HEADER, header_fault, without_keyword
 
 _READ_FAILED = (READ.method.name, jsonrpc.INVALID_PARAMS)
 _EXTENSIONS = {TASKS_EXTENSION: "tasks", "io.modelcontextprotocol/skills": "skills"}
@@ -33,17 +35,33 @@ class Bridge(Struct, frozen=True):
         if self.allows(feature):
             return
         level, reason = statement(self.host, self.upstream)[feature]
-        message = f"Between this host ({self.host}) and the upstream ({self.upstream}), {feature} is {level}: {reason}."
-        advice = f" A maintainer can add {feature} to the upstream's accept_lossy." if level is Level.LOSSY else ""
+        message = (
+            f"Between this host ({self.host}) and the upstream ({self.upstream}), "
+            f"{feature} is {level}: {reason}."
+        )
+        advice = (
+            f" A maintainer can add {feature} to the upstream's accept_lossy."
+            if level is Level.LOSSY
+            else ""
+        )
         raise Refusal(RefusalType.UNSUPPORTED, message + advice, sent, details={"feature": feature})
 
     def capabilities(self, declared: Object) -> Object:
-        """What one side declares, less what can't cross. An upstream that sees less asks for less."""
-        crossing = without(declared, *(name for name in ("roots", "tasks") if not self.allows(name)))
+        """Return the declared capabilities without those that can't be translated.
+
+        An upstream then does not ask for what the host could not be given.
+        """
+        crossing = without(
+            declared, *(name for name in ("roots", "tasks") if not self.allows(name))
+        )
         if extensions := member(declared, "extensions"):
             lost = [name for name, feature in _EXTENSIONS.items() if not self.allows(feature)]
             crossing["extensions"] = without(extensions, *lost)
-        if "url" in member(declared, "elicitation") and self._loses("url-elicitation"):
+        if (
+            "url" in member(declared, "elicitation")
+            and self._crosses_eras
+            and not self.allows("url-elicitation")
+        ):
             crossing["elicitation"] = without(declared["elicitation"], "url")
             if not crossing["elicitation"]:
                 del crossing["elicitation"]
@@ -58,7 +76,14 @@ class Bridge(Struct, frozen=True):
         return {**params, "elicitationId": secrets.token_hex(16)}
 
     def tool(self, body: Object) -> Object | None:
-        """None if it can't be listed: a session host's SDK would reject the whole list for it."""
+        """Return a tool as the host's revision lists it, or None if the host's SDK would reject it.
+
+        One such tool would make the SDK reject the whole list.
+        """
+        schema = body.get("inputSchema")
+        # Such a host would drop the tool, although the annotation means nothing to this upstream.
+        if is_stateless(self.host) and header_fault(schema):
+            body = {**body, "inputSchema": without_keyword(schema, HEADER)}
         if self._is_native("non-object-output") or body.get("outputSchema") is None:
             return body
         if member(body, "outputSchema").get("type") == "object":
@@ -66,7 +91,7 @@ class Bridge(Struct, frozen=True):
         return without(body, "outputSchema") if self.allows("non-object-output") else None
 
     def result(self, method: str, body: Object, server: Object) -> Object:
-        """`server` is the approved identity, which replaces any that the result gives."""
+        """Return a result in the host's revision, with the approved `server` as its identity."""
         if is_stateless(self.host):
             if not is_stateless(self.upstream):
                 body = {**body, "resultType": "complete"}
@@ -98,21 +123,23 @@ class Bridge(Struct, frozen=True):
     def _is_native(self, feature: str) -> bool:
         return statement(self.host, self.upstream)[feature].level is Level.NATIVE
 
-    def _loses(self, feature: str) -> bool:
-        return self._crosses_eras and not self.allows(feature)
-
     def _with_object_output(self, body: Object) -> Object:
         if isinstance(body.get("structuredContent", {}), dict):
             return body
         self.require("non-object-output", sent=True)
-        content = body.get("content") or [_text(strictjson.dumps(body["structuredContent"]).decode())]
+        content = body.get("content") or [
+            _text(strictjson.dumps(body["structuredContent"]).decode())
+        ]
         return {**without(body, "structuredContent"), "content": content}
 
     def _with_older_content(self, method: str, body: Object) -> Object:
         if method == CALL.method.name and isinstance(body.get("content"), list):
             return {**body, "content": [self._older(block) for block in body["content"]]}
         if method == PROMPT.method.name and isinstance(body.get("messages"), list):
-            messages = [{**member(one), "content": self._older(member(one).get("content"))} for one in body["messages"]]
+            messages = [
+                {**member(one), "content": self._older(member(one).get("content"))}
+                for one in body["messages"]
+            ]
             return {**body, "messages": messages}
         return body
 

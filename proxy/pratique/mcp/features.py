@@ -1,7 +1,10 @@
-"""What survives between a host's revision and an upstream's. The bridge runs on this table, and `status` prints it."""
+"""The table of which features work between a host's revision and an upstream's.
+
+The bridge follows this table, and `pratique status` prints it.
+"""
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 
 from pratique.core.support import Level, Support
 from pratique.mcp.revisions import SESSION, is_stateless
@@ -11,18 +14,9 @@ CONTENT_SINCE = {"audio": "2025-03-26", "resource_link": "2025-06-18"}
 
 _Rule = Callable[[str, str], Support]
 _NATIVE = Support(Level.NATIVE)
-
-
-def _emulated(reason: str) -> Support:
-    return Support(Level.EMULATED, reason)
-
-
-def _lossy(reason: str) -> Support:
-    return Support(Level.LOSSY, reason)
-
-
-def _unsupported(reason: str) -> Support:
-    return Support(Level.UNSUPPORTED, reason)
+_emulated = partial(Support, Level.EMULATED)
+_lossy = partial(Support, Level.LOSSY)
+_unsupported = partial(Support, Level.UNSUPPORTED)
 
 
 def _always(support: Support) -> _Rule:
@@ -46,26 +40,36 @@ def _newer_content(host: str, upstream: str) -> Support:
 
 
 def _for_session_hosts(support: Support) -> _Rule:
-    return lambda host, upstream: _unsupported(f"revision {host} does not have it") if is_stateless(host) else support
+    return lambda host, upstream: (
+        _unsupported(f"revision {host} does not have it") if is_stateless(host) else support
+    )
 
 
 _ASKED = _emulated("input_required becomes a request to the host")
 _PARKED = _emulated("the call waits in the proxy while the host answers input_required")
 _WATCHED = _emulated("the proxy holds the upstream's stream")
-_OTHER_ERA = _unsupported("a handler that asks its questions only in the host's era fails in the upstream's")
+_OTHER_ERA = _unsupported(
+    "a handler that asks its questions only in the host's era fails in the upstream's"
+)
 _NO_TASKS = _unsupported("the two eras' tasks are different protocols")
 
 FEATURES: dict[str, _Rule] = {
-    "handshake": _across_eras(_emulated("answered from discovery"), _emulated("the proxy keeps a session per caller")),
+    "handshake": _across_eras(
+        _emulated("answered from discovery"), _emulated("the proxy keeps a session per caller")
+    ),
     "tools": _always(_NATIVE),
     "prompts": _always(_NATIVE),
     "resources": _always(_NATIVE),
     "completion": _always(_NATIVE),
     "progress": _always(_NATIVE),
     "cancellation": _always(_NATIVE),
-    "pagination": _always(_emulated("the proxy follows the upstream's cursors and answers in one page")),
+    "pagination": _always(
+        _emulated("the proxy follows the upstream's cursors and answers in one page")
+    ),
     "ping": _for_session_hosts(_emulated("the proxy answers it")),
-    "resumption": _for_session_hosts(_unsupported("events to a host carry no id; an upstream's streams are resumed")),
+    "resumption": _for_session_hosts(
+        _emulated("the proxy replays its own events to a host, and resumes an upstream's streams")
+    ),
     "list-changes": _across_eras(_WATCHED, _WATCHED),
     "subscriptions": _across_eras(_WATCHED, _WATCHED),
     "logging": _across_eras(
@@ -76,13 +80,20 @@ FEATURES: dict[str, _Rule] = {
     "elicitation": _across_eras(_ASKED, _PARKED, since="2025-06-18"),
     "url-elicitation": _across_eras(
         _lossy("the host is never told that the visit is complete"),
-        _lossy("the host is never told that the visit is complete, and a call that needed one is repeated"),
+        _lossy(
+            "the host is never told that the visit is complete, "
+            "and a call that needed one is repeated"
+        ),
         since="2025-11-25",
     ),
-    "roots": _across_eras(_ASKED, _lossy("the upstream can ask only during a call, and hears of no change")),
+    "roots": _across_eras(
+        _ASKED, _lossy("the upstream can ask only during a call, and hears of no change")
+    ),
     "tasks": _across_eras(_NO_TASKS, _NO_TASKS, since="2025-11-25"),
     "newer-content": _newer_content,
-    "non-object-output": _across_eras(_lossy("structured output that is no object arrives only as text"), _NATIVE),
+    "non-object-output": _across_eras(
+        _lossy("structured output that is no object arrives only as text"), _NATIVE
+    ),
     "era-bound-handlers": _across_eras(_OTHER_ERA, _OTHER_ERA),
     "skills": _always(_unsupported("its methods are not in the method table")),
 }

@@ -1,4 +1,7 @@
-"""The routing headers of the stateless revision. They are made from the parsed body, and only ever compared with it."""
+"""The routing headers of the stateless revision.
+
+They are built from the parsed body. Those that a host sends are only compared with the body.
+"""
 
 import base64
 import re
@@ -12,17 +15,16 @@ from pratique.core.jsonrpc import member
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.strictjson import Object
 from pratique.mcp.methods import REQUESTS
+from pratique.normalize.schemas import header_fault, mirrored_arguments
 
 VERSION = "mcp-protocol-version"
 SESSION = "mcp-session-id"
 
 _WRAPPED = re.compile(r"=\?base64\?(.*)\?=", re.DOTALL)
 _PLAIN = re.compile(r"(?:[!-~](?:[ -~]*[!-~])?)?")
-_TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _NUMBER = re.compile(r"-?[0-9]{1,30}(?:\.[0-9]{1,30})?")
 
-_Mirrors = tuple[tuple[str, tuple[str, ...]], ...]
-_mirrors: Cache[str, _Mirrors] = Cache(4096)
+_mirrors: Cache[str, dict[str, tuple[str, ...]]] = Cache(4096)
 
 
 def routing(method: str, params: Object, tool: Descriptor | None = None) -> dict[str, str]:
@@ -54,7 +56,9 @@ def check_parameters(headers: Mapping[str, str], arguments: Object, tool: Descri
         if expected is None:
             agrees = header not in headers
         elif isinstance(value, int | Decimal) and not isinstance(value, bool):
-            agrees = given is not None and bool(_NUMBER.fullmatch(given)) and Decimal(given) == value
+            agrees = (
+                given is not None and bool(_NUMBER.fullmatch(given)) and Decimal(given) == value
+            )
         else:
             agrees = given == expected
         if not agrees:
@@ -62,21 +66,14 @@ def check_parameters(headers: Mapping[str, str], arguments: Object, tool: Descri
 
 
 def _mirrored(tool: Descriptor, arguments: Object) -> Iterator[tuple[str, Any]]:
+    """Yield each header and its argument. If one annotation is invalid, all are ignored."""
     mirrors = _mirrors.get(tool.digest)
     if mirrors is None:
-        mirrors = tuple(_annotations(member(tool.body, "inputSchema"), ()))
+        schema = member(tool.body, "inputSchema")
+        mirrors = {} if header_fault(schema) else mirrored_arguments(schema)
         _mirrors.put(tool.digest, mirrors)
-    for header, (*parents, name) in mirrors:
-        yield header, member(arguments, *parents).get(name)
-
-
-def _annotations(schema: Any, path: tuple[str, ...]) -> Iterator[tuple[str, tuple[str, ...]]]:
-    """Only `properties` steps count, as in the specification."""
-    for name, inner in member(schema, "properties").items():
-        token = member(inner).get("x-mcp-header")
-        if isinstance(token, str) and _TOKEN.fullmatch(token):
-            yield f"mcp-param-{token.lower()}", (*path, name)
-        yield from _annotations(inner, (*path, name))
+    for header, (*parents, name) in mirrors.items():
+        yield f"mcp-param-{header}", member(arguments, *parents).get(name)
 
 
 def _spell(value: Any) -> str | None:
@@ -94,7 +91,7 @@ def _encode(text: str) -> str:
 
 
 def _decode(header: str | None) -> str | None:
-    """None if it is absent, or is not the one spelling that Base64 has for its text."""
+    """Return a header's text, or None if it is absent or its Base64 is not canonical."""
     wrapped = _WRAPPED.fullmatch(header or "")
     if not wrapped:
         return header if (header or "").isascii() else None
@@ -106,4 +103,7 @@ def _decode(header: str | None) -> str | None:
 
 
 def _mismatch(header: str) -> Refusal:
-    return Refusal(RefusalType.HEADER_MISMATCH, f"The header {header} is missing or does not match the request's body.")
+    return Refusal(
+        RefusalType.HEADER_MISMATCH,
+        f"The header {header} is missing or does not match the request's body.",
+    )

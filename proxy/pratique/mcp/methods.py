@@ -1,14 +1,16 @@
-"""The method table. What a host or an upstream asks is refused unless it has a row here."""
+"""The table of MCP methods. A request from a host or an upstream is refused unless it is listed."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from functools import partial
 from typing import Any
 
 from msgspec import Struct
 
+from pratique.approvals.prompt import ELICIT
 from pratique.core.descriptors import Effect, Key, Kind
-from pratique.core.exchange import Held, Method
+from pratique.core.exchange import Method, OwnedId
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.strictjson import Object, lookalike_key
 from pratique.mcp.revisions import ALL, SESSION, STATELESS
@@ -19,13 +21,15 @@ _method = partial(Method, "mcp")
 
 
 class Subject(Struct, frozen=True):
-    """What one request is about."""
+    """Holds what one request is about, as policy sees it."""
 
     method: Method
     name: str
     arguments: Object
+    params: Object
+    """The `params` that are forwarded. They hold nothing that policy can't see."""
     pin: Key | None = None
-    held: tuple[Held, ...] = ()
+    held: tuple[OwnedId, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -36,7 +40,7 @@ class Row:
     named_by: str | None = None
     """The field of `params` that the header `Mcp-Name` repeats."""
     rounds: bool = False
-    """A stateless server may answer it with `input_required`."""
+    """Whether a stateless server may answer the request with `input_required`."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +49,7 @@ class Listing:
     kind: Kind
     field: str
     key: str
-    """The field that names an entry."""
+    """The field that holds an entry's name."""
 
     @property
     def notification(self) -> str:
@@ -53,7 +57,7 @@ class Listing:
 
     @property
     def flag(self) -> str:
-        """Asks `subscriptions/listen` for its changes."""
+        """Return the flag that asks `subscriptions/listen` for changes to this list."""
         return f"{self.method.capability}ListChanged"
 
 
@@ -73,48 +77,77 @@ def text(params: Object, field: str) -> str:
     return value
 
 
-def _object(params: Object, field: str) -> Object:
+def object_in(params: Object, field: str) -> Object:
     value: Any = params.get(field)
     if value is not None and not isinstance(value, dict):
         raise invalid_params(f'"{field}" must be an object')
     return value or {}
 
 
+def _only(params: Object, *fields: str) -> Object:
+    return {field: params[field] for field in fields if field in params}
+
+
 def _invocation(method: Method, params: Object) -> Subject:
-    name = text(params, "name")
-    return Subject(method, name, _object(params, "arguments"), Key(Kind(method.target), name))
+    name, sent = text(params, "name"), _only(params, "name", "arguments")
+    if method.target == "tool" and params.get("task") is not None:
+        sent["task"] = _only(object_in(params, "task"), "ttl")
+        if not isinstance(sent["task"].get("ttl"), int | Decimal | None):
+            raise invalid_params('the "ttl" of a task must be a number')
+    return Subject(
+        method, name, object_in(params, "arguments"), sent, Key(Kind(method.target), name)
+    )
 
 
 def _resource(method: Method, params: Object) -> Subject:
-    return Subject(method, text(params, "uri"), {})
+    return Subject(method, text(params, "uri"), {}, _only(params, "uri"))
 
 
 def _completion(method: Method, params: Object) -> Subject:
-    reference = _object(params, "ref")
+    reference = object_in(params, "ref")
     require_plain_keys(reference, frozenset({"type", "name", "uri"}))
-    arguments = {"argument": _object(params, "argument"), "context": _object(params, "context")}
+    arguments = {"argument": object_in(params, "argument"), "context": object_in(params, "context")}
     require_plain_keys(arguments["argument"], frozenset({"name", "value"}))
+    sent = _only(params, "argument", "context")
     if reference.get("type") == "ref/prompt":
-        name = text(reference, "name")
-        return Subject(replace(method, target="prompt", capability="prompts"), name, arguments, Key(Kind.PROMPT, name))
+        name, sent["ref"] = text(reference, "name"), _only(reference, "type", "name")
+        method = replace(method, target="prompt", capability="prompts")
+        return Subject(method, name, arguments, sent, Key(Kind.PROMPT, name))
     if reference.get("type") == "ref/resource":
-        uri = text(reference, "uri")
-        return Subject(method, uri, arguments, Key(Kind.TEMPLATE, uri) if "{" in uri else None)
+        uri, sent["ref"] = text(reference, "uri"), _only(reference, "type", "uri")
+        return Subject(
+            method, uri, arguments, sent, Key(Kind.TEMPLATE, uri) if "{" in uri else None
+        )
     raise invalid_params('"ref" must be of type ref/prompt or ref/resource')
 
 
 def _task(method: Method, params: Object) -> Subject:
     task_id = text(params, "taskId")
-    arguments = {"inputResponses": params["inputResponses"]} if "inputResponses" in params else {}
-    return Subject(method, task_id, arguments, held=(Held("task", task_id),))
+    arguments = _only(params, "inputResponses") if method.name == "tasks/update" else {}
+    return Subject(
+        method,
+        task_id,
+        arguments,
+        {"taskId": task_id, **arguments},
+        held=(OwnedId("task", task_id),),
+    )
+
+
+def _page(method: Method, params: Object) -> Subject:
+    cursor = {} if params.get("cursor") is None else {"cursor": text(params, "cursor")}
+    return Subject(method, "", cursor, cursor)
 
 
 def _nothing(method: Method, params: Object) -> Subject:
-    return Subject(method, "", {})
+    return Subject(method, "", {}, {})
 
 
 def _own_result(body: Object) -> Object | None:
-    return None if body.get("resultType") == "task" or ("task" in body and "content" not in body) else body
+    return (
+        None
+        if body.get("resultType") == "task" or ("task" in body and "content" not in body)
+        else body
+    )
 
 
 def _result_of_task(body: Object) -> Object | None:
@@ -130,10 +163,20 @@ CALL = Row(
     "name",
     True,
 )
-PROMPT = Row(_method("prompts/get", "prompt", capability="prompts", invokes=True), _invocation, ALL, "name", True)
-READ = Row(_method("resources/read", "resource", capability="resources"), _resource, ALL, "uri", True)
+PROMPT = Row(
+    _method("prompts/get", "prompt", capability="prompts", invokes=True),
+    _invocation,
+    ALL,
+    "name",
+    True,
+)
+READ = Row(
+    _method("resources/read", "resource", capability="resources"), _resource, ALL, "uri", True
+)
 COMPLETE = Row(_method("completion/complete", "resource", capability="resources"), _completion)
-TASK_LIST = Row(_method("tasks/list", "task", capability="tasks", lists=("tasks", "taskId")), _nothing, _TASKS[1:])
+TASK_LIST = Row(
+    _method("tasks/list", "task", capability="tasks", lists=("tasks", "taskId")), _page, _TASKS[1:]
+)
 
 REQUESTS = {
     row.method.name: row
@@ -150,8 +193,10 @@ REQUESTS = {
     )
 }
 
-# Each era has its own words for these. Policy sees one name for both.
-SUBSCRIBE = Row(_method("resources/subscribe", "resource", capability="resources", lasting=True), _resource)
+# The revisions name these methods differently, but policy sees one name for each.
+SUBSCRIBE = Row(
+    _method("resources/subscribe", "resource", capability="resources", lasting=True), _resource
+)
 FOLLOW_TASK = Row(_method("tasks/subscribe", "task", lasting=True), _task, _TASKS[:1])
 ROOTS_CHANGED = Row(_method("notifications/roots/list_changed", "roots"), _nothing, SESSION)
 INTRODUCE = _method("server/discover", "tool")
@@ -160,8 +205,15 @@ LISTINGS = {
     listing.kind: listing
     for listing in (
         Listing(_method("tools/list", "tool", capability="tools"), Kind.TOOL, "tools", "name"),
-        Listing(_method("prompts/list", "prompt", capability="prompts"), Kind.PROMPT, "prompts", "name"),
-        Listing(_method("resources/list", "resource", capability="resources"), Kind.RESOURCE, "resources", "uri"),
+        Listing(
+            _method("prompts/list", "prompt", capability="prompts"), Kind.PROMPT, "prompts", "name"
+        ),
+        Listing(
+            _method("resources/list", "resource", capability="resources"),
+            Kind.RESOURCE,
+            "resources",
+            "uri",
+        ),
         Listing(
             _method("resources/templates/list", "resource", capability="resources"),
             Kind.TEMPLATE,
@@ -172,7 +224,6 @@ LISTINGS = {
 }
 LISTS = {listing.method.name: listing for listing in LISTINGS.values()}
 
-ELICIT = _method("elicitation/create", "elicitation", capability="elicitation")
 QUESTIONS = {
     method.name: method
     for method in (
@@ -186,17 +237,19 @@ QUESTIONS = {
         _method("tasks/cancel", "task", Effect.WRITE, "tasks"),
     )
 }
-"""What an upstream may ask. Here `capability` is the host's."""
+"""The requests that an upstream may send. Here `capability` is one that the host declares."""
 
 PARAMS = frozenset(
     {"_meta", "name", "arguments", "uri", "ref", "argument", "context", "cursor", "task", "taskId"}
     | {"inputResponses", "requestState"}
 )
-"""The fields of `params` that mean something to the proxy or to a server."""
+"""The fields of `params` that have a meaning to the proxy or to a server."""
 
 PROGRESS = "notifications/progress"
 LOG = "notifications/message"
 CANCELLED = "notifications/cancelled"
+DISCONNECTED = "pratique/disconnected"
+"""Tells the downstream code that an upstream has closed a stream, which the proxy will resume."""
 UPDATED = "notifications/resources/updated"
 ACKNOWLEDGED = "notifications/subscriptions/acknowledged"
 ELICITED = "notifications/elicitation/complete"

@@ -1,4 +1,7 @@
-"""The protocol revisions, and the keys that they reserve in `_meta`. Revisions are dates, so they compare as text."""
+"""The MCP revisions, and the keys that they reserve in `_meta`.
+
+Revisions are dates, so they can be compared as text.
+"""
 
 from collections.abc import Collection
 
@@ -6,6 +9,8 @@ STATELESS = "2026-07-28"
 SESSION = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
 ALL = (STATELESS, *SESSION)
 BATCHING = "2025-03-26"
+TASK_PARAMETER = "2025-11-25"
+"""The one revision in which a request's `task` parameter has a meaning. The others ignore it."""
 
 VERSION = "io.modelcontextprotocol/protocolVersion"
 CAPABILITIES = "io.modelcontextprotocol/clientCapabilities"
@@ -26,6 +31,12 @@ def is_stateless(revision: str) -> bool:
 
 
 def by_preference(own: str, pinned: Collection[str]) -> list[str]:
-    """The host's own revision, then the rest of its era, then the other era, each newest first."""
+    """Return the pinned revisions in the order in which to try them.
+
+    The host's own comes first. Those that agree with it on having sessions come next, and then the
+    rest, each newest first.
+    """
     known = [revision for revision in ALL if revision in pinned]
-    return sorted(known, key=lambda revision: (revision != own, is_stateless(revision) != is_stateless(own)))
+    return sorted(
+        known, key=lambda revision: (revision != own, is_stateless(revision) != is_stateless(own))
+    )

@@ -1,1 +1,1 @@
-"""Sockets and child processes."""
+"""HTTP in both directions, OAuth requests, pipes and child processes."""

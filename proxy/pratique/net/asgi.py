@@ -1,7 +1,7 @@
-"""One HTTP request and its answer, on plain ASGI. The answer is JSON unless something has to be streamed first."""
+"""Reads a call's HTTP request and writes its response, on plain ASGI for the sake of speed."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, MutableMapping, Sequence
+from collections.abc import Awaitable, Callable, MutableMapping, Sequence
 from contextlib import nullcontext, suppress
 from typing import Any, TypeAlias
 from urllib.parse import parse_qsl
@@ -13,36 +13,59 @@ from pratique.net import sse
 Scope: TypeAlias = MutableMapping[str, Any]
 Receive: TypeAlias = Callable[[], Awaitable[MutableMapping[str, Any]]]
 Send: TypeAlias = Callable[[MutableMapping[str, Any]], Awaitable[None]]
+App: TypeAlias = Callable[[Scope, Receive, Send], Awaitable[None]]
 RawHeaders: TypeAlias = Sequence[tuple[bytes, bytes]]
 
 MOVED = "pratique.moved"
+"""This key is in the scope of a request that another replica has forwarded."""
 WHOLE = "pratique.whole"
-"""In a scope once the whole body has arrived."""
+"""This key is in a scope once the whole body has arrived."""
+OWN_ACCOUNT = "pratique.own_account"
+"""This key of a scope says whether the connection may be from this process's account or root."""
 JSON = b"application/json"
 BODY_TIMEOUT = 60.0
 KEEP_ALIVE = 15.0
-MAX_FORM = 1 << 20
 WATCH_AFTER = 0.05
-"""Seconds before a request is watched for a disconnect. Most are answered sooner, and so never pay for it."""
+"""Seconds before a request is watched for a disconnect. Most are answered sooner, and so avoid the
+cost.
+"""
 
-_SINGLE = ("host", "origin", "authorization", "content-type", "idempotency-key", "mcp-", "a2a-version")
-_STREAM = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-store"), (b"x-accel-buffering", b"no")]
+_SINGLE = (
+    "host",
+    "origin",
+    "authorization",
+    "content-type",
+    "idempotency-key",
+    "last-event-id",
+    "mcp-",
+    "a2a-version",
+)
+_STREAM = [
+    (b"content-type", b"text/event-stream"),
+    (b"cache-control", b"no-store"),
+    (b"x-accel-buffering", b"no"),
+]
 
 
 class Disconnected(Exception):
-    pass
+    """The client hung up before it had sent the whole body."""
 
 
 class Exchange:
+    """Holds one request and its response, which is JSON unless something is streamed first."""
+
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self.method: str = scope["method"]
         self.path: str = scope["path"]
         self.headers = {
-            name.decode("latin-1"): value.decode("latin-1").strip(" \t") for name, value in scope["headers"]
+            name.decode("latin-1"): value.decode("latin-1").strip(" \t")
+            for name, value in scope["headers"]
         }
         self.has_begun = False
         self.body = b""
-        """Once it has been read."""
+        """This is empty until the body has been read."""
+        self.refusal_event: Callable[[Refusal], Any] = lambda refusal: None
+        """Returns the message, if any, that ends a stream when its request is refused midway."""
         self._scope = scope
         self._receive = receive
         self._send = send
@@ -51,15 +74,14 @@ class Exchange:
 
     @property
     def is_open(self) -> bool:
-        """Whether a message can be streamed."""
+        """Whether the client is still there and accepts a stream of events."""
         accepted = self.headers.get("accept", "*/*")
         return not self._is_over and ("text/event-stream" in accepted or "*/*" in accepted)
 
     @property
     def raw_path(self) -> str:
-        """With its escapes."""
-        path: str = self._scope["raw_path"].decode("latin-1")
-        return path
+        """The path as it was sent, with its percent escapes."""
+        return str(self._scope["raw_path"], "latin-1")
 
     @property
     def query(self) -> list[tuple[str, str]]:
@@ -71,19 +93,31 @@ class Exchange:
 
     @property
     def may_move(self) -> bool:
-        """A request is handed to another process at most once."""
+        """Whether the request may be forwarded to another process, which happens at most once."""
         return MOVED not in self._scope
+
+    def require_own_account(self) -> None:
+        """Refuse other accounts, since in local mode a caller uses the owner's credentials."""
+        if not self._scope.get(OWN_ACCOUNT):
+            message = (
+                "Without auth, only the account that runs pratique is served. "
+                "For any other, configure auth."
+            )
+            raise Refusal(RefusalType.DENIED, message)
 
     def is_connected(self) -> bool:
         return not self._is_over
 
     def require_single_headers(self) -> None:
-        """Of two, a balancer might read one and the proxy the other."""
+        """Refuse a repeated header, since a load balancer and the proxy might each read another."""
         if len(self.headers) < len(self._scope["headers"]):
             names = [name.decode("latin-1") for name, _ in self._scope["headers"]]
             watched = [name for name in names if name.startswith(_SINGLE)]
             if len(set(watched)) < len(watched):
-                raise Refusal(RefusalType.INVALID_REQUEST, "The request repeats a header that must appear only once.")
+                raise Refusal(
+                    RefusalType.INVALID_REQUEST,
+                    "The request repeats a header that must appear only once.",
+                )
 
     def add_header(self, name: str, value: str) -> None:
         self._extra.append((name.encode(), value.encode()))
@@ -93,9 +127,15 @@ class Exchange:
 
     async def json_body(self, limit: int) -> bytes:
         media_type, _, parameters = self.headers.get("content-type", "").lower().partition(";")
-        is_utf8 = "charset" not in parameters or parameters.replace('"', "").strip() == "charset=utf-8"
+        is_utf8 = (
+            "charset" not in parameters or parameters.replace('"', "").strip() == "charset=utf-8"
+        )
         is_json = media_type.strip() == "application/json" or media_type.strip().endswith("+json")
-        if not is_json or not is_utf8 or self.headers.get("content-encoding", "identity") != "identity":
+        if (
+            not is_json
+            or not is_utf8
+            or self.headers.get("content-encoding", "identity") != "identity"
+        ):
             message = "The body must be application/json, in UTF-8 and not compressed."
             raise Refusal(RefusalType.UNSUPPORTED_MEDIA, message)
         return await self.raw_body(limit)
@@ -103,41 +143,39 @@ class Exchange:
     async def raw_body(self, limit: int) -> bytes:
         if int(self.headers.get("content-length", 0)) > limit:
             raise _too_large(limit)
+        chunks: list[bytes] = []
+        size = 0
         try:
             async with nullcontext() if WHOLE in self._scope else asyncio.timeout(BODY_TIMEOUT):
-                self.body = await self._body(limit)
-                return self.body
+                while (message := await self._receive())["type"] != "http.disconnect":
+                    chunks.append(message.get("body", b""))
+                    size += len(chunks[-1])
+                    if size > limit:
+                        raise _too_large(limit)
+                    if not message.get("more_body"):
+                        self.body = b"".join(chunks)
+                        return self.body
+                raise Disconnected
         except TimeoutError:
-            raise Refusal(RefusalType.LAPSED, f"The body did not arrive within {BODY_TIMEOUT:g} s.") from None
+            raise Refusal(
+                RefusalType.LAPSED, f"The body did not arrive within {BODY_TIMEOUT:g} s."
+            ) from None
 
-    async def form(self) -> dict[str, str]:
-        async with asyncio.timeout(BODY_TIMEOUT):
-            return dict(parse_qsl((await self._body(MAX_FORM)).decode("latin-1")))
+    async def hand_to(self, app: App) -> None:
+        """Let another ASGI application answer this request."""
+        self.has_begun = True
+        await app(self._scope, self._receive, self._send)
 
     def while_connected(self, *, keeps_alive: bool = True) -> "_WhileConnected":
         """Cancel the block, quietly, if the client hangs up."""
         return _WhileConnected(self._until_gone, keeps_alive)
 
-    async def respond(self, status: int, body: bytes = b"", media_type: bytes = JSON, headers: RawHeaders = ()) -> None:
+    async def respond(
+        self, status: int, body: bytes = b"", media_type: bytes = JSON, headers: RawHeaders = ()
+    ) -> None:
         described = [(b"content-type", media_type)] if body else []
         await self._begin(status, [*described, (b"content-length", b"%d" % len(body)), *headers])
         await self._end(body)
-
-    async def respond_in_parts(self, media_type: bytes, headers: RawHeaders, parts: AsyncIterator[bytes]) -> None:
-        await self._begin(200, [(b"content-type", media_type), *headers])
-        watching = asyncio.ensure_future(self._hung_up())
-        try:
-            async for part in parts:
-                if watching.done():
-                    return
-                await self._write(part)
-        finally:
-            watching.cancel()
-        await self._end(b"")
-
-    async def _hung_up(self) -> None:
-        while (await self._receive())["type"] != "http.disconnect":
-            pass
 
     async def begin_stream(self) -> None:
         if not self.has_begun:
@@ -149,13 +187,16 @@ class Exchange:
             await self.stream(message)
 
     async def stream(self, message: Any) -> None:
-        """Whatever the client says it accepts."""
+        """Send a message as an event, whatever the client says that it accepts."""
+        await self.write_events(sse.frame(strictjson.dumps(message)))
+
+    async def write_events(self, frames: bytes) -> None:
         if not self.has_begun:
             await self._begin(200, _STREAM)
-        await self._write(sse.frame(strictjson.dumps(message)))
+        await self._write(frames)
 
     async def finish(self, status: int, message: Any, event: bytes = b"message") -> None:
-        """With no message, the answer is a stream that just ends."""
+        """End the response with its last message. With None, it is a stream that just ends."""
         if message is not None and not self.has_begun:
             await self.respond(status, strictjson.dumps(message))
             return
@@ -163,23 +204,11 @@ class Exchange:
             await self._begin(200, _STREAM)
         await self._end(b"" if message is None else sse.frame(strictjson.dumps(message), event))
 
-    async def _body(self, limit: int) -> bytes:
-        chunks: list[bytes] = []
-        size = 0
-        while True:
-            message = await self._receive()
-            if message["type"] == "http.disconnect":
-                raise Disconnected
-            chunks.append(message.get("body", b""))
-            size += len(chunks[-1])
-            if size > limit:
-                raise _too_large(limit)
-            if not message.get("more_body"):
-                return b"".join(chunks)
-
     async def _begin(self, status: int, headers: RawHeaders) -> None:
         self.has_begun = True
-        await self._send({"type": "http.response.start", "status": status, "headers": [*headers, *self._extra]})
+        await self._send(
+            {"type": "http.response.start", "status": status, "headers": [*headers, *self._extra]}
+        )
 
     async def _write(self, data: bytes) -> None:
         # A write that waited for a slow reader may find that the answer has ended meanwhile.
@@ -203,6 +232,8 @@ class Exchange:
 
 
 class _WhileConnected:
+    """Cancels the task that entered it when the client hangs up."""
+
     def __init__(self, until_gone: Callable[[bool], Awaitable[None]], keeps_alive: bool) -> None:
         self._until_gone = until_gone
         self._keeps_alive = keeps_alive
@@ -213,12 +244,15 @@ class _WhileConnected:
         task = asyncio.current_task(loop)
         assert task
         self._task = task
-        self._watching: asyncio.TimerHandle | asyncio.Task[None] = loop.call_later(WATCH_AFTER, self._begin_watching)
+        self._watching: asyncio.TimerHandle | asyncio.Task[None] = loop.call_later(
+            WATCH_AFTER, self._begin_watching
+        )
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> bool:
-        """A cancellation that somebody else also asked for goes on."""
+        """Swallow the cancellation, unless somebody else has asked for one too."""
         self._watching.cancel()
-        del self._watching  # Its traceback leads back here, and that cycle would keep the request's body.
+        # The watcher's traceback leads back here, and that cycle would keep the request's body.
+        del self._watching
         return self._has_cancelled and not self._task.uncancel() and kind is asyncio.CancelledError
 
     def _begin_watching(self) -> None:
@@ -230,4 +264,7 @@ class _WhileConnected:
 
 
 def _too_large(limit: int) -> Refusal:
-    return Refusal(RefusalType.TOO_LARGE, f"The body is larger than {limit} bytes, which is limits.request_size.")
+    return Refusal(
+        RefusalType.TOO_LARGE,
+        f"The body is larger than {limit} bytes, which is limits.request_size.",
+    )

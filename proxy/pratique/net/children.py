@@ -1,4 +1,4 @@
-"""Child processes that never outlive the proxy, and never see its secrets."""
+"""Starts child processes that never outlive the proxy and never see its secrets."""
 
 import asyncio
 import os
@@ -14,17 +14,19 @@ from pratique.net.http import TooLarge
 from pratique.net.pipes import LineReader, open_writer
 
 GRACE = 2.0
-"""Seconds that a child has to leave after its input closes, and again after SIGTERM."""
+"""Seconds that a child has to exit after its input closes, and again after SIGTERM."""
 MAX_LOG_LINE = 1 << 16
+_LONG_LINE = b"(a very long line)"
 
 _INHERITED = re.compile(
-    r"PATH|HOME|USER|LOGNAME|SHELL|TERM|TMPDIR|TZ|LANG|LANGUAGE|LC_\w+|XDG_(CACHE|CONFIG|DATA)_HOME"
+    r"PATH|HOME|USER|LOGNAME|SHELL|TERM|TMPDIR|TZ|LANG|LANGUAGE|LC_\w+|XDG_\w+_HOME"
     r"|SSL_CERT_(FILE|DIR)|(REQUESTS|CURL)_CA_BUNDLE|NODE_EXTRA_CA_CERTS|(?i:(https?|all|no)_proxy)"
 )
 
-# The warden leads the child's process group and waits on a pipe that only the proxy holds. However the proxy ends,
-# even by SIGKILL, the pipe closes and the warden kills the group, with the grandchildren that npx and uvx leave.
-_WARDEN = ["/bin/sh", "-c", "trap '' TERM HUP INT; read _; kill -s KILL 0"]
+# The watchdog leads the child's process group, and waits on a pipe that only the proxy holds.
+# However the proxy ends, even by SIGKILL, the pipe closes and the watchdog kills the group. That
+# includes the grandchildren that npx and uvx leave.
+_WATCHDOG = ["/bin/sh", "-c", "trap '' TERM HUP INT; read _; kill -s KILL 0"]
 
 
 class Child:
@@ -33,16 +35,15 @@ class Child:
     _stderr: LineReader
     _logging: asyncio.Task[None]
 
-    def __init__(self, process: subprocess.Popen[bytes], warden: subprocess.Popen[bytes]) -> None:
+    def __init__(self, process: subprocess.Popen[bytes], watchdog: subprocess.Popen[bytes]) -> None:
         self._process = process
-        self._warden = warden
-        self.pid = process.pid
+        self._watchdog = watchdog
 
     @classmethod
     async def start(
         cls, command: Sequence[str], env: Mapping[str, str], cwd: Path, log: Callable[[str], None]
     ) -> "Child":
-        """`log` is given each line of the child's stderr. Raises `OSError` if the program can't be run."""
+        """Start a program, or raise `OSError`. `log` is called with each line of its stderr."""
         child = cls(*_spawn(command, env, cwd))
         process = child._process
         assert process.stdin and process.stdout and process.stderr
@@ -58,7 +59,7 @@ class Child:
 
     @property
     def status(self) -> int | None:
-        """The exit status, once there is one."""
+        """The exit status, or None while the child runs."""
         return self._process.poll()
 
     async def exited(self) -> int:
@@ -69,7 +70,7 @@ class Child:
         return status
 
     async def stop(self, *, reads_stdin: bool = True) -> None:
-        """Close its input, then ask it to leave, then kill whatever is left of its group."""
+        """Close the child's input, then send SIGTERM, and then kill what is left of its group."""
         try:
             self.stdin.close()
             if not (reads_stdin and await self._exits_in_time()):
@@ -89,15 +90,15 @@ class Child:
         return self.status is not None
 
     def _signal(self, number: int) -> None:
-        # Until the warden is reaped, the group's number can't pass to another process.
-        if self._warden.returncode is None:
+        # Until the watchdog is reaped, the group's number can't pass to another process.
+        if self._watchdog.returncode is None:
             with suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._warden.pid, number)
+                os.killpg(self._watchdog.pid, number)
 
     def _kill(self) -> None:
         self._signal(signal.SIGKILL)
         self._process.kill()
-        with self._warden:
+        with self._watchdog:
             self._process.wait()
 
     async def _drain_stderr(self, log: Callable[[str], None]) -> None:
@@ -105,22 +106,42 @@ class Child:
             try:
                 line = await self._stderr.read(MAX_LOG_LINE)
             except TooLarge:
-                line = b"(a very long line)"
+                line = _LONG_LINE
             if not line:
                 return
-            log(line.decode(errors="replace").rstrip())
+            log(log_line(line))
+
+
+def log_line(line: bytes) -> str:
+    """Return a line of stderr as text, or a placeholder if it is too long.
+
+    It is never cut short, since a cut could fall inside a secret that masking would then miss.
+    """
+    return (line if len(line) <= MAX_LOG_LINE else _LONG_LINE).decode(errors="replace").rstrip()
+
+
+def inherited_environment() -> dict[str, str]:
+    """Return the few variables of this process that every child gets."""
+    return {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)}
 
 
 def _spawn(
     command: Sequence[str], env: Mapping[str, str], cwd: Path
 ) -> tuple[subprocess.Popen[bytes], subprocess.Popen[bytes]]:
-    inherited = {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)}
-    warden = subprocess.Popen(_WARDEN, stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL, env={}, process_group=0)
+    watchdog = subprocess.Popen(
+        _WATCHDOG, stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL, env={}, process_group=0
+    )
     try:
         process = subprocess.Popen(
-            command, stdin=PIPE, stdout=PIPE, stderr=PIPE, env={**inherited, **env}, cwd=cwd, process_group=warden.pid
+            command,
+            stdin=PIPE,
+            stdout=PIPE,
+            stderr=PIPE,
+            env={**inherited_environment(), **env},
+            cwd=cwd,
+            process_group=watchdog.pid,
         )
     except BaseException:
-        warden.communicate()
+        watchdog.communicate()
         raise
-    return process, warden
+    return process, watchdog

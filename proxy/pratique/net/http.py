@@ -1,14 +1,20 @@
-"""The one HTTP client. It keeps no cookies, follows no redirects and reads no body past a limit."""
+"""The proxy's HTTP client. It keeps no cookies, follows no redirects and limits every body.
+
+aiohttp and yarl are imported at the first request. They are slow to import, and a proxy that has
+only local servers never needs them.
+"""
 
 import asyncio
 import copy
 import re
 import ssl
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
+
+from pratique.net import proxies
 
 if TYPE_CHECKING:
     import aiohttp
@@ -16,10 +22,12 @@ if TYPE_CHECKING:
 
 CONNECT_TIMEOUT = 10
 MAX_HEADER = 64 << 10
-"""Of an answer. aiohttp's own 8 KiB is less than some cookies and security policies need."""
-# Uvicorn and Node close an idle connection after five seconds. A request that met that closing would have an
-# unknown outcome, so the client lets go first.
+"""The longest header of a response. aiohttp's own 8 KiB is too little for some cookies."""
+# Uvicorn and Node close an idle connection after five seconds. A request sent at that moment would
+# have an unknown outcome, so this client closes it first.
 KEEP_ALIVE = 4
+DIRECT = ""
+"""Given in place of a proxy's URL, this makes a client ignore the environment's proxy."""
 
 _STRAY_PERCENT = re.compile(r"%(?![0-9A-Fa-f]{2})")
 _FORBIDDEN = "its address is not public, and egress.allow does not list it"
@@ -27,7 +35,10 @@ _FORBIDDEN = "its address is not public, and egress.allow does not list it"
 
 @dataclass(eq=False)
 class Unreachable(Exception):
-    """No whole answer came. `cause` quotes neither the URL, which may hold a secret, nor the peer."""
+    """No whole answer came. `sent` says whether the request may have arrived.
+
+    `cause` quotes neither the URL, which may hold a secret, nor the peer.
+    """
 
     cause: str
     sent: bool
@@ -50,16 +61,19 @@ class TooLarge(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Fetched:
+    """Holds a response whose body has been read."""
+
     status: int
     headers: Mapping[str, str]
     body: bytes
 
 
-class Response:
-    """An answer whose body has not been read. Leaving it unread closes the connection."""
+class HttpResponse:
+    """Holds a response whose body has not been read. Leaving it unread closes the connection."""
 
     def __init__(self, response: "aiohttp.ClientResponse") -> None:
         self._response = response
+        self.url = response.url
         self.status = response.status
         self.headers = response.headers
 
@@ -74,7 +88,7 @@ class Response:
 
     @property
     def is_complete(self) -> bool:
-        """Whether all of it has arrived, so that leaving it costs no connection."""
+        """Whether the whole body has arrived, so that releasing it keeps the connection open."""
         return self._response.content.is_eof()
 
     async def chunks(self) -> AsyncIterator[bytes]:
@@ -110,42 +124,76 @@ class Response:
 
 
 class HttpClient:
-    """aiohttp is loaded at the first request. It is slow to import, and local servers never need it."""
+    """Sends requests over one pool of connections, and turns failures into `Unreachable`."""
 
     def __init__(self, connector: "Callable[[], aiohttp.BaseConnector] | None" = None) -> None:
         self._connector = connector
         self._sessions: list[aiohttp.ClientSession] = []
-        """None or one, shared with every copy."""
-        self._way: dict[str, Any] = {}
+        """Holds at most one session. It is a list so that every copy of this client shares it."""
+        self._tls: ssl.SSLContext | None = None
+        self._proxy: str | None = None
+        self._check: Callable[[str], Awaitable[None]] | None = None
 
     def by_way_of(self, tls: ssl.SSLContext | None, proxy: str | None) -> Self:
-        """It shares this one's pool, which keeps each way's connections apart, and needs no closing."""
+        """Return a client that uses this TLS context and HTTP proxy. None stands for the default.
+
+        It needs no closing. It shares this client's pool, which keeps connections with different
+        options apart.
+        """
         other = copy.copy(self)
-        other._way = {name: value for name, value in {"ssl": tls, "proxy": proxy}.items() if value}
+        other._tls, other._proxy = tls, proxy
         return other
 
-    async def open(self, method: str, url: str, headers: Mapping[str, str], body: bytes | None = None) -> Response:
+    def checking(self, check: Callable[[str], Awaitable[None]]) -> Self:
+        """Return a client that first passes each request's host to `check`, which may raise."""
+        other = copy.copy(self)
+        other._check = check
+        return other
+
+    def proxy_for(self, url: str) -> str | None:
+        """Return the HTTP proxy for a URL: this client's own, or else the environment's."""
+        return proxies.from_environment(url) if self._proxy is None else self._proxy or None
+
+    async def open(
+        self, method: str, url: str, headers: Mapping[str, str], body: bytes | None = None
+    ) -> HttpResponse:
         import aiohttp
 
+        proxy = self.proxy_for(url)
+        if proxy and not proxy.lower().startswith(("http://", "https://")):
+            raise Unreachable("its proxy's URL must start with http:// or https://", sent=False)
         try:
+            if self._check:
+                await self._check(as_written(url).raw_host or "")
             response = await self._session().request(
-                method, _as_written(url), headers=headers, data=body, allow_redirects=False, **self._way
+                method,
+                as_written(url),
+                headers=headers,
+                data=body,
+                allow_redirects=False,
+                ssl=self._tls or True,
+                proxy=proxy,
             )
         except aiohttp.ClientConnectorDNSError:
             raise Unreachable("its name does not resolve", sent=False) from None
         except (aiohttp.ClientHttpProxyError, aiohttp.ClientProxyConnectionError):
-            raise Unreachable("its HTTP proxy is down, or refused the connection", sent=False) from None
+            raise Unreachable(
+                "its HTTP proxy is down, or refused the connection", sent=False
+            ) from None
         except aiohttp.ClientSSLError:
-            raise Unreachable("its TLS certificate or handshake was not accepted", sent=False) from None
+            raise Unreachable(
+                "its TLS certificate or handshake was not accepted", sent=False
+            ) from None
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
-            if _FORBIDDEN in str(error.__cause__):  # Several addresses' errors arrive merged into one.
+            # The errors of several addresses arrive merged into one.
+            if _FORBIDDEN in str(error.__cause__):
                 raise Unreachable(_FORBIDDEN, sent=False) from None
             raise Unreachable("it does not accept connections", sent=False) from None
         except (aiohttp.NonHttpUrlClientError, ValueError):
             raise Unreachable("its URL or a header for it is not valid", sent=False) from None
         except (aiohttp.ClientError, OSError):
             raise Unreachable("the connection broke before it answered", sent=True) from None
-        return Response(response)
+        return HttpResponse(response)
 
     async def fetch(
         self,
@@ -157,7 +205,7 @@ class HttpClient:
         timeout: float = 10,
         limit: int = 1 << 20,
     ) -> Fetched:
-        """One small request and its whole answer. Every failure is `Unreachable`."""
+        """Make one small request and read its whole answer. Every failure raises `Unreachable`."""
         try:
             async with asyncio.timeout(timeout):
                 with await self.open(method, url, headers or {}, body) as response:
@@ -185,17 +233,21 @@ class HttpClient:
                 max_field_size=MAX_HEADER,
                 max_line_size=MAX_HEADER,
             )
-            # Otherwise aiohttp sends a PUT or DELETE again when a kept connection breaks. It has no public switch.
+            # Otherwise aiohttp sends a PUT or DELETE again when a kept connection breaks. It has
+            # no public switch for that.
             session._retry_connection = False
             self._sessions.append(session)
         return self._sessions[0]
 
 
 @lru_cache(maxsize=256)
-def _as_written(url: str) -> "URL":
-    """Left to itself, aiohttp undoes escapes. That breaks a signed URL, and turns the id `a%3Acancel` into a verb."""
+def as_written(url: str) -> "URL":
+    """Return the URL with its percent escapes intact.
+
+    aiohttp would undo them, which breaks a signed URL and turns the id `a%3Acancel` into a verb.
+    """
     from yarl import URL
 
-    # Escaped once more, they come through its quoting of everything else.
+    # Each escape is escaped once more, so that it survives while yarl quotes everything else.
     doubled = _STRAY_PERCENT.sub("%25", url).replace("%", "%25")
     return URL(str(URL(doubled)).replace("%25", "%"), encoded=True)

@@ -1,4 +1,4 @@
-"""The proxy as an OAuth client: how it proves itself, and one request to a provider's endpoint."""
+"""Sends a request to an OAuth provider's endpoint, and authenticates the proxy as its client."""
 
 import base64
 import re
@@ -14,17 +14,29 @@ from pratique.net.http import Fetched, HttpClient, Unreachable
 ASSERTION = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer"
 BEARER_TOKEN = re.compile(r"[\x21-\x7e]{1,16384}")
 
-# Only these codes are repeated. The rest of an error is free text, which may hold a token or address the model.
-_CODES = frozenset(
-    {"invalid_request", "invalid_grant", "invalid_client", "unauthorized_client", "unsupported_grant_type"}
-    | {"invalid_scope", "invalid_target", "access_denied", "invalid_redirect_uri", "invalid_client_metadata"}
-    | {"consent_required", "interaction_required", "login_required", "bad_refresh_token"}
-)
+# Only these codes are repeated. The rest of an error is free text, which may hold a token or
+# instructions for the model.
+_CODES = {
+    "invalid_request",
+    "invalid_grant",
+    "invalid_client",
+    "unauthorized_client",
+    "unsupported_grant_type",
+    "invalid_scope",
+    "invalid_target",
+    "access_denied",
+    "invalid_redirect_uri",
+    "invalid_client_metadata",
+    "consent_required",
+    "interaction_required",
+    "login_required",
+    "bad_refresh_token",
+}
 
 
 @dataclass(eq=False)
-class Declined(Exception):
-    """`cause` quotes nothing of the provider's but a standard `code`."""
+class ProviderError(Exception):
+    """A provider refused or failed. `cause` repeats none of its words but a standard `code`."""
 
     cause: str
     code: str | None = None
@@ -36,6 +48,8 @@ class Declined(Exception):
 
 @dataclass(frozen=True)
 class Client:
+    """Holds the proxy's id at a provider, and the secret or key that goes with it."""
+
     id: str
     secret: str | None = field(default=None, repr=False)
     posts_secret: bool = False
@@ -44,10 +58,14 @@ class Client:
     certificate: str | None = None
 
     def proof(self, audience: str) -> tuple[dict[str, str], dict[str, str]]:
-        """Headers, and fields of the form."""
+        """Return the headers and the form fields that authenticate this client."""
         if self.private_key:
             assertion = _assertion(self, self.private_key, audience)
-            return {}, {"client_id": self.id, "client_assertion_type": ASSERTION, "client_assertion": assertion}
+            return {}, {
+                "client_id": self.id,
+                "client_assertion_type": ASSERTION,
+                "client_assertion": assertion,
+            }
         if self.secret and not self.posts_secret:
             # Both parts are form-encoded first (RFC 6749 section 2.3.1).
             pair = f"{quote_plus(self.id)}:{quote_plus(self.secret)}"
@@ -55,34 +73,44 @@ class Client:
         return {}, {"client_id": self.id, **({"client_secret": self.secret} if self.secret else {})}
 
 
-async def post(http: HttpClient, url: str, form: Object, client: Client, audience: str | None = None) -> Object:
-    """Empty fields are left out. `audience` is for the client's assertion, and by default `url`."""
+async def post(
+    http: HttpClient, url: str, form: Object, client: Client, audience: str | None = None
+) -> Object:
+    """Post a form without its empty fields, and return the JSON answer.
+
+    `audience` is that of the client's signed assertion, and defaults to `url`.
+    """
     headers, proof = client.proof(audience or url)
     headers |= {"content-type": "application/x-www-form-urlencoded", "accept": "application/json"}
     body = urlencode({name: value for name, value in {**form, **proof}.items() if value}).encode()
     try:
         return answer_in(await http.fetch("POST", url, headers=headers, body=body))
     except Unreachable as error:
-        raise Declined(f"the provider was asked, but {error}", is_outage=True) from None
+        raise ProviderError(f"the provider was asked, but {error}", is_outage=True) from None
 
 
 def answer_in(fetched: Fetched) -> Object:
+    """Return the JSON of a successful response, or raise `ProviderError`."""
     answer = object_in(fetched.body)
     if fetched.status >= 500 or fetched.status in (408, 429):
-        raise Declined(f"the provider answered with HTTP {fetched.status}", is_outage=True)
+        raise ProviderError(f"the provider answered with HTTP {fetched.status}", is_outage=True)
     if "error" in answer and str(answer["error"]) in _CODES:
         raise declined_with(answer["error"])
     if fetched.status not in (200, 201):
-        raise Declined(f"the provider answered with HTTP {fetched.status}")
+        raise ProviderError(f"the provider answered with HTTP {fetched.status}")
     return answer
 
 
-def declined_with(code: str) -> Declined:
-    return Declined(f"the provider refused with {code}", code) if code in _CODES else Declined("the provider refused")
+def declined_with(code: str) -> ProviderError:
+    return (
+        ProviderError(f"the provider refused with {code}", code)
+        if code in _CODES
+        else ProviderError("the provider refused")
+    )
 
 
 def object_in(data: bytes) -> Object:
-    """Empty unless it is a JSON object, so that whatever is required of it is missing."""
+    """Return the JSON object in `data`. Anything else gives an empty object."""
     try:
         value = strictjson.loads(data)
     except strictjson.MalformedJson:
@@ -91,7 +119,11 @@ def object_in(data: bytes) -> Object:
 
 
 def _assertion(client: Client, pem: str, audience: str) -> str:
-    """RFC 7523. Entra knows a key by its certificate's thumbprint, and wants PS256 with that."""
+    """Return a JWT that authenticates the client (RFC 7523).
+
+    Entra knows a key by its certificate's thumbprint, and wants PS256 with that.
+    """
+    # These are slow to import, and only a client with a private key needs them.
     import jwt
     from cryptography import x509
     from cryptography.hazmat.primitives import hashes, serialization
@@ -99,15 +131,23 @@ def _assertion(client: Client, pem: str, audience: str) -> str:
 
     try:
         key = serialization.load_pem_private_key(pem.encode(), None)
-        certificate = x509.load_pem_x509_certificate(client.certificate.encode()) if client.certificate else None
+        certificate = (
+            x509.load_pem_x509_certificate(client.certificate.encode())
+            if client.certificate
+            else None
+        )
     except (ValueError, TypeError):
-        raise Declined("private_key and certificate must be PEM, with no password") from None
+        raise ProviderError("private_key and certificate must be PEM, with no password") from None
     if not isinstance(key, rsa.RSAPrivateKey | ec.EllipticCurvePrivateKey):
-        raise Declined("private_key must be an RSA or an elliptic-curve key")
-    algorithm = f"ES{min(key.key_size, 512)}" if isinstance(key, ec.EllipticCurvePrivateKey) else "RS256"
+        raise ProviderError("private_key must be an RSA or an elliptic-curve key")
+    algorithm = (
+        f"ES{min(key.key_size, 512)}" if isinstance(key, ec.EllipticCurvePrivateKey) else "RS256"
+    )
     header = {"kid": client.key_id} if client.key_id else {}
     if certificate:
-        header["x5t#S256"] = jwt.utils.base64url_encode(certificate.fingerprint(hashes.SHA256())).decode()
+        header["x5t#S256"] = jwt.utils.base64url_encode(
+            certificate.fingerprint(hashes.SHA256())
+        ).decode()
         algorithm = algorithm.replace("RS", "PS")
     now = int(time.time())
     claims = {"iss": client.id, "sub": client.id, "aud": audience, "jti": secrets.token_urlsafe(16)}

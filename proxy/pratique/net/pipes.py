@@ -1,4 +1,4 @@
-"""Pipes as asyncio streams of lines."""
+"""Reads and writes pipes as asyncio streams of lines."""
 
 import asyncio
 from typing import IO
@@ -7,12 +7,13 @@ from pratique.net.http import TooLarge
 
 
 class LineReader:
-    """Buffers little between lines, so a slow reader holds the writer back."""
+    """Reads lines from a pipe. It buffers little, so a slow reader holds the writer back."""
 
     def __init__(self, stream: asyncio.StreamReader, transport: asyncio.BaseTransport) -> None:
         self._stream = stream
         self._transport = transport
-        # Kept here, so that a read which is cancelled or refused never leaves a line's tail to pass for a line.
+        # The unfinished line is kept here, so that after a read which was cancelled or refused,
+        # the rest of it never passes for a line of its own.
         self._line = bytearray()
         self._dropping = False
 
@@ -20,11 +21,16 @@ class LineReader:
     async def open(cls, pipe: IO[bytes]) -> "LineReader":
         stream = asyncio.StreamReader(limit=1 << 18)
         loop = asyncio.get_running_loop()
-        transport, _ = await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(stream), pipe)
+        transport, _ = await loop.connect_read_pipe(
+            lambda: asyncio.StreamReaderProtocol(stream), pipe
+        )
         return cls(stream, transport)
 
     async def read(self, limit: int) -> bytes:
-        """The next line with its end, or nothing at the end of input. A longer line is dropped whole: `TooLarge`."""
+        """Return the next line with its ending, or no bytes at the end of input.
+
+        A line over `limit` is dropped whole, and raises `TooLarge`.
+        """
         while True:
             piece, ended = await self._piece()
             if self._dropping:

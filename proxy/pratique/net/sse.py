@@ -1,4 +1,7 @@
-"""Server-sent events, as bytes. Lines end at CR or LF only: text-level splitting would also cut at U+2028."""
+"""Reads and writes server-sent events.
+
+It works on bytes, because lines end only at CR or LF, and text would also be split at U+2028.
+"""
 
 import re
 from collections.abc import AsyncIterable, AsyncIterator
@@ -6,7 +9,8 @@ from dataclasses import dataclass
 
 from pratique.net.http import TooLarge
 
-KEEP_ALIVE = b":\n\n"
+KEEP_ALIVE = b":\n"
+"""A comment. Once events have ids, some clients take a blank line after it for an empty event."""
 
 _LINE_END = re.compile(rb"\r\n|\r|\n")
 
@@ -17,16 +21,16 @@ class ServerEvent:
     name: bytes = b"message"
     id: bytes | None = None
     retry: float | None = None
-    """In seconds."""
+    """How many seconds the server asks a client to wait before it reconnects."""
 
 
 def frame(data: bytes, event: bytes = b"message") -> bytes:
-    """`data` is compact JSON, which has no line ends."""
+    """Return one event. `data` must have no line ends, which is true of compact JSON."""
     return b"event: %b\ndata: %b\n\n" % (event, data)
 
 
 async def read_events(chunks: AsyncIterable[bytes], limit: int) -> AsyncIterator[ServerEvent]:
-    """Yield each event as it completes, also one with no data, since it may carry an id to resume from."""
+    """Yield each event as it completes, even one with no data, which may still carry an id."""
     data = bytearray()
     fields: dict[bytes, bytes] = {}
     async for line in _lines(chunks, limit):
@@ -42,7 +46,9 @@ async def read_events(chunks: AsyncIterable[bytes], limit: int) -> AsyncIterator
         elif data or fields:
             retry = fields.get(b"retry", b"")
             seconds = float(retry) / 1000 if retry.isdigit() else None
-            yield ServerEvent(bytes(data[:-1]), fields.get(b"event") or b"message", fields.get(b"id"), seconds)
+            yield ServerEvent(
+                bytes(data[:-1]), fields.get(b"event") or b"message", fields.get(b"id"), seconds
+            )
             data.clear()
             fields = {}
 

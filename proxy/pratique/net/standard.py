@@ -1,4 +1,7 @@
-"""This process's standard input and output. Threads serve them, because they may be files, which no loop can watch."""
+"""Reads this process's standard input and writes its standard output.
+
+Threads do the work, because either may be a file, which an event loop cannot watch.
+"""
 
 import asyncio
 import os
@@ -14,7 +17,7 @@ T = TypeVar("T")
 
 
 class StandardStreams:
-    """Takes both for itself. Whatever else prints from now on goes to stderr."""
+    """Takes over stdin and stdout. Whatever else prints from then on goes to stderr."""
 
     def __init__(self) -> None:
         self._input = os.fdopen(os.dup(0), "rb")
@@ -24,11 +27,14 @@ class StandardStreams:
         self._writer = _Worker()
 
     async def read(self, limit: int) -> bytes:
-        """The next line, or nothing at the end. A longer line is dropped whole: `TooLarge`."""
+        """Return the next line, or no bytes at the end of input.
+
+        A line over `limit` is dropped whole, and raises `TooLarge`.
+        """
         return await self._reader.run(lambda: self._read(limit))
 
     async def write(self, data: bytes) -> None:
-        """If the reader has gone, the input will end too."""
+        """Write to stdout. A failure is ignored, since stdin ends too when the host has gone."""
         with suppress(OSError):
             await self._writer.run(lambda: self._write(data))
 
@@ -46,7 +52,7 @@ class StandardStreams:
 
 
 class _Worker:
-    """Unlike an executor's thread, this one can be left blocked when the process ends."""
+    """Runs jobs on a thread that, unlike an executor's, may stay blocked at the process's exit."""
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()

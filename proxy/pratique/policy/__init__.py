@@ -1,1 +1,1 @@
-"""Is it allowed: plain Rego, evaluated by OPA itself."""
+"""Decides whether an operation is allowed, by having OPA evaluate the workspace's Rego."""

@@ -1,4 +1,4 @@
-"""What OPA answers to `query.rego`, read strictly."""
+"""Reads OPA's answers to `query.rego`, and refuses any that has an unexpected shape."""
 
 from collections.abc import Collection
 from typing import Any, Protocol
@@ -11,10 +11,10 @@ from pratique.workspace.release import Policies
 
 MAX_ANSWER = 4 << 20
 STRICT = "strict-builtin-errors=true"
-"""Without it, a built-in that fails is undefined, and the `deny` that called it silently doesn't fire."""
+"""Without this option a failing built-in is undefined, so a `deny` that calls it would not fire."""
 
 _SILENT: tuple[list[Any], ...] = ([[]], [])
-"""An empty set, and a rule that is undefined."""
+"""OPA's answers for an empty set and for an undefined rule."""
 _CAUSES = {
     "eval_builtin_error": "a built-in function could not use its operand",
     "eval_type_error": "a built-in function was given a value of the wrong type",
@@ -22,14 +22,17 @@ _CAUSES = {
 }
 
 
-class Server(Protocol):
+class OpaServer(Protocol):
     """An OPA server that holds one release's policies."""
 
     async def start(self) -> None:
-        """Check the policies and load them. Raises `BrokenWorkspace`."""
+        """Check the policies and load them, or raise `BrokenWorkspace`."""
 
     async def ask(self, rule: str, body: bytes) -> list[Object]:
-        """The answers of one of `query.rego`'s rules. Raises `Unreachable`, or `Refusal` if evaluation fails."""
+        """Return the answers to one of the rules in `query.rego`.
+
+        Raises `Unreachable` if the server is down, and `Refusal` if evaluation fails.
+        """
 
     def healthy(self) -> bool: ...
 
@@ -44,16 +47,22 @@ class Stale(Unreachable):
 def policy_error(cause: str) -> Refusal:
     return Refusal(
         RefusalType.POLICY_ERROR,
-        f"The policy could not be evaluated, so this was refused: {cause}. A maintainer should check the policy.",
+        f"The policy could not be evaluated, so this was refused: {cause}. "
+        "A maintainer should check the policy.",
     )
 
 
 def read_answers(status: int, body: bytes, policies: Policies, *, same_lines: bool) -> list[Object]:
-    """`same_lines` says that the server's line numbers are those of the workspace's files."""
+    """Return the answers in OPA's response, or raise a refusal that describes its error.
+
+    `same_lines` says whether the server's line numbers match the workspace's files.
+    """
     try:
         reply = loads(body)
     except MalformedJson:
-        raise Unreachable(f"it answered HTTP {status} with something other than JSON", sent=True) from None
+        raise Unreachable(
+            f"it answered HTTP {status} with something other than JSON", sent=True
+        ) from None
     match status, reply:
         case 200, {"result": {"digest": policies.digest, "answers": list(answers)}}:
             return answers
@@ -86,7 +95,7 @@ def _read_strings(answer: Object, rule: str) -> tuple[str, ...]:
 
 
 def _describe(error: Object, modules: Collection[str], same_lines: bool) -> str:
-    """OPA's own message is left out, because it quotes operands, which may be arguments or claims."""
+    """Describe an error without OPA's message, which may quote arguments or claims."""
     cause = _CAUSES.get(str(error.get("code")), "evaluation failed")
     match error.get("location"):
         case {"file": str(file), "row": int(row)}:

@@ -1,4 +1,4 @@
-"""A release's policies as a folder that OPA's commands read."""
+"""Writes a release's policies to a temporary folder, and runs OPA's commands there."""
 
 import asyncio
 import tempfile
@@ -22,7 +22,7 @@ def data_document(policies: Policies) -> Object:
 
 @contextmanager
 def bundle_folder(policies: Policies) -> Iterator[Path]:
-    """Modules keep their paths, so that OPA's errors name the workspace's files."""
+    """Yield a folder with the policies. They keep their paths, which OPA's errors then name."""
     with tempfile.TemporaryDirectory(prefix="pratique-") as name:
         folder = Path(name)
         for path, source in policies.modules.items():
@@ -33,10 +33,13 @@ def bundle_folder(policies: Policies) -> Iterator[Path]:
         yield folder
 
 
-async def run_opa(opa: Path, folder: Path, *arguments: str, keeps_output: bool = False) -> tuple[int, bytes]:
-    """Run one command in the folder. Returns its status, and its output or, if it failed, its complaint.
+async def run_opa(
+    opa: Path, folder: Path, *arguments: str, keeps_output: bool = False
+) -> tuple[int, bytes]:
+    """Run an OPA command in the folder, and return its exit status and its output.
 
-    `keeps_output` is for a command that still reports when it fails.
+    If the command fails, its error output is returned instead. Set `keeps_output` for a command
+    that still prints its report when it fails.
     """
     try:
         process = await asyncio.create_subprocess_exec(
@@ -45,7 +48,7 @@ async def run_opa(opa: Path, folder: Path, *arguments: str, keeps_output: bool =
     except OSError as error:
         raise broken(f"{opa} can't be run: {error.strerror}") from None
     try:
-        output, complaint = await asyncio.wait_for(process.communicate(), COMMAND_TIMEOUT)
+        output, errors = await asyncio.wait_for(process.communicate(), COMMAND_TIMEOUT)
     except TimeoutError:
         raise broken(f"opa {arguments[0]} did not finish within {COMMAND_TIMEOUT} s") from None
     finally:
@@ -53,10 +56,10 @@ async def run_opa(opa: Path, folder: Path, *arguments: str, keeps_output: bool =
             process.kill()
         status = await process.wait()
     if keeps_output:
-        return status, output or complaint
-    return status, (complaint or output) if status else output
+        return status, output or errors
+    return status, (errors or output) if status else output
 
 
 def broken(cause: str) -> BrokenWorkspace:
-    """A problem of the policies as a whole."""
+    """Return the error for a problem that belongs to no single policy file."""
     return BrokenWorkspace(Problem("policies", None, cause))

@@ -1,6 +1,7 @@
-"""Installs one conda-forge package. Arguments: SPEC PREFIX.
+"""A program that installs one conda-forge package. Its arguments are SPEC and PREFIX.
 
-It is a process of its own because rattler stays in memory, and its threads can crash an interpreter that is exiting.
+It runs as a separate process because rattler stays in memory once imported, and its threads can
+crash an interpreter that is exiting.
 """
 
 import asyncio
@@ -12,7 +13,9 @@ import rattler
 
 async def main(spec: str, prefix: str) -> None:
     try:
-        records = await rattler.solve(["conda-forge"], [spec], virtual_packages=rattler.VirtualPackage.detect())
+        records = await rattler.solve(
+            ["conda-forge"], [spec], virtual_packages=rattler.VirtualPackage.detect()
+        )
         await rattler.install(records, prefix, show_progress=False)
     except Exception as error:  # Rattler's errors share no base class.
         print(str(error) or type(error).__name__, file=sys.stderr, flush=True)

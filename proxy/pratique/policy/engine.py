@@ -1,4 +1,4 @@
-"""Every decision is made by OPA, when it is asked for. None is cached."""
+"""Asks OPA for each decision. Concurrent decisions share a query, and none is cached."""
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
@@ -11,38 +11,42 @@ from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.strictjson import Object, dumps
 from pratique.core.tasks import closing
 from pratique.net.http import HttpClient, Unreachable
-from pratique.policy.answers import Server, policy_error, read_decision, read_flag
+from pratique.policy.answers import OpaServer, policy_error, read_decision, read_flag
 from pratique.policy.binary import MissingProgram, find_opa
 from pratique.policy.bundle import broken
 from pratique.policy.check import check
-from pratique.policy.inquiry import Inquiry, context_document, encoded_input, target_document
+from pratique.policy.input import PolicyInput, context_document, encoded_input, target_document
 from pratique.policy.managed import ManagedServer
+from pratique.policy.remote import RemoteServer
 from pratique.workspace.problems import BrokenWorkspace, Problem
 from pratique.workspace.references import MissingSecret, References
 from pratique.workspace.release import Policies, Release
 
 MAX_SHARED_INPUT = 16 << 10
-PATIENCE = 0.25
-"""Seconds after which a batch is taken to hold a slow decision, and each is asked for alone."""
+BATCH_TIMEOUT = 0.25
+"""Seconds after which a batch is assumed to hold a slow decision, and each is requested alone."""
 
 
 class Engine:
-    def __init__(self, server: Server, timeout: float) -> None:
+    def __init__(self, server: OpaServer, timeout: float) -> None:
         self._server = server
         self._timeout = timeout
-        self._batches = Batches(self._decide_each)
+        self._batches = Batches(self._ask)
 
-    async def decide(self, inquiry: Inquiry, target: Target, arguments: Object) -> Decision:
-        return await self.decide_on(encoded_input(inquiry, target, arguments))
+    async def decide(
+        self, policy_input: PolicyInput, target: Target, arguments: Object
+    ) -> Decision:
+        return await self.decide_on(encoded_input(policy_input, target, arguments))
 
     async def decide_on(self, document: bytes) -> Decision:
-        return read_decision(await self._batches.answer(document, is_small=len(document) <= MAX_SHARED_INPUT))
+        return read_decision(
+            await self._batches.answer(document, is_small=len(document) <= MAX_SHARED_INPUT)
+        )
 
-    async def hidden(self, inquiry: Inquiry, targets: Sequence[Target]) -> set[int]:
-        """The indices of the targets that `hide` leaves out of a list."""
-        shared = {**context_document(inquiry), "arguments": {}}
-        body = dumps({"input": {"shared": shared, "targets": [target_document(target) for target in targets]}})
-        answers = await self._ask("screen", body, len(targets), self._timeout)
+    async def hidden(self, policy_input: PolicyInput, targets: Sequence[Target]) -> set[int]:
+        """Return the indices of the targets that `hide` leaves out of a list."""
+        shared = {**context_document(policy_input), "arguments": {}, "metadata": {}}
+        answers = await self._ask([dumps(target_document(each)) for each in targets], dumps(shared))
         return {index for index, answer in enumerate(answers) if read_flag(answer, "hide")}
 
     def healthy(self) -> bool:
@@ -54,37 +58,40 @@ class Engine:
         finally:
             await self._server.close()
 
-    async def _decide_each(self, documents: list[bytes]) -> list[Object]:
-        timeout = min(PATIENCE, self._timeout) if len(documents) > 1 else self._timeout
-        return await self._ask("decide", b'{"input":[%b]}' % b",".join(documents), len(documents), timeout)
-
-    async def _ask(self, rule: str, body: bytes, count: int, timeout: float) -> list[Object]:
+    async def _ask(self, documents: list[bytes], shared: bytes | None = None) -> list[Object]:
+        """Return an answer for each input. With `shared`, the documents are a list's targets."""
+        rule, timeout, query = "decide", self._timeout, b"[%b]" % b",".join(documents)
+        if shared is not None:
+            rule, query = "screen", b'{"shared":%b,"targets":%b}' % (shared, query)
+        elif len(documents) > 1:
+            timeout = min(BATCH_TIMEOUT, timeout)
         try:
             async with asyncio.timeout(timeout):
-                answers = await self._server.ask(rule, body)
+                answers = await self._server.ask(rule, b'{"input":%b}' % query)
         except TimeoutError:
             if not self.healthy():
                 raise _unavailable("it does not answer") from None
             raise policy_error(f"it took more than {timeout:g} s") from None
         except Unreachable as error:
             raise _unavailable(error.cause) from None
-        if len(answers) != count:
+        if len(answers) != len(documents):
             raise policy_error("OPA did not give one answer for each input")
         return answers
 
 
 async def open_policy(release: Release, references: References, http: HttpClient) -> Engine:
-    """Check a release's policies and start serving them. Raises `BrokenWorkspace`."""
+    """Check a release's policies and start serving them, or raise `BrokenWorkspace`."""
     opa = await require_opa()
     settings = release.settings.policy
-    server: Server
+    server: OpaServer
     if settings.url is None:
         server = ManagedServer(opa, release.policies)
     else:
-        from pratique.policy.remote import RemoteServer
-
-        url = _expand(references, settings.url)
-        server = RemoteServer(opa, release.policies, url, _expand(references, settings.token or ""), http)
+        try:
+            url, token = references.expand(settings.url), references.expand(settings.token or "")
+        except MissingSecret as error:
+            raise BrokenWorkspace(Problem("pratique.yaml", None, f"policy: {error}")) from None
+        server = RemoteServer(opa, release.policies, url, token, http)
     try:
         await server.start()
     except BaseException:
@@ -95,7 +102,7 @@ async def open_policy(release: Release, references: References, http: HttpClient
 
 @asynccontextmanager
 async def local_engine(policies: Policies, timeout: float) -> AsyncIterator[Engine]:
-    """For trying policies out, which must never load them into the organisation's server."""
+    """Yield an engine with its own OPA, so that a trial never touches the organisation's server."""
     server = ManagedServer(await require_opa(), policies)
     async with closing(Engine(server, timeout)) as engine:
         await server.start()
@@ -103,7 +110,7 @@ async def local_engine(policies: Policies, timeout: float) -> AsyncIterator[Engi
 
 
 async def check_policy(policies: Policies) -> None:
-    """The check that `open_policy` makes, with no server. Raises `BrokenWorkspace`."""
+    """Check policies as `open_policy` does, but start no server. Raises `BrokenWorkspace`."""
     await check(await require_opa(), policies)
 
 
@@ -112,13 +119,6 @@ async def require_opa() -> Path:
         return await find_opa()
     except MissingProgram as error:
         raise broken(f"OPA is needed to evaluate them. {error}") from None
-
-
-def _expand(references: References, text: str) -> str:
-    try:
-        return references.expand(text)
-    except MissingSecret as error:
-        raise BrokenWorkspace(Problem("pratique.yaml", None, f"policy: {error}")) from None
 
 
 def _unavailable(cause: str) -> Refusal:

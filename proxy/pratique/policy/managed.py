@@ -1,4 +1,4 @@
-"""The OPA child that serves one release."""
+"""Runs OPA as a child process that serves one release's policies."""
 
 import asyncio
 import logging
@@ -10,12 +10,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from pratique.core.strictjson import Object
-from pratique.core.tasks import Background
+from pratique.core.tasks import TaskSet
 from pratique.core.text import one_line
 from pratique.net.children import Child
 from pratique.net.http import Unreachable
-from pratique.policy.answers import MAX_ANSWER, STRICT, read_answers
-from pratique.policy.bundle import QUERY_PACKAGE, broken, bundle_folder
+from pratique.policy.answers import read_answers
+from pratique.policy.bundle import broken, bundle_folder
 from pratique.policy.check import check
 from pratique.policy.socket_client import SocketClient
 from pratique.workspace.problems import BrokenWorkspace
@@ -25,8 +25,15 @@ START_TIMEOUT = 60
 FIRST_PAUSE = 0.05
 LONGEST_PAUSE = 10.0
 
-# A bundle without a manifest owns every path, so OPA's API refuses every change to policies and data.
-_OPTIONS = ["--server", "--skip-version-check", "--log-level=error", "--shutdown-grace-period=1", "--bundle", "."]
+# A bundle without a manifest owns every path, so OPA's API refuses all changes to it.
+_OPTIONS = [
+    "--server",
+    "--skip-version-check",
+    "--log-level=error",
+    "--shutdown-grace-period=1",
+    "--bundle",
+    ".",
+]
 _ENV = {"GOMAXPROCS": "1", "GOGC": "400"}
 
 log = logging.getLogger(__name__)
@@ -36,15 +43,16 @@ class ManagedServer:
     def __init__(self, opa: Path, policies: Policies) -> None:
         self._opa = opa
         self._policies = policies
-        self._background = Background()
+        self._background = TaskSet()
         self._child: Child | None = None
         self._folder: Path | None = None
         self._client: SocketClient | None = None
-        """There is one while the child is ready."""
+        """The client, which is None unless the child is ready."""
 
     async def start(self) -> None:
-        # The check's complaint comes first, because it names the file and line.
-        for failure in await asyncio.gather(check(self._opa, self._policies), self._launch(), return_exceptions=True):
+        # The check's error is raised first, because it names the file and line.
+        steps = check(self._opa, self._policies), self._launch()
+        for failure in await asyncio.gather(*steps, return_exceptions=True):
             if failure:
                 raise failure
         self._background.start(self._keep_running())
@@ -52,7 +60,7 @@ class ManagedServer:
     async def ask(self, rule: str, body: bytes) -> list[Object]:
         if self._client is None:
             raise Unreachable("it is not running", sent=False)
-        return await self._query(self._client, rule, body)
+        return read_answers(*await self._client.post(rule, body), self._policies, same_lines=True)
 
     def healthy(self) -> bool:
         return self._client is not None and self._child is not None and self._child.status is None
@@ -63,15 +71,13 @@ class ManagedServer:
         finally:
             await self._stop()
 
-    async def _query(self, client: SocketClient, rule: str, body: bytes) -> list[Object]:
-        status, reply = await client.post(f"/v1/data/{QUERY_PACKAGE}/{rule}?{STRICT}", body)
-        return read_answers(status, reply, self._policies, same_lines=True)
-
     async def _launch(self) -> None:
-        """The files are written from memory for each start and removed after it, so there is nothing to edit."""
+        """Start OPA. The policy files exist only while it starts, so nobody can edit them."""
         said: deque[str] = deque(maxlen=3)
+        # The path of a unix socket is limited to about a hundred bytes.
+        parent = None if len(tempfile.gettempdirb()) <= 70 else "/tmp"
         try:
-            self._folder = _private_folder()
+            self._folder = Path(tempfile.mkdtemp(prefix="pratique-", dir=parent))
             socket = self._folder / "opa"
             with bundle_folder(self._policies) as bundle:
                 command = [str(self._opa), "run", f"--addr=unix://{socket}", *_OPTIONS]
@@ -81,15 +87,18 @@ class ManagedServer:
             said.append(str(error))
         if self._client is None:
             await self._stop()
-            raise broken(f"OPA did not start: {one_line(' '.join(said), 500) or 'it gave no reason'}")
+            raise broken(
+                f"OPA did not start: {one_line(' '.join(said), 500) or 'it gave no reason'}"
+            )
 
     async def _connect(self, child: Child, socket: Path) -> SocketClient | None:
-        client = SocketClient(socket, MAX_ANSWER)
+        client = SocketClient(socket)
         with suppress(TimeoutError):
             async with asyncio.timeout(START_TIMEOUT):
                 while child.status is None:
                     with suppress(Unreachable):
-                        await self._query(client, "decide", b'{"input":[]}')
+                        reply = await client.post("decide", b'{"input":[]}')
+                        read_answers(*reply, self._policies, same_lines=True)
                         return client
                     await asyncio.sleep(0.003)
         return None
@@ -99,7 +108,9 @@ class ManagedServer:
         while True:
             if self._child:
                 since = time.monotonic()
-                log.warning("OPA ended with status %d, and is being restarted.", await self._child.exited())
+                log.warning(
+                    "OPA ended with status %d, and is being restarted.", await self._child.exited()
+                )
                 await self._stop()
                 if time.monotonic() - since > LONGEST_PAUSE:
                     pause = FIRST_PAUSE
@@ -121,9 +132,3 @@ class ManagedServer:
         finally:
             if folder:
                 shutil.rmtree(folder, ignore_errors=True)
-
-
-def _private_folder() -> Path:
-    # A socket's path holds about a hundred bytes.
-    short = len(tempfile.gettempdirb()) <= 70
-    return Path(tempfile.mkdtemp(prefix="pratique-", dir=None if short else "/tmp"))

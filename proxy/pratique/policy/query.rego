@@ -18,7 +18,9 @@ screen := {"digest": data.pratique_query.digest, "answers": [answer |
 # A rule's value is wrapped in a list, which is empty if the rule is undefined.
 rules := {
 	"allow": [value | value := data.pratique.allow],
-	"hide": [value | value := data.pratique.hide with input.arguments as {} with input.provenance as []],
+	"hide": [value |
+		value := data.pratique.hide with input.arguments as {} with input.metadata as {} with input.provenance as []
+	],
 	"deny": [value | value := data.pratique.deny],
 	"confirm": [value | value := data.pratique.confirm],
 	"escalate": [value | value := data.pratique.escalate],

@@ -1,4 +1,4 @@
-"""Keep-alive HTTP/1.1 to the managed OPA's unix socket. It takes about a quarter of aiohttp's time."""
+"""A keep-alive HTTP/1.1 client for OPA's unix socket, about four times as fast as aiohttp."""
 
 import asyncio
 from pathlib import Path
@@ -7,24 +7,41 @@ from typing import cast
 import httptools
 
 from pratique.net.http import TooLarge, Unreachable
+from pratique.policy.answers import MAX_ANSWER, STRICT
+from pratique.policy.bundle import QUERY_PACKAGE
 
 MAX_CONNECTIONS = 128
 MAX_IDLE = 16
 
+_REQUEST = (
+    f"POST /v1/data/{QUERY_PACKAGE}/%b?{STRICT} HTTP/1.1\r\n"
+    "Host: opa\r\nContent-Length: %d\r\n\r\n%b"
+).encode()
+
 
 class SocketClient:
-    def __init__(self, path: Path, limit: int) -> None:
+    def __init__(self, path: Path) -> None:
         self._path = str(path)
-        self._limit = limit
         self._idle: list[_Connection] = []
         self._slots = asyncio.Semaphore(MAX_CONNECTIONS)
 
-    async def post(self, target: str, body: bytes) -> tuple[int, bytes]:
-        request = b"POST %b HTTP/1.1\r\nHost: opa\r\nContent-Length: %d\r\n\r\n%b" % (target.encode(), len(body), body)
+    async def post(self, rule: str, body: bytes) -> tuple[int, bytes]:
+        """Query a rule of `query.rego`, and return the status and the body of the response."""
+        loop = asyncio.get_running_loop()
         async with self._slots:
-            connection = await self._connection()
+            while self._idle and self._idle[-1].transport.is_closing():
+                self._idle.pop()
+            if self._idle:
+                connection = self._idle.pop()
+            else:
+                try:
+                    _, connection = await loop.create_unix_connection(_Connection, self._path)
+                except OSError:
+                    raise Unreachable("it does not accept connections", sent=False) from None
+            connection.reply = loop.create_future()
             try:
-                reply = await connection.send(request)
+                connection.transport.write(_REQUEST % (rule.encode(), len(body), body))
+                reply = await connection.reply
             except BaseException:
                 # This also makes OPA stop evaluating a query that nobody waits for.
                 connection.transport.abort()
@@ -39,34 +56,16 @@ class SocketClient:
         while self._idle:
             self._idle.pop().transport.close()
 
-    async def _connection(self) -> "_Connection":
-        while self._idle:
-            connection = self._idle.pop()
-            if not connection.transport.is_closing():
-                return connection
-        try:
-            loop = asyncio.get_running_loop()
-            _, connection = await loop.create_unix_connection(lambda: _Connection(self._limit), self._path)
-        except OSError:
-            raise Unreachable("it does not accept connections", sent=False) from None
-        return connection
-
 
 class _Connection(asyncio.Protocol):
-    """One request at a time. The parser calls the `on_` methods."""
+    """Carries one request at a time. The HTTP parser calls the `on_` methods."""
 
     transport: asyncio.Transport
 
-    def __init__(self, limit: int) -> None:
-        self._limit = limit
+    def __init__(self) -> None:
         self._parser = httptools.HttpResponseParser(self)
         self._body = bytearray()
-        self._reply: asyncio.Future[tuple[int, bytes]] | None = None
-
-    def send(self, request: bytes) -> asyncio.Future[tuple[int, bytes]]:
-        self._reply = asyncio.get_running_loop().create_future()
-        self.transport.write(request)
-        return self._reply
+        self.reply: asyncio.Future[tuple[int, bytes]] | None = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
@@ -82,17 +81,17 @@ class _Connection(asyncio.Protocol):
 
     def on_body(self, piece: bytes) -> None:
         self._body += piece
-        if len(self._body) > self._limit:
-            self._fail(str(TooLarge(self._limit)))
+        if len(self._body) > MAX_ANSWER:
+            self._fail(str(TooLarge(MAX_ANSWER)))
 
     def on_message_complete(self) -> None:
-        if self._reply and not self._reply.done():
-            self._reply.set_result((self._parser.get_status_code(), bytes(self._body)))
+        if self.reply and not self.reply.done():
+            self.reply.set_result((self._parser.get_status_code(), bytes(self._body)))
         self._body.clear()
         if not self._parser.should_keep_alive():
             self.transport.close()
 
     def _fail(self, cause: str) -> None:
-        if self._reply and not self._reply.done():
-            self._reply.set_exception(Unreachable(cause, sent=True))
+        if self.reply and not self.reply.done():
+            self.reply.set_exception(Unreachable(cause, sent=True))
         self.transport.abort()

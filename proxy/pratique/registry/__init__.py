@@ -1,1 +1,1 @@
-"""Is it pinned?"""
+"""Decides whether what an upstream offers is approved, and checks calls against it."""

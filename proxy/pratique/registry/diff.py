@@ -1,4 +1,4 @@
-"""How one form of a descriptor differs from another, field by field and word by word. No I/O."""
+"""Finds how one form of a descriptor differs from another, field by field and word by word."""
 
 import re
 from collections.abc import Iterator
@@ -22,7 +22,8 @@ _PLAIN_KEY = re.compile(r"[A-Za-z_$][A-Za-z0-9_$-]*")
 _WORD = re.compile(r"\s*\S+|\s+")
 _NAMED_SCHEMAS = {"properties", "patternProperties", "dependentSchemas", "$defs", "definitions"}
 _LISTED_SCHEMAS = {"allOf", "anyOf", "oneOf", "prefixItems"}
-_INNER_SCHEMAS = {"items", "additionalProperties", "propertyNames", "contains", "not", "if", "then", "else"}
+_INNER_SCHEMAS = {"items", "additionalProperties", "propertyNames", "contains"}
+_CONDITIONS = {"not", "if", "then", "else"}
 
 
 @dataclass(frozen=True)
@@ -33,24 +34,29 @@ class Change:
 
     @property
     def field(self) -> str:
-        """Such as `inputSchema.properties["odd name"].anyOf[0]`. Empty when the whole body changed."""
+        """Return the path as text, such as `inputSchema.properties["odd name"].anyOf[0]`.
+
+        It is empty when the whole body changed.
+        """
         return "".join(_step(step) for step in self.path).removeprefix(".")
 
     @property
     def topic(self) -> str:
-        """Descriptors whose changes have the same topics changed in the same way."""
-        texts = all(value is ABSENT or isinstance(value, str) for value in (self.before, self.after))
+        """Return what changed, so that descriptors that changed alike can be grouped."""
+        texts = all(
+            value is ABSENT or isinstance(value, str) for value in (self.before, self.after)
+        )
         return SCHEMA_TITLES if texts and _is_schema_title(self.path) else self.field
 
     @property
     def identity(self) -> tuple[Path, bytes, bytes]:
-        """Equal for the very same change. Python's own equality takes `true` for `1`."""
+        """Return a value that is equal only for the same change, even of `true` against `1`."""
         return self.path, _spelling(self.before), _spelling(self.after)
 
 
 @dataclass(frozen=True)
 class Stretch:
-    """A run of words. A text's stretches, joined, give each of its forms back exactly."""
+    """Holds a run of words. Joining a text's stretches gives each of its forms back exactly."""
 
     before: str
     after: str
@@ -61,7 +67,7 @@ class Stretch:
 
 
 def changes(before: Any, after: Any) -> tuple[Change, ...]:
-    """Empty only when the two have the same digest."""
+    """Return the changes. There are none only when the two values have the same digest."""
     return tuple(_changes((), before, after))
 
 
@@ -71,7 +77,11 @@ def word_changes(before: str, after: str) -> list[Stretch]:
     tail = _shared_start(old[head:][::-1], new[head:][::-1])
     start, end = "".join(old[:head]), "".join(old[len(old) - tail :])
     middle = _matched(old[head : len(old) - tail], new[head : len(new) - tail])
-    return [each for each in (Stretch(start, start), *middle, Stretch(end, end)) if each.before or each.after]
+    return [
+        each
+        for each in (Stretch(start, start), *middle, Stretch(end, end))
+        if each.before or each.after
+    ]
 
 
 def _changes(path: Path, before: Any, after: Any) -> Iterator[Change]:
@@ -87,7 +97,7 @@ def _changes(path: Path, before: Any, after: Any) -> Iterator[Change]:
 
 
 def _holds_objects(value: Any) -> bool:
-    """A list of plain values, such as `required` or a command, reads better whole."""
+    """Return whether to compare item by item. A list of plain values reads better whole."""
     return isinstance(value, list) and any(isinstance(item, dict) for item in value)
 
 
@@ -102,14 +112,18 @@ def _step(step: str | int) -> str:
 
 
 def _is_schema_title(path: Path) -> bool:
-    """Only the keyword. A parameter called `title`, or a `title` inside a default, changes what a call does."""
+    """Return whether a path leads to a schema's keyword `title`.
+
+    A parameter called `title`, or a `title` inside a default, does not count, because it changes
+    what a call does.
+    """
     if path[:1] not in (("inputSchema",), ("outputSchema",)):
         return False
     rest = path[1:]
     while len(rest) > 1:
         if rest[0] in _NAMED_SCHEMAS or rest[0] in _LISTED_SCHEMAS:
             rest = rest[2:]
-        elif rest[0] in _INNER_SCHEMAS:
+        elif rest[0] in _INNER_SCHEMAS or rest[0] in _CONDITIONS:
             rest = rest[1:]
         else:
             return False
@@ -117,7 +131,9 @@ def _is_schema_title(path: Path) -> bool:
 
 
 def _shared_start(old: list[str], new: list[str]) -> int:
-    differing = (index for index, (one, other) in enumerate(zip(old, new, strict=False)) if one != other)
+    differing = (
+        index for index, (one, other) in enumerate(zip(old, new, strict=False)) if one != other
+    )
     return next(differing, min(len(old), len(new)))
 
 

@@ -1,4 +1,4 @@
-"""The effect that a descriptor is given when nobody names one. No I/O."""
+"""Chooses the effect that a descriptor is given when nobody names one."""
 
 from pratique.core.descriptors import Descriptor, Effect, Kind, Pin
 
@@ -6,7 +6,7 @@ _RISING = list(Effect)
 
 
 def hinted_effect(descriptor: Descriptor) -> Effect:
-    """What the upstream claims, with MCP's defaults: a tool that says nothing may destroy."""
+    """Return the effect that the upstream claims. In MCP, a tool without hints may destroy."""
     if descriptor.kind is Kind.CARD:
         return Effect.WRITE  # A card has no hints.
     if descriptor.kind is not Kind.TOOL:
@@ -20,7 +20,10 @@ def hinted_effect(descriptor: Descriptor) -> Effect:
 
 
 def suggested_effect(descriptor: Descriptor, pin: Pin | None) -> Effect:
-    """Never lower than the pin's. A maintainer's choice stands until the hints are worse than any that they saw."""
+    """Return the effect to propose, which is never lower than the pin's.
+
+    A maintainer's choice stands until the hints are worse than any that the maintainer saw.
+    """
     hinted = hinted_effect(descriptor)
     if pin is None:
         return hinted

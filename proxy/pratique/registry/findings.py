@@ -1,25 +1,24 @@
-"""Descriptors that wait for review, and those that a person has rejected."""
+"""Keeps the descriptors that wait for review, and those that a person has rejected."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
-
-from sqlalchemy import ColumnElement, Connection, Delete, Update, bindparam, delete, insert, select, update
+from functools import partial
 
 from pratique.core import strictjson
-from pratique.core.descriptors import Descriptor, Kind
+from pratique.core.descriptors import Descriptor, Key, Kind
 from pratique.core.digests import value_digest
 from pratique.core.strictjson import Object
+from pratique.registry.compare import form_of, stored_keys
+from pratique.store import findings as table
 from pratique.store.statements import timestamp
 from pratique.store.store import Store
-from pratique.store.tables import findings as table
+from pratique.store.transactions import Transaction
 
 MAX_FINDINGS = 5000
 MAX_BYTES = 32 * 1024 * 1024
-"""Both limits are on the waiting findings of one upstream."""
+"""Both limits apply to the waiting findings of one upstream."""
 
-_ONE = (table.c.upstream == bindparam("its_upstream")) & (table.c.id == bindparam("its_id"))
 
 log = logging.getLogger(__name__)
 
@@ -28,72 +27,79 @@ log = logging.getLogger(__name__)
 class Finding:
     upstream: str
     origin: str
-    """The digest of the origin under which it was seen."""
+    """This is the digest of the origin under which the descriptor was seen."""
     descriptor: Descriptor
     seen_at: str
     shown_at: str | None
 
 
+@dataclass(frozen=True)
 class Findings:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    store: Store
 
-    async def add(self, upstream: str, origin: Descriptor, descriptors: Iterable[Descriptor]) -> int:
-        """Store those that are neither waiting nor rejected, and say how many. Repeating it takes no write lock."""
-        seen = {_identify(origin.digest, descriptor): descriptor for descriptor in descriptors}
-        if not seen:
-            return 0
+    async def add(
+        self, upstream: str, origin: Descriptor, descriptors: Iterable[Descriptor]
+    ) -> int:
+        """Store the descriptors that are neither waiting nor rejected, and return their number.
 
-        def plan(connection: Connection) -> tuple[list[Object], list[str]]:
-            return _plan(connection, upstream, origin.digest, seen)
+        If there are none, no write lock is taken.
+        """
+        seen = {_identify(origin.digest, *form_of(each)): each for each in descriptors}
 
-        def store(connection: Connection) -> int:
-            rows, displaced = plan(connection)
+        def plan(tx: Transaction) -> tuple[list[Object], list[str]]:
+            return _plan(table.sizes(tx, upstream), upstream, origin.digest, seen)
+
+        def write(tx: Transaction) -> int:
+            rows, displaced = plan(tx)
             if displaced:
-                log.warning("%s has too many findings, so %d older ones were dropped", upstream, len(displaced))
-                connection.execute(delete(table).where(table.c.upstream == upstream, table.c.id.in_(displaced)))
-            if rows:
-                connection.execute(insert(table), rows)
+                message = "%s has too many findings, so %d older ones were dropped"
+                log.warning(message, upstream, len(displaced))
+            table.remove(tx, [(upstream, each) for each in displaced])
+            table.add(tx, rows)
             return len(rows)
 
-        rows, _ = await self._store.read(plan)
-        return await self._store.write(store) if rows else 0
+        has_news = seen and (await self.store.read(plan))[0]
+        return await self.store.write(write) if has_news else 0
 
     async def waiting(self, upstream: str | None = None) -> list[Finding]:
-        """By upstream, then oldest first."""
-        return await self._list(upstream, table.c.rejected_at.is_(None))
+        """Return the findings that wait for review, by upstream and then oldest first."""
+        return await self._list(upstream, rejected=False)
 
     async def rejected(self, upstream: str | None = None) -> list[Finding]:
-        return await self._list(upstream, table.c.rejected_at.is_not(None))
+        return await self._list(upstream, rejected=True)
 
     async def mark_shown(self, findings: Iterable[Finding]) -> None:
-        await self._change(update(table).values(shown_at=timestamp()), findings)
+        await self._change(partial(table.stamp, "shown_at"), findings)
 
     async def reject(self, findings: Iterable[Finding]) -> None:
-        await self._change(update(table).values(rejected_at=timestamp()), findings)
+        await self._change(partial(table.stamp, "rejected_at"), findings)
 
     async def remove(self, findings: Iterable[Finding]) -> None:
-        await self._change(delete(table), findings)
+        await self._change(table.remove, findings)
 
-    async def _list(self, upstream: str | None, state: ColumnElement[bool]) -> list[Finding]:
-        query = select(table).where(state)
-        if upstream is not None:
-            query = query.where(table.c.upstream == upstream)
-        found = await self._store.read(lambda connection: [_finding(row) for row in connection.execute(query)])
-        return sorted(found, key=lambda finding: (finding.upstream, finding.seen_at, finding.descriptor.key))
+    async def _list(self, upstream: str | None, *, rejected: bool) -> list[Finding]:
+        found = await self.store.read(
+            lambda tx: list(map(_finding, table.listed(tx, upstream, rejected=rejected)))
+        )
+        return sorted(found, key=lambda each: (each.upstream, each.seen_at, each.descriptor.key))
 
-    async def _change(self, statement: Update | Delete, findings: Iterable[Finding]) -> None:
-        keys = [{"its_upstream": one.upstream, "its_id": _identify(one.origin, one.descriptor)} for one in findings]
+    async def _change(self, change: Callable[..., None], findings: Iterable[Finding]) -> None:
+        keys = [
+            (each.upstream, identity)
+            for each in findings
+            for identity in _identities(each.origin, each.descriptor)
+        ]
         if keys:
-            await self._store.write(lambda connection: connection.execute(statement.where(_ONE), keys).close(), True)
+            await self.store.write(lambda tx: change(tx, keys), sync=True)
 
 
 def _plan(
-    connection: Connection, upstream: str, origin: str, seen: dict[str, Descriptor]
+    stored: list[table.FindingSize], upstream: str, origin: str, seen: dict[str, Descriptor]
 ) -> tuple[list[Object], list[str]]:
-    """The rows to add, and the ids that make room for them: the oldest that were neither seen now nor shown."""
-    columns = select(table.c.id, table.c.size, table.c.shown_at, table.c.rejected_at)
-    stored = connection.execute(columns.where(table.c.upstream == upstream).order_by(table.c.seen_at.desc())).all()
+    """Return the rows to add, and the ids of the findings to drop to make room for them.
+
+    The oldest are dropped first, but never one that is seen now or that a person has been shown.
+    """
     known = {row.id for row in stored}
     waiting = [row for row in stored if not row.rejected_at]
     kept = [row.size for row in waiting if row.shown_at or row.id in seen]
@@ -110,19 +116,28 @@ def _plan(
     rows = []
     shared = {"upstream": upstream, "origin": origin, "seen_at": timestamp()}
     for identity, descriptor in seen.items():
-        if identity not in known:
-            text = strictjson.dumps({"kind": descriptor.kind, "name": descriptor.name, "body": descriptor.body})
+        if known.isdisjoint(_identities(origin, descriptor)):
+            text = strictjson.dumps(
+                {"kind": descriptor.kind, "name": descriptor.name, "body": descriptor.body}
+            )
             if take_room(len(text)):
-                rows.append({**shared, "id": identity, "size": len(text), "descriptor": text.decode()})
+                rows.append(
+                    {**shared, "id": identity, "size": len(text), "descriptor": text.decode()}
+                )
     older = [row for row in waiting if not row.shown_at and row.id not in seen]
     return rows, [row.id for row in older if not take_room(row.size)]
 
 
-def _identify(origin: str, descriptor: Descriptor) -> str:
-    return value_digest([origin, descriptor.kind, descriptor.name, descriptor.digest])
+def _identify(origin: str, key: Key, digest: str) -> str:
+    return value_digest([origin, key.kind, key.name, digest])
 
 
-def _finding(row: Any) -> Finding:
-    stored = strictjson.loads(row.descriptor.encode())
+def _identities(origin: str, descriptor: Descriptor) -> list[str]:
+    """Return the ids under which a finding may be stored."""
+    return [_identify(origin, *each) for each in stored_keys(descriptor)]
+
+
+def _finding(row: Object) -> Finding:
+    stored = strictjson.loads(row["descriptor"].encode())
     descriptor = Descriptor(Kind(stored["kind"]), stored["name"], stored["body"])
-    return Finding(row.upstream, row.origin, descriptor, row.seen_at, row.shown_at)
+    return Finding(row["upstream"], row["origin"], descriptor, row["seen_at"], row["shown_at"])

@@ -1,14 +1,26 @@
-"""The labels that a descriptor seems to deserve, by its name and hints. Only a person applies them. No I/O."""
+"""Suggests labels for a descriptor from its name and hints. Only a person applies them."""
 
 import re
 
 from pratique.core.descriptors import EXTERNAL, PRIVATE, UNTRUSTED, Descriptor, Effect, Kind
 from pratique.core.jsonrpc import member
 
-_OF_THE_WEB = {"fetch", "browse", "browser", "navigate", "web", "webpage", "url", "http", "scrape", "crawl", "download"}
-_BY_OTHERS = {"mail", "email", "inbox", "message", "comment", "issue", "ticket", "review", "calendar", "event", "pull"}
-_PERSONAL = {"mail", "email", "inbox", "message", "calendar", "event", "contact", "file", "env", "query", "transaction"}
-_OUTWARD = {"send", "post", "publish", "share", "invite", "push", "upload", "forward", "reply", "pay", "transfer"}
+_OF_THE_WEB = {
+    "fetch", "browse", "browser", "navigate", "web", "webpage", "url", "http", "scrape", "crawl",
+    "download",
+}  # fmt: skip
+_BY_OTHERS = {
+    "mail", "email", "inbox", "message", "comment", "issue", "ticket", "review", "calendar",
+    "event", "pull",
+}  # fmt: skip
+_PERSONAL = {
+    "mail", "email", "inbox", "message", "calendar", "event", "contact", "file", "env", "query",
+    "transaction",
+}  # fmt: skip
+_OUTWARD = {
+    "send", "post", "publish", "share", "invite", "push", "upload", "forward", "reply", "pay",
+    "transfer",
+}  # fmt: skip
 
 
 def words_of(name: str) -> list[str]:
@@ -19,7 +31,9 @@ def suggested_labels(descriptor: Descriptor, effect: Effect) -> set[str]:
     if descriptor.kind is not Kind.TOOL:
         return {UNTRUSTED, EXTERNAL} if descriptor.kind is Kind.CARD else set()
     words = {word.removesuffix("s") for word in words_of(descriptor.name)}
-    is_open = member(descriptor.body, "annotations").get("openWorldHint") is True or bool(words & _OF_THE_WEB)
+    is_open = member(descriptor.body, "annotations").get("openWorldHint") is True or bool(
+        words & _OF_THE_WEB
+    )
     reads = effect is Effect.READ or bool(words & {"get", "list", "read", "search"})
     deserves = {
         UNTRUSTED: is_open or (reads and words & _BY_OTHERS),

@@ -1,101 +1,133 @@
-"""Approvals that were withdrawn. They live in the store, so they hold whatever the files say."""
+"""Keeps revoked forms and callers in the store, so that they hold whatever the files say."""
 
-import asyncio
-import math
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
-from sqlalchemy import Connection, delete, insert, select
-
+from pratique.core.cache import Cache, until_seen_everywhere
 from pratique.core.caller import Caller
 from pratique.core.descriptors import Key, Kind
 from pratique.core.refusals import Refusal, RefusalType
-from pratique.core.tasks import Shared
-from pratique.store.statements import timestamp
+from pratique.store import revocations
+from pratique.store.revocations import CALLERS, FORMS
 from pratique.store.store import Store
-from pratique.store.tables import barred
-from pratique.store.tables import revocations as table
+from pratique.store.transactions import Transaction, TxHook
+from pratique.store.withdrawals import Withdrawals, Withdrawn
 
-FRESH_FOR = 0.25
-"""Seconds for which a process trusts what it read. A change waits as long, so it holds everywhere on return."""
+ADDRESS_CLAIMS = ("email", "preferred_username", "upn", "unique_name")
+"""Issuers put a person's e-mail address into these claims."""
 
 Revoked: TypeAlias = frozenset[tuple[Key, str]]
-"""Each form's key and digest."""
+"""This holds the key and the digest of each revoked form."""
 
 _NONE: Revoked = frozenset()
-_EVERY = select(table.c.upstream, table.c.kind, table.c.name, table.c.digest)
-_BARRED = select(barred.c.subject)
+_NOTE_AGAIN_AFTER = 86400
 
 
 class Revocations:
-    def __init__(self, store: Store) -> None:
+    """Reads and changes revocations.
+
+    A change returns only after every process must have read the list again, so by then it holds
+    everywhere.
+    """
+
+    def __init__(self, store: Store, withdrawals: Withdrawals, blind: Callable[[str], str]) -> None:
         self._store = store
-        self._reading: Shared[None, None] = Shared()
+        self._withdrawals = withdrawals
+        self._blind = blind
+        self._source: Withdrawn | None = None
         self._known: dict[str, Revoked] = {}
-        self._barred: frozenset[str] = frozenset()
-        self._read_at = -math.inf
+        self._barred: dict[str, str] = {}
+        """This maps each barred name, as it is compared, to the spelling in which it was given."""
+        self._noted: Cache[frozenset[str], bool] = Cache(16384)
 
     async def current(self, upstream: str) -> Revoked:
-        """The same object for as long as nothing changes. If the store can't be read, this refuses."""
-        oldest = time.monotonic() - FRESH_FOR
-        # A loop, because the read that is under way may itself have begun too long ago.
-        while self._read_at <= oldest:
-            await self._reading.run(None, self._refresh)
+        """Return an upstream's revoked forms, or refuse if the store can't be read.
+
+        The result is the same object for as long as nothing changes.
+        """
+        if (withdrawn := await self._withdrawals.current()) is not self._source:
+            self._take(withdrawn)
         return self._known.get(upstream, _NONE)
 
     async def require_not_barred(self, caller: Caller) -> None:
         await self.current("")
-        if self._barred and not self._barred.isdisjoint((caller.subject, *caller.actors)):
+        other_names = _other_names(caller)
+        if other_names and not self._noted.get(other_names):
+            await self._store.write(
+                lambda tx: revocations.note_callers(tx, list(map(self._blind, other_names)))
+            )
+            self._noted.put(other_names, True, time.time() + _NOTE_AGAIN_AFTER)
+        if self._barred and not self._barred.keys().isdisjoint(
+            (_compared(caller.subject), *other_names)
+        ):
             raise Refusal(RefusalType.REVOKED, "This caller has been revoked. Do not retry.")
 
     async def barred(self) -> list[str]:
         await self.current("")
-        return sorted(self._barred)
+        return sorted(self._barred.values())
 
-    async def bar(self, subject: str, by: str | None) -> None:
-        """With nobody's name, the bar is lifted."""
+    async def has_seen(self, name: str) -> bool:
+        """Return whether a caller with this subject, actor or address has used the proxy."""
+        its_hash = self._blind(_compared(name))
+        return await self._store.read(
+            lambda tx: revocations.was_seen(tx, name, its_hash), searching=True
+        )
 
-        def change(connection: Connection) -> None:
-            connection.execute(delete(barred).where(barred.c.subject == subject))
+    async def bar(self, name: str, by: str | None) -> None:
+        """Revoke a caller in the name of the person `by`. If `by` is None, lift the revocation."""
+
+        def change(tx: Transaction) -> None:
             if by:
-                connection.execute(insert(barred).values(subject=subject, revoked_by=by, revoked_at=timestamp()))
+                revocations.add(tx, self._withdrawals, CALLERS, [[name]], by)
+                return
+            every = revocations.in_force(self._withdrawals.read(tx), CALLERS)
+            spellings = [key for key in every if _compared(key[0]) == _compared(name)]
+            revocations.remove(tx, self._withdrawals, CALLERS, spellings)
 
-        await self._store.write(change, sync=True)
-        await asyncio.sleep(FRESH_FOR)
+        await self._change(change)
 
     async def revoke(self, upstream: str, forms: Iterable[tuple[Key, str]], by: str) -> None:
-        rows = _rows(upstream, forms)
-
-        def add(connection: Connection) -> None:
-            for row in rows:
-                if not connection.execute(select(table).filter_by(**row)).first():
-                    connection.execute(insert(table).values(**row, revoked_by=by, revoked_at=timestamp()))
-
-        await self._store.write(add, sync=True)
-        await asyncio.sleep(FRESH_FOR)
+        keys = _keys(upstream, forms)
+        await self._change(lambda tx: revocations.add(tx, self._withdrawals, FORMS, keys, by))
 
     async def lift(self, upstream: str, forms: Iterable[tuple[Key, str]]) -> None:
-        rows = _rows(upstream, forms)
+        if keys := _keys(upstream, forms):
+            await self._change(lambda tx: revocations.remove(tx, self._withdrawals, FORMS, keys))
 
-        def remove(connection: Connection) -> int:
-            return sum(connection.execute(delete(table).filter_by(**row)).rowcount for row in rows)
+    async def _change(self, change: TxHook) -> None:
+        await self._store.write(change, sync=True)
+        await until_seen_everywhere()
 
-        if await self._store.write(remove, sync=True):
-            await asyncio.sleep(FRESH_FOR)
-
-    async def _refresh(self) -> None:
-        began = time.monotonic()
+    def _take(self, withdrawn: Withdrawn) -> None:
         found: dict[str, set[tuple[Key, str]]] = {}
-        rows, self._barred = await self._store.read(lambda c: (c.execute(_EVERY).all(), frozenset(c.scalars(_BARRED))))
-        for upstream, kind, name, digest in rows:
-            found.setdefault(upstream, set()).add((Key(Kind(kind), name), digest))
+        for upstream, kind, name, digest in revocations.in_force(withdrawn, FORMS):
+            # A list that was rebuilt from the rows may hold anything that was written to them.
+            if kind in list(Kind):
+                found.setdefault(upstream, set()).add((Key(Kind(kind), name), digest))
         self._known = {
-            upstream: self._known[upstream] if self._known.get(upstream, _NONE) == forms else frozenset(forms)
+            upstream: self._known[upstream]
+            if self._known.get(upstream, _NONE) == forms
+            else frozenset(forms)
             for upstream, forms in found.items()
         }
-        self._read_at = began
+        self._barred = {
+            _compared(name): name for (name,) in revocations.in_force(withdrawn, CALLERS)
+        }
+        self._source = withdrawn
 
 
-def _rows(upstream: str, forms: Iterable[tuple[Key, str]]) -> list[dict[str, str]]:
-    return [{"upstream": upstream, "kind": key.kind, "name": key.name, "digest": digest} for key, digest in forms]
+def _other_names(caller: Caller) -> frozenset[str]:
+    """Return the actors and the e-mail addresses in the caller's token."""
+    claimed = (caller.subject, *map(caller.claims.get, ADDRESS_CLAIMS))
+    addresses = (each for each in claimed if isinstance(each, str) and "@" in each)
+    return frozenset(map(_compared, (*caller.actors, *addresses)))
+
+
+def _compared(name: str) -> str:
+    """Return a name as it is compared. Case matters in a subject, but not in an address."""
+    return name.lower() if "@" in name else name
+
+
+def _keys(upstream: str, forms: Iterable[tuple[Key, str]]) -> list[list[str]]:
+    return [[upstream, key.kind.value, key.name, digest] for key, digest in forms]

@@ -1,1 +1,1 @@
-"""What is published to a fleet, and how a candidate fares."""
+"""Keeps the releases that are published to a fleet, and judges how a canary does."""

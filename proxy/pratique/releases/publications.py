@@ -1,4 +1,4 @@
-"""Bundles and publications in the store. The store is not trusted: all that is read from it is verified."""
+"""Reads and writes bundles and publications. Everything read from the store is verified."""
 
 import time
 from collections.abc import Collection
@@ -7,15 +7,14 @@ from datetime import datetime
 from typing import Literal
 
 import msgspec
-from sqlalchemy import Connection, delete, func, insert, select, update
 
 from pratique.core import strictjson
 from pratique.core.digests import bytes_digest
 from pratique.core.strictjson import Object
 from pratique.keys import dsse
+from pratique.store import releases
 from pratique.store.store import Store
-from pratique.store.tables import bundles
-from pratique.store.tables import publications as table
+from pratique.store.transactions import Transaction
 from pratique.workspace.load import release_in
 from pratique.workspace.problems import BrokenWorkspace, Problem
 from pratique.workspace.release import Release
@@ -23,58 +22,73 @@ from pratique.workspace.release import Release
 STATEMENT = "application/vnd.in-toto+json"
 PREDICATE = "urn:pratique:release:1"
 PUBLICATION = "application/vnd.pratique.publication+json"
+_OVERTAKEN = "was overtaken by somebody else's. Look at it, and try again"
+_UNTRUSTED = "is not signed by any of releases.trusted_keys"
 
 
 class Canary(msgspec.Struct, frozen=True):
+    """Describes a candidate release, its share of the callers, and the limits it must keep."""
+
     release: str
     percent: float
-    """With 0 it only decides, in the shadow."""
+    """With 0, the candidate serves nobody, and its decisions are only compared."""
     by: Literal["caller", "tenant"]
     min_calls: int
     max_refusals: float
-    """Percentage points above the stable release, as is the next."""
+    """This and `max_errors` are in percentage points above the stable release."""
     max_errors: float
     max_latency: float
-    """Times the stable release's 95th percentile."""
+    """This is a multiple of the stable release's 95th percentile."""
 
 
 class Publication(msgspec.Struct, frozen=True):
+    """Says which releases the fleet serves. It is signed as a whole."""
+
     version: Literal[1]
     sequence: int
     stable: str
     earlier: tuple[str, ...]
-    """The stable releases that rollbacks return to, the nearest first."""
+    """Rollbacks return to these stable releases, the nearest first."""
     canary: Canary | None
     by: str
     time: str
 
 
 @dataclass(frozen=True)
-class Entry:
-    """It is `offered` while servers get ready, and then `effective` from an agreed moment, or `abandoned`."""
+class PublicationRow:
+    """Holds a stored publication that has not been verified yet.
+
+    It is `offered` while servers get ready, and then either `effective` from an agreed moment or
+    `abandoned`.
+    """
 
     sequence: int
     envelope: str
     state: str
     effective_at: float | None
     halted: str | None
-    """Why its canary was rolled back. That needs no signature, since it only falls back to what is signed."""
+    """This says why the canary was rolled back.
+
+    It needs no signature, because servers then fall back to the signed stable release.
+    """
 
     def verified(self, trusted: Collection[str]) -> Publication:
-        payload = dsse.verified(self.envelope, PUBLICATION, trusted)
-        if payload is None:
-            raise refused(f"publication {self.sequence}", "is not signed by any of releases.trusted_keys")
+        what = f"publication {self.sequence}"
+        if (payload := dsse.verified(self.envelope, PUBLICATION, trusted)) is None:
+            raise refused(what, _UNTRUSTED)
         try:
             publication = msgspec.json.decode(payload, type=Publication)
         except ValueError:
-            raise refused(f"publication {self.sequence}", "was made by a newer pratique") from None
+            raise refused(what, "was made by a newer pratique") from None
         if publication.sequence != self.sequence:
-            raise refused(f"publication {self.sequence}", f"was signed as number {publication.sequence}")
+            raise refused(what, f"was signed as number {publication.sequence}")
         return publication
 
 
 @dataclass(frozen=True)
 class Signed:
+    """Holds a bundle and the envelope that signs it, neither of which has been verified yet."""
+
     bundle: bytes
     envelope: str
 
@@ -82,74 +96,67 @@ class Signed:
         digest = bytes_digest(self.bundle)
         payload = dsse.verified(self.envelope, STATEMENT, trusted)
         if payload is None:
-            raise refused(f"release {digest[:23]}", "is not signed by any of releases.trusted_keys")
+            raise refused(f"release {digest[:23]}", _UNTRUSTED)
         statement = strictjson.loads(payload)
         subjects = [each["digest"].get("sha256") for each in statement["subject"]]
-        if statement["predicateType"] != PREDICATE or digest.removeprefix("sha256:") not in subjects:
-            raise refused(f"release {digest[:23]}", "is not the bundle that was signed: it has been altered")
+        if (
+            statement["predicateType"] != PREDICATE
+            or digest.removeprefix("sha256:") not in subjects
+        ):
+            raise refused(
+                f"release {digest[:23]}", "is not the bundle that was signed: it has been altered"
+            )
         predicate: Object = statement["predicate"]
         return predicate
 
     def verified(self, trusted: Collection[str], *, may_have_expired: bool = False) -> Release:
         expires = self.predicate(trusted)["expires"]
-        release = replace(release_in(self.bundle), expires_at=datetime.fromisoformat(expires).timestamp())
+        release = replace(
+            release_in(self.bundle), expires_at=datetime.fromisoformat(expires).timestamp()
+        )
         if release.expires_at <= time.time() and not may_have_expired:
-            raise refused(f"release {release.digest[:23]}", f"expired at {expires}. Create and publish it again")
+            raise refused(
+                f"release {release.digest[:23]}",
+                f"expired at {expires}. Create and publish it again",
+            )
         return release
 
-    def put(self, connection: Connection) -> None:
-        digest = bytes_digest(self.bundle)
-        connection.execute(delete(bundles).where(bundles.c.digest == digest))
-        connection.execute(insert(bundles), {"digest": digest, "bundle": self.bundle, "envelope": self.envelope})
+    def put(self, tx: Transaction) -> None:
+        releases.put_bundle(tx, bytes_digest(self.bundle), self.bundle, self.envelope)
 
 
+@dataclass(frozen=True)
 class Publications:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    store: Store
 
-    async def newest(self, count: int, *states: str) -> list[Entry]:
-        query = select(table).where(table.c.state.in_(states)).order_by(table.c.sequence.desc()).limit(count)
-        return await self._store.read(lambda connection: [Entry(*row) for row in connection.execute(query)])
-
-    async def effective(self) -> Entry | None:
-        return next(iter(await self.newest(1, "effective")), None)
-
-    async def last_sequence(self) -> int:
-        return await self._store.read(last_sequence)
-
-    async def digests(self) -> list[str]:
-        return await self._store.read(lambda connection: list(connection.scalars(select(bundles.c.digest))))
+    async def newest(self, count: int, *states: str) -> list[PublicationRow]:
+        rows = await self.store.read(lambda tx: releases.newest(tx, count, states))
+        return [PublicationRow(**row) for row in rows]
 
     async def signed(self, digest: str) -> Signed:
-        query = select(bundles.c.bundle, bundles.c.envelope).where(bundles.c.digest == digest)
-        row = await self._store.read(lambda connection: connection.execute(query).first())
-        if row is None or bytes_digest(row.bundle) != digest:
-            raise refused(f"release {digest[:23]}", "is missing from the store, or has been altered there")
-        return Signed(*row)
+        found = await self.store.read(lambda tx: releases.bundle(tx, digest))
+        if found is None or bytes_digest(found[0]) != digest:
+            cause = "is missing from the store, or has been altered there"
+            raise refused(f"release {digest[:23]}", cause)
+        return Signed(*found)
 
 
-def last_sequence(connection: Connection) -> int:
-    return connection.scalar(select(func.max(table.c.sequence))) or 0
+def offer(sequence: int, envelope: str, tx: Transaction) -> None:
+    if releases.last_sequence(tx) >= sequence:
+        raise refused(f"publication {sequence}", _OVERTAKEN)
+    releases.offer(tx, sequence, envelope)
 
 
-def offer(sequence: int, envelope: str, connection: Connection) -> None:
-    if last_sequence(connection) >= sequence:
-        raise refused(f"publication {sequence}", "was overtaken by somebody else's. Look at it, and try again")
-    connection.execute(update(table).where(table.c.state == "offered").values(state="abandoned"))
-    connection.execute(insert(table), {"sequence": sequence, "envelope": envelope, "state": "offered"})
+def settle(sequence: int, lead: float | None, tx: Transaction) -> None:
+    """Let an offered publication take effect in `lead` seconds, or abandon it if that is None."""
+    if lead is None:
+        releases.settle(tx, sequence, "abandoned", None)
+    elif not releases.settle(tx, sequence, "effective", time.time() + lead):
+        raise refused(f"publication {sequence}", _OVERTAKEN)
 
 
-def settle(sequence: int, lead: float | None, connection: Connection) -> None:
-    """It takes effect `lead` seconds from now, or with None never."""
-    outcome = {"state": "abandoned"} if lead is None else {"state": "effective", "effective_at": time.time() + lead}
-    offered = update(table).where(table.c.sequence == sequence, table.c.state == "offered")
-    if not connection.execute(offered.values(outcome)).rowcount and lead is not None:
-        raise refused(f"publication {sequence}", "was overtaken by somebody else's. Look at it, and try again")
-
-
-def halt(sequence: int, reason: str, connection: Connection) -> None:
-    running = update(table).where(table.c.sequence == sequence, table.c.halted.is_(None))
-    if not connection.execute(running.values(halted=reason)).rowcount:
+def halt(sequence: int, reason: str, tx: Transaction) -> None:
+    if not releases.halt(tx, sequence, reason):
         raise refused(f"publication {sequence}", "has been rolled back already")
 
 

@@ -1,42 +1,49 @@
-"""Everything that one release needs in order to serve."""
+"""Builds everything that one release needs in order to serve, and wires up its gates."""
 
 import logging
 from collections.abc import Callable, Iterable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from pratique.a2a.back.agent import Agent
 from pratique.a2a.push.relays import Relays
+from pratique.a2a.upstream.agent import Agent
+from pratique.approvals.check import ApprovalCheck
+from pratique.containment.provenance import HistoryCheck
 from pratique.core.descriptors import Survey
 from pratique.credentials.credentials import Credentials
 from pratique.credentials.held import HeldSecrets
 from pratique.credentials.oauth import OAuth
+from pratique.gate.admission import Admission
+from pratique.gate.auth import UpstreamCredentials
 from pratique.gate.gate import Gate
-from pratique.gate.gates import Gates
-from pratique.gate.health import Health
-from pratique.gate.limits import Throttles
-from pratique.gate.parts import OnEnd, Parts
-from pratique.gate.webhook import Announcer
+from pratique.gate.gateway import Gates, Gateway
+from pratique.gate.ownership import OwnershipCheck
+from pratique.gate.pins import PinCheck
+from pratique.gate.policy import PolicyCheck
+from pratique.gate.screen import Screening
+from pratique.gate.sender import Sender
+from pratique.idempotency.check import IdempotencyCheck
 from pratique.identity.authenticator import Authenticator
 from pratique.identity.perimeter import Perimeter
-from pratique.identity.tokens import Tokens
-from pratique.mcp.back.pool import Pool
+from pratique.limits.breaker import CircuitBreaker
+from pratique.mcp.upstream.pool import Pool
 from pratique.net.egress import Egress
+from pratique.outbox.webhook import WebhookSink
 from pratique.policy.engine import Engine, open_policy
 from pratique.runtime.services import Services
-from pratique.runtime.shared import Holding, SharedParts
-from pratique.telemetry import Telemetry
+from pratique.runtime.shared import SharedParts
+from pratique.workspace.context import UpstreamContext
 from pratique.workspace.exposure import exposure_warnings
 from pratique.workspace.release import Release
 from pratique.workspace.settings import DEFAULT_PORT, OBSERVING
-from pratique.workspace.site import Site
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Place:
+class ListenConfig:
     """Where hosts reach this process: at an address, or else over stdio."""
 
     bind: str = "127.0.0.1"
@@ -44,11 +51,11 @@ class Place:
     host_folder: Path | None = None
     console: str | None = None
     peer: str | None = None
-    """Where other replicas reach it."""
+    """The URL at which other replicas reach this one."""
 
 
 @dataclass(frozen=True, eq=False)
-class Live:
+class LoadedRelease:
     """One release, with everything built for it."""
 
     gates: Gates
@@ -58,82 +65,149 @@ class Live:
     oauth: OAuth
     egress: Egress
     policy: Engine
-    holding: Holding
+    uses: ExitStack
+    """Closing it gives up the parts that this release shares with others."""
+
+    @property
+    def release(self) -> Release:
+        return self.gates.release
 
 
 class Builder:
+    """Parts whose settings are unchanged pass to the next release, so an edit ends no child."""
+
     def __init__(
         self,
         services: Services,
-        place: Place,
-        telemetry: Telemetry,
+        listen: ListenConfig,
+        gateway: Gateway,
         serving: Callable[[], Iterable[Gates]],
-        on_end: OnEnd,
     ) -> None:
         self._services = services
-        self._place = place
-        self._telemetry = telemetry
+        self._listen = listen
+        self._questions = gateway.questions
+        self._recorder = gateway.recorder
+        self._throttles = gateway.throttles
         self._serving = serving
-        self._on_end = on_end
-        self._shared = SharedParts()
-        self._throttles = Throttles(services.quotas)
+        self.shared = SharedParts()
 
-    async def close(self) -> None:
-        await self._shared.close()
-        await self._throttles.close()
-
-    async def build(self, release: Release) -> Live:
-        """Parts whose configuration is unchanged are shared with the release before, so a policy edit ends no child."""
-        services, settings, place = self._services, release.settings, self._place
-        references, http = services.references, services.http
-        perimeter = Perimeter(settings, place.bind, place.port or DEFAULT_PORT)
+    async def build(self, release: Release) -> LoadedRelease:
+        services, settings, use = self._services, release.settings, self.shared.use
+        references, http, keyring = services.references, services.http, services.keyring
+        perimeter = Perimeter(settings, self._listen.bind, self._listen.port or DEFAULT_PORT)
         url = perimeter.public_url
-        async with self._shared.holding() as holding:
-            policy_key = "policy", release.policies.digest, settings.policy
-            policy = await holding.open(policy_key, lambda: open_policy(release, references, http))
-            egress = holding.make(("egress", settings.egress), lambda: Egress(http, settings.egress.allow))
-            authenticator = holding.make(
-                ("auth", settings.auth, egress),
-                lambda: Authenticator(settings.auth, egress, references, Tokens(services.store)),
+        with ExitStack() as uses:
+            key = "policy", release.policies.digest, settings.policy
+            engine = self.shared.parts.get(key) or await open_policy(release, references, http)
+            use(uses, key, lambda: engine)
+            egress = use(uses, settings.egress, partial(Egress, http, settings.egress.allow))
+            authenticator = use(
+                uses,
+                (settings.auth, egress),
+                partial(Authenticator, settings.auth, egress, references, services.tokens),
             )
-            oauth = holding.make(
-                ("oauth", url, egress), lambda: OAuth(references, egress, services.store, services.keyring, url)
+            oauth = use(
+                uses,
+                (url, egress),
+                partial(OAuth, references, egress, services.store, keyring, url),
             )
-            credentials = holding.make(oauth, lambda: Credentials(references, http, services.keyring, url, oauth))
-            webhook = holding.make(("webhook", settings.webhook), lambda: Announcer(settings.webhook, references, http))
-            secrets = HeldSecrets(settings, references, credentials.issued)
+            issuer = use(uses, oauth, partial(Credentials, references, http, keyring, url, oauth))
+            webhook = use(
+                uses,
+                ("webhook", settings.webhook),
+                partial(WebhookSink, settings.webhook, references, http, services.store, keyring),
+            )
+            secrets = HeldSecrets(settings, references, issuer.issued)
             gates = {}
             for name, upstream in settings.upstreams.items():
-                back = self._back(holding, release, name, url)
-                health = holding.make((back, upstream.breaker), partial(Health, name, upstream.breaker))
-                shared = policy, credentials, secrets, self._throttles, webhook, services, self._telemetry, self._on_end
-                gates[name] = Gate(Parts(name, release, back, health, *shared))
-        for warning in exposure_warnings(services.workspace, settings) + [OBSERVING] * (settings.mode == "observe"):
-            log.warning("%s", warning)
-        return Live(
-            Gates(release, gates, services.ledger),
-            perimeter,
-            authenticator,
-            credentials,
-            oauth,
-            egress,
+                source = UpstreamCredentials(
+                    name, upstream, issuer, secrets, settings.approvals.wait
+                )
+                gates[name] = self._gate(uses, release, url, source, engine, webhook)
+            for warning in exposure_warnings(services.workspace, settings):
+                log.warning("%s", warning)
+            if settings.mode == "observe":
+                log.warning(OBSERVING)
+            parts = perimeter, authenticator, issuer, oauth, egress, engine
+            return LoadedRelease(Gates(release, gates), *parts, uses.pop_all())
+
+    def _gate(
+        self,
+        uses: ExitStack,
+        release: Release,
+        url: str,
+        credentials: UpstreamCredentials,
+        engine: Engine,
+        webhook: WebhookSink,
+    ) -> Gate:
+        """Give each step of an upstream's gate what it uses, and nothing more."""
+        services, settings = self._services, release.settings
+        name, upstream = credentials.name, credentials.settings
+        client = self._client(uses, release, name, url)
+        breaker = self.shared.use(
+            uses, (client, upstream.breaker), partial(CircuitBreaker, name, upstream.breaker)
+        )
+        pins = PinCheck(name, release, client, services.revocations, services.findings, webhook)
+        ownership = OwnershipCheck(name, release, services.ownership)
+        history = HistoryCheck(name, release, services.history)
+        policy = PolicyCheck(name, release, engine, history)
+        longest_wait = min(settings.approvals.wait, upstream.deadline / 2)
+        approvals = ApprovalCheck(
+            name, settings.approvals, longest_wait, services.approvals, webhook
+        )
+        return Gate(
+            Admission(name, settings, self._throttles, breaker),
+            pins,
+            ownership,
             policy,
-            holding,
+            IdempotencyCheck(
+                name,
+                settings.idempotency,
+                services.store,
+                services.proofs,
+                services.payloads,
+                services.ledger.writer_id,
+            ),
+            approvals,
+            credentials,
+            self._recorder,
+            Sender(name, client, pins, breaker, upstream.retries),
+            Screening(
+                name,
+                pins,
+                ownership,
+                self._questions,
+                history,
+                services.revocations,
+                settings.detectors,
+            ),
         )
 
-    def _back(self, holding: Holding, release: Release, name: str, url: str) -> Pool | Agent:
-        services, upstream, limits = self._services, release.settings.upstreams[name], release.settings.limits
-        root = services.workspace.root
-        site = Site(name, upstream, limits, services.references, services.http, root, self._place.host_folder)
+    def _client(self, uses: ExitStack, release: Release, name: str, url: str) -> Pool | Agent:
+        services, upstream = self._services, release.settings.upstreams[name]
+        context = UpstreamContext(
+            name,
+            upstream,
+            release.settings.limits,
+            services.references,
+            services.http,
+            services.workspace.root,
+            self._listen.host_folder,
+        )
         if upstream.protocol == "a2a":
             relays = Relays(services.store, services.keyring)
-            key = "agent", name, url, site.fingerprint, upstream.model_dump_json(include={"survey_credential"})
-            return holding.make(key, lambda: Agent(site, services.ownership, relays, url))
+            credential = upstream.model_dump_json(include={"survey_credential"})
+            agent = partial(Agent, context, services.ownership, relays, url)
+            return self.shared.use(
+                uses, ("agent", name, url, context.fingerprint, credential), agent
+            )
 
         async def inspect(survey: Survey) -> None:
+            """Check a list that the pool has fetched by itself, on news of a change."""
             for gate in (gates.by_name.get(name) for gates in self._serving()):
-                if gate and gate.parts.back is pool:
-                    await gate.inspect(survey)
+                if gate and gate.sender.upstream is pool:
+                    await gate.pins.inspect(survey)
 
-        pool = holding.make(("back", name, site.fingerprint), lambda: Pool(site, inspect))
+        key = "pool", name, context.fingerprint
+        pool: Pool = self.shared.use(uses, key, partial(Pool, context, inspect))
         return pool

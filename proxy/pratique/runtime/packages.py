@@ -1,176 +1,249 @@
-"""The package that a command launches, and what its registry publishes of it.
+"""Looks up the exact version and the hashes of the package that a command launches.
 
-The launcher's own tool is asked, so that a private registry or mirror counts as it will at the launch.
+The look-up uses the launcher's own tool, with the launch's registry settings and folder, so that it
+sees the same private registry or mirror.
 """
 
 import asyncio
+import os
 import re
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import pairwise
 from pathlib import Path
 
 from pratique.core import strictjson
 from pratique.core.descriptors import Descriptor, Kind
 from pratique.core.jsonrpc import member
+from pratique.core.masking import mask
 from pratique.core.text import one_line
+from pratique.net.children import inherited_environment
+from pratique.runtime.launchers import Package, find
+from pratique.workspace.access import StaticCredentialSettings
+from pratique.workspace.references import MissingSecret, References
+from pratique.workspace.settings import UpstreamSettings
 
-PATIENCE = 300
+TIMEOUT = 300
 
-_LAUNCHERS = {
-    "npm": (["npx"], ["bunx"], ["npm", "exec"], ["pnpm", "dlx"], ["yarn", "dlx"]),
-    "pypi": (["uvx"], ["uv", "tool", "run"], ["pipx", "run"]),
-    "container": (["docker", "run"], ["podman", "run"], ["docker", "container", "run"]),
-}
-_NAMING = {"npm": ("-p", "--package"), "pypi": ("--from", "--spec"), "container": ()}
-_SWITCH = re.compile(
-    r"-[yqitdnPUv]*[yqitdnPU]|--(no-.*|yes|quiet|silent|bun|rm|init|interactive|tty|detach|privileged|read-only"
-    r"|isolated|offline|refresh|verbose|upgrade|native-tls|prefer-o\w+|ignore-\w+)|--|.*=.*"
+REGISTRY_VARIABLE = re.compile(
+    r"(?i:npm_config_(registry|userconfig))"
+    r"|(UV|PIP)_(DEFAULT_INDEX|INDEX|(EXTRA_)?INDEX_URL|FIND_LINKS|NO_INDEX|CONFIG_FILE)"
 )
-"""Any other option takes the next word as its value."""
-_SOURCE = ("--registry", "--index", "--default-index", "--index-url", "--extra-index-url", "--python")
-_SPEC = {
-    "npm": re.compile(r"((?:@[\w.-]+/)?\w[\w.-]*)(?:@([^/:]+))?"),
-    "pypi": re.compile(r"(\w[\w.-]*(?:\[[\w,. -]+\])?)(?:(?:@|==)([\w.!+*-]+)| *([<>~!][^/]*))?"),
-    "container": re.compile(r"(\w[\w.:/-]*)(?:@(.+))?"),
-}
-_EXACT = {"npm": r"\d+\.\d+\.\d+([-+][\w.+-]+)?", "pypi": r"\d[\w.!+-]*", "container": r"sha256:[0-9a-f]{64}"}
+"""Matches the environment variables that choose where a launcher gets its packages."""
+_ACCESS_VARIABLE = re.compile(
+    r"(?i:npm_config_(@.+:registry|//.+|_auth|(https[-_]|no)?proxy|ca|cafile|strict[-_]ssl))"
+    r"|\w*TOKEN|UV_INDEX_\w+_(USERNAME|PASSWORD)|(?i:(https?|all|no)_proxy)"
+    r"|SSL_(CERT_FILE|CERT_DIR|CLIENT_CERT)|NODE_EXTRA_CA_CERTS|UV_(NATIVE_TLS|SYSTEM_CERTS)"
+)
+"""Matches the variables for a scope's registry, and for credentials, proxies and certificates."""
+_NPM_SOURCES = r"--((@.+:)?registry|(user|global)config|prefix|before|cafile|(https-)?proxy)"
+_PYPI_SOURCES = (
+    r"-[ifp]|--((default-|no-)?index|(extra-)?index-url|find-links|index-strategy|python"
+    r"|config-file|no-config|prerelease|exclude-newer|system-certs|native-tls|keyring-provider)"
+)
 
 
 class Unresolved(Exception):
-    pass
+    """Raised when a package can't be pinned to an exact version. The message says why."""
 
 
 @dataclass(frozen=True)
-class Package:
-    registry: str
-    name: str
-    version: str | None
-    """As it was written. A container's is its digest."""
-    command: tuple[str, ...]
-    place: int
-    is_published: bool = True
-    """False for a repository's URL, which only a commit can pin."""
+class Launch:
+    """Holds a command with its variables and its folder, all of which may hold references."""
+
+    command: Sequence[str]
+    env: Mapping[str, str]
+    cwd: str | None
+    references: References
+
+    @classmethod
+    def of(cls, upstream: UpstreamSettings, references: References) -> "Launch":
+        credential = upstream.credential
+        secrets = credential.env if isinstance(credential, StaticCredentialSettings) else {}
+        return cls(upstream.command or (), upstream.env | secrets, upstream.cwd, references)
 
     @property
-    def floats(self) -> bool:
-        if not self.is_published:
-            return not re.search(r"[@#][0-9a-f]{40}\b", self.name)
-        return not re.fullmatch(_EXACT[self.registry], self.version or "")
+    def package(self) -> Package | None:
+        """Return the package that is downloaded, or None if the command runs only local code."""
+        package = find(self.command)
+        with suppress(Unresolved):
+            if package and package.floats and self._is_installed(package):
+                return None
+        return package
 
     @property
-    def spelt(self) -> str:
-        joint = "" if self.version is None or self.version[0] in "<>~!" else "==" if self.registry == "pypi" else "@"
-        return self.name + ("@" if self.registry == "npm" and self.version else joint) + (self.version or "")
+    def folder(self) -> Path | None:
+        if self.cwd is None:
+            return None
+        return self.references.root / os.path.expanduser(self.expand(self.cwd))
 
-    def at(self, version: str | None) -> "Package":
-        option, word = re.match(r"(--[\w-]+=)?", self.command[self.place]), replace(self, version=version).spelt
-        command = (*self.command[: self.place], (option[0] if option else "") + word, *self.command[self.place + 1 :])
-        return replace(self, version=version, command=command)
+    @property
+    def environment(self) -> dict[str, str]:
+        """Return the command's environment, less any secret of the server's that is missing."""
+        environment = inherited_environment()
+        for name, value in self.env.items():
+            try:
+                environment[name] = self.expand(value)
+            except Unresolved:
+                if REGISTRY_VARIABLE.fullmatch(name):
+                    raise
+        # It could make npm load the server's code, outside the server's sandbox.
+        environment.pop("NODE_OPTIONS", None)
+        return environment
+
+    def for_lookup(self) -> "Launch":
+        """Return this launch without the paths and variables that choose which code runs.
+
+        A look-up happens before anybody has approved the command, and outside its sandbox.
+        """
+        env = {
+            name: value
+            for name, value in self.env.items()
+            if REGISTRY_VARIABLE.fullmatch(name) or _ACCESS_VARIABLE.fullmatch(name)
+        }
+        return replace(self, command=[Path(self.command[0]).name], env=env)
+
+    def expand(self, text: str) -> str:
+        try:
+            return self.references.expand(text)
+        except MissingSecret as missing:
+            raise Unresolved(str(missing)) from None
+
+    def tool(self, name: str) -> str:
+        """Return the path of a tool in the launcher's folder, or its name if it is not there."""
+        launcher = self.expand(self.command[0])
+        found = shutil.which(launcher, path=self.environment.get("PATH"))
+        sibling = Path(found or launcher).with_name(name)
+        return str(sibling) if sibling.is_absolute() and sibling.exists() else name
+
+    async def run(self, tool: str, *arguments: str, given: str = "") -> str:
+        """Run one of the launcher's tools as the launch would, and return what it prints."""
+        pipe = asyncio.subprocess.PIPE
+        with tempfile.TemporaryDirectory() as empty:
+            # npx obeys a project's .npmrc. uvx ignores a project's settings, so `uv pip` must too.
+            folder = self.folder if tool != "uv" else None
+            try:
+                process = await asyncio.create_subprocess_exec(
+                    self.tool(tool),
+                    *map(self.expand, arguments),
+                    stdin=pipe,
+                    stdout=pipe,
+                    stderr=pipe,
+                    cwd=folder or empty,
+                    env=self.environment,
+                )
+            except (OSError, ValueError):
+                raise Unresolved(f"{tool} is not installed, or can't be started") from None
+            try:
+                async with asyncio.timeout(TIMEOUT):
+                    stdout, stderr = await process.communicate(given.encode())
+            except TimeoutError:
+                raise Unresolved(f"{tool} did not answer within {TIMEOUT} s") from None
+            finally:
+                if process.returncode is None:
+                    process.kill()
+                    await process.wait()
+        if process.returncode:
+            said = " ".join(stderr.decode(errors="replace").split())
+            for value in (*self.env.values(), *arguments):
+                with suppress(MissingSecret):
+                    said = mask(said, self.references.secrets(value))
+            raise Unresolved(f"{tool} failed: {one_line(said, 200)}")
+        return stdout.decode(errors="replace")
+
+    def _is_installed(self, package: Package) -> bool:
+        """Return whether the launcher runs an installed program, and not the registry's."""
+        if package.registry == "container" or package.version == "latest":
+            return False
+        environment = self.environment
+        if package.registry == "pypi":
+            data = environment.get("XDG_DATA_HOME") or Path.home() / ".local/share"
+            tools = Path(environment.get("UV_TOOL_DIR") or Path(data, "uv/tools"))
+            is_reused = package.launcher != "pipx run" and not package.given("--isolated")
+            return is_reused and os.path.isdir(tools / package.project)
+        if {"--no", "--no-install", "--yes=false"} & set(package.given(".*")):
+            return True
+        if package.launcher.endswith("dlx"):
+            return False
+        program = shutil.which(package.name, path=environment.get("PATH"))
+        is_global = program and os.path.islink(program) and "node_modules" in os.readlink(program)
+        prefix = Path(self.tool("npm")).parent.parent
+        return bool(
+            is_global
+            or (prefix.is_absolute() and os.path.isdir(prefix / "lib/node_modules" / package.name))
+            or (self.folder and is_in_project(package, self.folder))
+        )
 
 
-def find(command: Sequence[str]) -> Package | None:
-    """None for a command that launches nothing from elsewhere."""
-    words = [Path(command[0]).name, *command[1:]] if command else []
-    for registry, launchers in _LAUNCHERS.items():
-        for launcher in launchers:
-            if words[: len(launcher)] == launcher and (place := _place(words, len(launcher), registry)):
-                spec = re.sub(r"\A--[\w-]+=", "", words[place])
-                if match := _SPEC[registry].fullmatch(spec):
-                    version = next(filter(None, match.groups()[1:]), None)
-                    return Package(registry, match[1], version, tuple(command), place)
-                is_local = spec.startswith((".", "/", "~", "${", "file:"))
-                return None if is_local else Package(registry, spec, None, tuple(command), place, is_published=False)
-    return None
+def is_in_project(package: Package, folder: Path) -> bool:
+    """Return whether npx, started in `folder`, finds the program in the project."""
+    for each in (folder, *folder.parents):
+        if any(os.path.lexists(each / "node_modules" / at / package.name) for at in (".bin", "")):
+            return True
+        with suppress(OSError, ValueError):
+            manifest = member(strictjson.loads((each / "package.json").read_bytes()))
+            name = str(manifest.get("name")).split("/")[-1]
+            if "bin" in manifest and package.name in (name, *member(manifest, "bin")):
+                return True
+    return False
 
 
-async def resolve(package: Package, launcher: str) -> tuple[Package, Descriptor]:
-    """At an exact version, and with its published hashes. `launcher` is the command's first word, expanded."""
-    if not package.is_published:
-        raise Unresolved("only a commit's full hash can pin a repository")
+async def resolve(package: Package, launch: Launch) -> tuple[Package, Descriptor]:
+    """Return the package at an exact version, and a descriptor with its published hashes."""
+    if package.obstacle and (package.floats or not package.version):
+        raise Unresolved(package.obstacle)
     lookup = {"npm": _npm, "pypi": _pypi, "container": _container}[package.registry]
     try:
-        version, hashes = await lookup(package, launcher)
+        version, hashes = await lookup(package, launch.for_lookup())
     except (ValueError, LookupError, TypeError):
         raise Unresolved("its registry has no such version") from None
     exact = package.at(version)
     if exact.floats or not hashes:
         raise Unresolved("its registry gave no exact version with a hash")
-    body = {"registry": package.registry, "name": package.name, "version": version, "hashes": sorted(hashes)}
-    return exact, Descriptor(Kind.PACKAGE, exact.spelt, body)
+    body = {
+        "registry": package.registry,
+        "name": package.name,
+        "version": version,
+        "hashes": sorted(hashes),
+    }
+    return exact, Descriptor(Kind.PACKAGE, exact.spec, body)
 
 
-def _place(words: list[str], start: int, registry: str) -> int | None:
-    place = start
-    while place < len(words) and words[place].startswith("-"):
-        option, joined, _ = words[place].partition("=")
-        if option in _NAMING[registry]:
-            place += not joined
-            break
-        place += 1 if _SWITCH.fullmatch(words[place]) else 2
-    return place if place < len(words) else None
-
-
-async def _npm(package: Package, launcher: str) -> tuple[str, list[str]]:
+async def _npm(package: Package, launch: Launch) -> tuple[str, list[str]]:
     wanted = f"{package.name}@{package.version or 'latest'}"
-    printed = await _run(_beside(launcher, "npm"), "view", "--json", *_sources(package), wanted, "version", "dist")
+    sources = package.given(_NPM_SOURCES)
+    printed = await launch.run("npm", "view", "--json", *sources, wanted, "version", "dist")
     found = strictjson.loads(printed.encode())
     matching = found if isinstance(found, list) else [found]
-    newest = max(matching, key=lambda each: [int(part) for part in re.findall(r"\d+", each["version"])[:3]])
+    newest = max(
+        matching, key=lambda each: [int(part) for part in re.findall(r"\d+", each["version"])[:3]]
+    )
     dist = member(newest, "dist")
     return newest["version"], [dist.get("integrity") or f"sha1:{dist['shasum']}"]
 
 
-async def _pypi(package: Package, launcher: str) -> tuple[str, list[str]]:
-    wanted = package.name if package.version == "latest" else package.spelt
-    options = ["--quiet", "--no-deps", "--no-header", "--no-annotate", "--generate-hashes", *_sources(package)]
-    printed = await _run(_beside(launcher, "uv"), "pip", "compile", *options, "-", given=wanted)
+async def _pypi(package: Package, launch: Launch) -> tuple[str, list[str]]:
+    wanted = package.name if package.version == "latest" else package.spec
+    options = ["--quiet", "--no-deps", "--no-header", "--no-annotate", "--generate-hashes"]
+    # uv would run an interpreter that is given by its path.
+    sources = [
+        each for each in package.given(_PYPI_SOURCES) if not re.match(r"(-p|--python)=.*[/$]", each)
+    ]
+    printed = await launch.run("uv", "pip", "compile", *options, *sources, "-", given=wanted)
     return re.findall(r"==(\S+)", printed)[0], re.findall(r"--hash=(\S+)", printed)
 
 
-async def _container(package: Package, launcher: str) -> tuple[str, list[str]]:
+async def _container(package: Package, launch: Launch) -> tuple[str, list[str]]:
     if package.version and not package.floats:
         return package.version, [package.version]
-    await _run(launcher, "pull", "--quiet", package.name)
-    printed = await _run(launcher, "image", "inspect", "--format", "{{json .RepoDigests}}", package.name)
+    engine = package.launcher.split()[0]
+    await launch.run(engine, "pull", "--quiet", package.name)
+    printed = await launch.run(
+        engine, "image", "inspect", "--format", "{{json .RepoDigests}}", package.name
+    )
     repository = re.sub(r":[^/]*$", "", package.name).removeprefix("docker.io/")
     digests = [each.partition("@") for each in strictjson.loads(printed.encode())]
     digest = next((digest for name, _, digest in digests if name.endswith(repository)), "")
     return digest, [digest]
-
-
-def _sources(package: Package) -> list[str]:
-    words = [
-        part
-        for word in package.command[1 : package.place]
-        for part in (word.split("=", 1) if word[:2] == "--" else [word])
-    ]
-    return [f"{word}={value}" for word, value in pairwise(words) if word in _SOURCE]
-
-
-def _beside(launcher: str, tool: str) -> str:
-    sibling = Path(shutil.which(launcher) or launcher).with_name(tool)
-    return str(sibling) if sibling.is_absolute() and sibling.exists() else tool
-
-
-async def _run(*command: str, given: str = "") -> str:
-    pipe, tool = asyncio.subprocess.PIPE, Path(command[0]).name
-    with tempfile.TemporaryDirectory() as empty:
-        try:
-            process = await asyncio.create_subprocess_exec(*command, stdin=pipe, stdout=pipe, stderr=pipe, cwd=empty)
-        except OSError:
-            raise Unresolved(f"{tool} is not installed") from None
-        try:
-            stdout, stderr = await asyncio.wait_for(process.communicate(given.encode()), PATIENCE)
-        except TimeoutError:
-            raise Unresolved(f"{tool} did not answer within {PATIENCE} s") from None
-        finally:
-            if process.returncode is None:
-                process.kill()
-                await process.wait()
-    if process.returncode:
-        said = " ".join(stderr.decode(errors="replace").split())
-        raise Unresolved(f"{tool} failed: {one_line(said, 200)}")
-    return stdout.decode(errors="replace")

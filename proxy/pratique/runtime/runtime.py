@@ -1,4 +1,7 @@
-"""What serves now. An edit or a publication replaces it in one step, and a broken one leaves it serving."""
+"""Holds the releases that serve now.
+
+An edit or a publication replaces them in one step, and a broken one leaves them serving.
+"""
 
 import asyncio
 import logging
@@ -7,67 +10,89 @@ import os
 import time
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager, suppress
+from dataclasses import replace
 
 from pratique.core.caller import Caller
 from pratique.core.refusals import Refusal
 from pratique.core.strictjson import Object
-from pratique.core.tasks import Background
-from pratique.gate.gates import Gates
-from pratique.mcp.front.seals import Seals
-from pratique.runtime import housekeeping
-from pratique.runtime.building import Builder, Live, Place
+from pratique.core.tasks import TaskSet, closing
+from pratique.evidence.retention import prune
+from pratique.gate.gateway import Gates, Gateway
+from pratique.gate.recorder import Recorder
+from pratique.limits.throttles import Throttles
+from pratique.mcp.downstream.seals import Seals
+from pratique.runtime.building import Builder, ListenConfig, LoadedRelease
+from pratique.runtime.deployment import Deployment
 from pratique.runtime.following import Follower
-from pratique.runtime.lineup import Lineup
 from pratique.runtime.services import Services
+from pratique.store.statements import timestamp_of
 from pratique.telemetry import Telemetry
 from pratique.workspace.load import load_release, load_settings
 from pratique.workspace.problems import BrokenWorkspace, Problem
 from pratique.workspace.release import Release
-from pratique.workspace.settings import Settings
+from pratique.workspace.reloading import require_roles_kept, require_safe_reload
+from pratique.workspace.settings import RetentionSettings, Settings
 from pratique.workspace.watch import changes
+
+TIDY_EVERY = 60
 
 log = logging.getLogger(__name__)
 
 
 class Runtime:
-    _lineup: Lineup
+    _deployment: Deployment
 
-    def __init__(self, services: Services, place: Place) -> None:
+    def __init__(self, services: Services, listen: ListenConfig) -> None:
         self.services = services
         self.seals = Seals(services.keyring, services.ledger.writer_id)
         self.problem: str | None = None
-        """Why the files, or the newest publication, are not what serves."""
+        """The reason why the files, or the newest publication, are not what serves."""
         self.is_draining = False
         self._own = load_settings(services.workspace)
-        self.telemetry = Telemetry.of(self._own.telemetry.model_dump(), services.references.expand)
-        self._place = place
-        self._builder = Builder(services, place, self.telemetry, lambda: self.lineup.every, self._ended)
-        self.follower = Follower(services, self._builder) if self._own.releases.trusted_keys else None
-        self._next: Lineup | None = None
+        self.telemetry = Telemetry(self._own.telemetry.model_dump(), services.references.expand)
+        self._listen = listen
+        self._throttles = Throttles(services.store, services.ledger.writer_id)
+        recorder = Recorder(services.ledger, services.payloads, self.telemetry, self._ended)
+        self.gateway = Gateway(self.gates, recorder, self._throttles)
+        self._builder = Builder(services, listen, self.gateway, lambda: self.deployment.every)
+        self.follower = (
+            Follower(services, self._builder) if self._own.releases.trusted_keys else None
+        )
+        self._next: Deployment | None = None
         self._announced: Object = {}
         self._reloading = asyncio.Lock()
-        self._background = Background()
+        self._background = TaskSet()
 
     @property
-    def lineup(self) -> Lineup:
-        """The clock is read here, so that no replica serves the old one after the moment that all agreed on."""
+    def deployment(self) -> Deployment:
+        """The releases that serve now.
+
+        The clock is read here, so that every replica switches at the moment that all of them agreed
+        on.
+        """
         if self._next and time.time() >= self._next.begins_at:
             following, self._next = self._next, None
             self._switch(following)
-        return self._lineup
+        return self._deployment
 
     @property
-    def live(self) -> Live:
-        return self.lineup.stable
+    def live(self) -> LoadedRelease:
+        return self.deployment.stable
 
     def gates(self, caller: Caller | None = None) -> Gates:
-        return self.lineup.gates_for(caller)
+        """Return the gates that serve a caller now, or else those of the stable release."""
+        deployment = self.deployment
+        if caller and deployment.canary_run and deployment.canary_run.takes(caller):
+            return deployment.canary_run.candidate.gates
+        return deployment.stable.gates
 
     async def start(self) -> None:
         if self.follower:
-            self._lineup = await self.follower.first()
+            self._deployment = await self.follower.first()
         else:
-            self._lineup = Lineup(await self._builder.build(load_release(self.services.workspace)))
+            release = load_release(self.services.workspace)
+            require_roles_kept(self.services.workspace, release)
+            self._deployment = Deployment(await self._builder.build(release))
         await self._announce()
         self._background.start(self._follow(self.follower) if self.follower else self._watch())
         self._background.start(self._keep_house())
@@ -79,58 +104,67 @@ class Runtime:
                 if self.follower:
                     await self._take_publication(self.follower)
                 else:
-                    await self._take_files(await asyncio.to_thread(load_release, self.services.workspace))
+                    await self._take_files(
+                        await asyncio.to_thread(load_release, self.services.workspace)
+                    )
             except (BrokenWorkspace, Refusal, OSError) as broken:
                 problem = str(broken)
             if problem and problem != self.problem:
-                log.error("the edit was not taken, and the last good release still serves:\n%s", problem)
+                log.error(
+                    "the edit was not taken, and the last good release still serves:\n%s", problem
+                )
             self.problem = problem
             await self._announce()
 
     async def close(self) -> None:
         await self._background.close()
-        await self._builder.close()
+        await self._builder.shared.close()
+        await self._throttles.close()
         await asyncio.to_thread(self.telemetry.close)
 
     async def _take_files(self, release: Release) -> None:
         for name, value in _fixed_at_start(release.settings).items():
             if value != _fixed_at_start(self._own)[name]:
-                raise BrokenWorkspace(Problem("pratique.yaml", None, f"a change of {name} needs a restart"))
-        if release.digest != self.live.gates.release.digest:
-            self._switch(Lineup(await self._builder.build(release)))
+                raise BrokenWorkspace(
+                    Problem("pratique.yaml", None, f"a change of {name} needs a restart")
+                )
+        require_safe_reload(self.live.release, release)
+        require_roles_kept(self.services.workspace, release)
+        if release.digest != self.live.release.digest:
+            self._switch(Deployment(await self._builder.build(release)))
 
     async def _take_publication(self, follower: Follower) -> None:
-        current = self.lineup
+        current = self.deployment
         if self._next is None:
             self._next = await follower.look(current)
-        if self._next is None and current.trial and await current.trial.has_failed():
-            self._next = current.without_candidate()
+        if self._next is None and current.canary_run and await current.canary_run.has_failed():
+            self._next = replace(current, canary_run=None)
 
-    def _switch(self, lineup: Lineup) -> None:
-        old, self._lineup = self._lineup, lineup
-        log.info("now serving release %s", lineup.stable.gates.release.digest[:19])
-        for live in old.give_way_to(lineup):
+    def _switch(self, deployment: Deployment) -> None:
+        old, self._deployment = self._deployment, deployment
+        log.info("now serving release %s", deployment.stable.release.digest[:19])
+        for live in old.give_way_to(deployment):
             self._background.start(self._retire(live))
 
-    async def _retire(self, old: Live) -> None:
+    async def _retire(self, old: LoadedRelease) -> None:
         await old.gates.drained()
-        old.holding.release()
+        old.uses.close()
 
     def _ended(self, record: Object, policy_input: bytes | None) -> None:
-        if trial := self._lineup.trial:
-            trial.ended(record, policy_input)
+        if canary_run := self._deployment.canary_run:
+            canary_run.ended(record, policy_input)
 
     async def _announce(self) -> None:
-        live, place = self.live, self._place
-        status = {"release": live.gates.release.digest, "problem": self.problem, "pid": os.getpid()}
-        status |= {
-            "url": live.perimeter.public_url if place.port else None,
-            "console": place.console,
-            "peer": place.peer,
-        }
-        status |= {
+        live, listen = self.live, self._listen
+        status = {
+            "release": live.release.digest,
+            "problem": self.problem,
+            "pid": os.getpid(),
+            "url": live.perimeter.public_url if listen.port else None,
+            "console": listen.console,
+            "peer": listen.peer,
             "keys": self.services.keyring.revision,
-            **(self.follower.status(self.lineup) if self.follower else {}),
+            **(self.follower.status(self.deployment) if self.follower else {}),
         }
         if status != self._announced:
             self._announced = status
@@ -144,9 +178,9 @@ class Runtime:
             with suppress(Refusal):
                 self.services.keyring.refresh()
                 await self._announce()
-                if time.monotonic() - tidied_at >= housekeeping.INTERVAL:
+                if time.monotonic() - tidied_at >= TIDY_EVERY:
                     tidied_at = time.monotonic()
-                    await housekeeping.tidy(self.services, self.live.gates.release.settings.retention)
+                    await tidy(self.services, self.live.release.settings.retention)
 
     async def _watch(self) -> None:
         async with aclosing(changes(self.services.workspace)) as edits:
@@ -166,13 +200,10 @@ class Runtime:
 
 
 @asynccontextmanager
-async def running(services: Services, place: Place) -> AsyncIterator[Runtime]:
-    runtime = Runtime(services, place)
-    try:
+async def running(services: Services, listen: ListenConfig) -> AsyncIterator[Runtime]:
+    async with closing(Runtime(services, listen)) as runtime:
         await runtime.start()
         yield runtime
-    finally:
-        await runtime.close()
 
 
 def _fixed_at_start(settings: Settings) -> Object:
@@ -183,3 +214,14 @@ def _fixed_at_start(settings: Settings) -> Object:
         "telemetry": settings.telemetry,
         "releases.trusted_keys": follows,
     }
+
+
+async def tidy(services: Services, retention: RetentionSettings) -> None:
+    """Remove from the store whatever has expired or is past its retention."""
+    now = time.time()
+    await services.store.remove_expired()
+    await services.payloads.erase_before(now - retention.arguments, "input")
+    await services.payloads.erase_before(now - retention.results, "result")
+    if retention.records < now:
+        before = timestamp_of(now - retention.records)
+        await prune(services.store, services.ledger, services.keyring, before)

@@ -1,1 +1,1 @@
-"""Where hosts and people reach a running proxy."""
+"""The listeners through which hosts and people reach a running proxy."""

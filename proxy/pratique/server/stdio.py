@@ -1,14 +1,15 @@
-"""Serving the host that launched this process."""
+"""Serves the host that launched this process."""
 
-from functools import partial
 from pathlib import Path
 
 from pratique.core.caller import LOCAL_CALLER
-from pratique.mcp.front.combined import Combined
-from pratique.mcp.front.endpoint import Single
-from pratique.mcp.front.stdio import StdioFront
+from pratique.core.tasks import closing
+from pratique.mcp.catalog import Catalog
+from pratique.mcp.downstream.combined import Combined
+from pratique.mcp.downstream.endpoint import Single
+from pratique.mcp.downstream.stdio import StdioServer
 from pratique.net.standard import StandardStreams
-from pratique.runtime.building import Place
+from pratique.runtime.building import ListenConfig
 from pratique.runtime.runtime import running
 from pratique.runtime.services import open_services
 from pratique.workspace.folder import Workspace
@@ -16,12 +17,10 @@ from pratique.workspace.folder import Workspace
 
 async def serve_stdio(workspace: Workspace, name: str | None) -> None:
     streams = StandardStreams()
-    place = Place(host_folder=Path.cwd())
+    place = ListenConfig(host_folder=Path.cwd())
     async with open_services(workspace, "stdio") as services, running(services, place) as runtime:
-        current = partial(runtime.gates, LOCAL_CALLER)
-        endpoint = Single(current, name) if name else Combined(current)
-        try:
-            await StdioFront(endpoint, runtime.seals, streams).serve()
-        finally:
-            if isinstance(endpoint, Combined):
-                await endpoint.close()
+        catalog = Catalog(runtime.gateway)
+        single = name and Single(runtime.gateway, LOCAL_CALLER, name)
+        async with closing(catalog):
+            endpoint = single or Combined(catalog, LOCAL_CALLER)
+            await StdioServer(endpoint, runtime.seals, streams).serve()

@@ -1,1 +1,1 @@
-"""What happened, in SQL: tables, migrations and transactions."""
+"""Holds all of pratique's SQL: the tables, their migrations, transactions and queries."""

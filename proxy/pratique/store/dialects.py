@@ -1,4 +1,4 @@
-"""The two kinds of store."""
+"""Chooses between the two kinds of store, SQLite and PostgreSQL."""
 
 from typing import Protocol
 
@@ -8,13 +8,21 @@ from pratique.store import postgresql, sqlite
 
 
 class Dialect(Protocol):
+    """Lists what `store/sqlite.py` and `store/postgresql.py` both have."""
+
+    PLACEHOLDER: str
+
     def engine(self, url: str) -> Engine: ...
+
+    def place(self, url: str) -> str:
+        """Return a name for the store that outlasts a new password or a moved workspace."""
+
+    def is_missing(self, url: str) -> bool:
+        """Return whether connecting would create the store."""
 
     def begin_read(self, connection: Connection) -> None: ...
 
     def begin_write(self, connection: Connection, sync: bool) -> None: ...
-
-    def placeholders(self, columns: int, rows: int) -> str: ...
 
 
 def dialect_of(url_or_name: str) -> Dialect:

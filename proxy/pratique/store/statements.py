@@ -1,10 +1,10 @@
-"""Steps for the functions that the store runs."""
+"""Helpers that the queries of several tables share."""
 
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import Connection
+from sqlalchemy import ColumnElement, Connection, Row, Table, and_
 
 from pratique.store.dialects import dialect_of
 
@@ -12,7 +12,7 @@ _ROWS_AT_ONCE = 64
 
 
 def timestamp(moment: datetime | None = None) -> str:
-    """RFC 3339 in UTC and of one width, so that it sorts as text. By default, now."""
+    """Return a moment, by default now, as RFC 3339 in UTC. The width is fixed, so it sorts."""
     moment = moment.astimezone(UTC) if moment else datetime.now(UTC)
     return moment.isoformat(timespec="microseconds")[:-6] + "Z"
 
@@ -21,8 +21,18 @@ def timestamp_of(seconds: float) -> str:
     return timestamp(datetime.fromtimestamp(min(seconds, 2e11), UTC))
 
 
-def attempt(connection: Connection, *steps: Callable[[Connection], Any]) -> tuple[Any, Exception | None]:
-    """Run all the steps or none, and give the last result or the error. This raises only if the transaction is lost."""
+def same_key(table: Table, row: Row[*tuple[Any, ...]]) -> ColumnElement[bool]:
+    """Return the condition that finds this row again."""
+    return and_(*(column == getattr(row, column.name) for column in table.primary_key))
+
+
+def attempt(
+    connection: Connection, *steps: Callable[[Connection], Any]
+) -> tuple[Any, Exception | None]:
+    """Run all the steps or none, and return the last result or the error.
+
+    This raises only if the whole transaction is lost.
+    """
     result = error = None
     connection.exec_driver_sql("SAVEPOINT attempt")
     try:
@@ -38,12 +48,21 @@ def attempt(connection: Connection, *steps: Callable[[Connection], Any]) -> tupl
 
 
 def insert_rows(
-    connection: Connection, table: str, columns: Sequence[str], rows: Sequence[Sequence[Any]], tail: str = ""
+    connection: Connection,
+    table: str,
+    columns: Sequence[str],
+    rows: Sequence[Sequence[Any]],
+    tail: str = "",
 ) -> None:
-    """For the call path: straight to the driver, and many rows a statement, since each gives up the interpreter."""
-    placeholders = dialect_of(connection.dialect.name).placeholders
+    """Insert rows quickly, straight through the driver.
+
+    One statement takes many rows, because each statement releases the interpreter's lock and must
+    wait to get it back. `tail` is appended to the statement.
+    """
+    one_row = ",".join([dialect_of(connection.dialect.name).PLACEHOLDER] * len(columns))
     cursor = connection.connection.cursor()
     for start in range(0, len(rows), _ROWS_AT_ONCE):
         some = rows[start : start + _ROWS_AT_ONCE]
-        statement = f"INSERT INTO {table} ({','.join(columns)}) VALUES {placeholders(len(columns), len(some))}"
+        values = ",".join([f"({one_row})"] * len(some))
+        statement = f"INSERT INTO {table} ({','.join(columns)}) VALUES {values}"
         cursor.execute(statement + tail, [value for row in some for value in row])

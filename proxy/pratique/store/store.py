@@ -1,23 +1,28 @@
-"""Transactions off the event loop: reads on a few threads, and writes on one, which commits them in groups."""
+"""Runs transactions off the event loop.
+
+Reads share a few threads. Writes run on one thread, which commits them in groups.
+"""
 
 import asyncio
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from operator import methodcaller
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
 from msgspec import Struct
-from sqlalchemy import URL, Connection, Engine
+from sqlalchemy import URL, Connection, Engine, delete, exists, select
 from sqlalchemy.exc import DBAPIError, IntegrityError
 
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.text import one_line
-from pratique.store import schema
 from pratique.store.dialects import dialect_of
 from pratique.store.statements import attempt
+from pratique.store.tables import EXPIRING
 
 T = TypeVar("T")
 
@@ -30,7 +35,10 @@ def store_url(folder: Path) -> str:
 
 
 def unavailable(cause: str) -> Refusal:
-    message = f"pratique can't use its store: {cause}. If this lasts, a maintainer can run: pratique check"
+    message = (
+        f"pratique can't use its store: {cause}. "
+        "If this lasts, a maintainer can run: pratique check"
+    )
     return Refusal(RefusalType.STORE_UNAVAILABLE, message, retry_after=1)
 
 
@@ -41,7 +49,11 @@ class _Write(Struct, frozen=True):
 
 
 class Store:
-    """A failing database raises `store-unavailable`. The work's own errors, `IntegrityError` too, pass through."""
+    """Runs functions in transactions.
+
+    A failing database raises the refusal `store-unavailable`. A function's own errors pass through,
+    and so does `IntegrityError`.
+    """
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
@@ -52,28 +64,27 @@ class Store:
         self._searchers = ThreadPoolExecutor(_READERS, "store-search")
         self._writes: SimpleQueue[_Write | None] = SimpleQueue()
         self._connection: Connection | None = None
-        self._writer = threading.Thread(target=self._write_until_closed, name="store-write", daemon=True)
+        self._writer = threading.Thread(
+            target=self._write_until_closed, name="store-write", daemon=True
+        )
         self._writer.start()
 
-    @classmethod
-    async def open(cls, url: str) -> "Store":
-        store = cls(dialect_of(url).engine(url))
-        try:
-            if not await store.read(schema.is_current):
-                await store.write(schema.upgrade, sync=True)
-        except BaseException:
-            await store.close()
-            raise
-        return store
-
     async def read(self, work: Callable[[Connection], T], *, searching: bool = False) -> T:
-        """`work` sees one snapshot. A search may be slow, so it has threads that no call waits for."""
+        """Run `work` on one snapshot.
+
+        A search may be slow, so `searching` runs it on threads that no call waits for.
+        """
         if self._closed:
             raise unavailable("it is closed")
-        return await self._loop.run_in_executor(self._searchers if searching else self._readers, self._read, work)
+        return await self._loop.run_in_executor(
+            self._searchers if searching else self._readers, self._read, work
+        )
 
     async def write(self, work: Callable[[Connection], T], sync: bool = False) -> T:
-        """Return once `work` is committed, and with `sync` once it is on disk. Cancelling the wait undoes nothing."""
+        """Return once `work` is committed, and with `sync` once it is on disk.
+
+        Cancelling the wait undoes nothing.
+        """
         if self._closed:
             raise unavailable("it is closed")
         if self._writes.qsize() >= MAX_WAITING:
@@ -82,15 +93,23 @@ class Store:
         self._writes.put(_Write(work, sync, done))
         return await done
 
+    async def remove_expired(self) -> None:
+        """Remove expired rows. The write lock is taken only for a table that has some."""
+        for table in EXPIRING:
+            expired = table.c.expires_at <= time.time()
+            if await self.read(methodcaller("scalar", select(exists().where(expired)))):
+                await self.write(methodcaller("execute", delete(table).where(expired)))
+
     async def close(self) -> None:
-        """Finish the work that was accepted."""
+        """Finish the work that was accepted, and disconnect."""
         self._closed = True
         self._writes.put(None)
         await asyncio.to_thread(self._shut_down)
 
     def explain(self, error: Exception) -> Exception:
-        """What to raise for an error met in a transaction. A refusal gives the driver's cause, and no SQL."""
-        cause = error.orig if isinstance(error, DBAPIError) and not isinstance(error, IntegrityError) else error
+        """Return what to raise for a transaction's error. A refusal has the cause, and no SQL."""
+        is_wrapped = isinstance(error, DBAPIError) and not isinstance(error, IntegrityError)
+        cause = getattr(error, "orig", error) if is_wrapped else error
         if isinstance(cause, self._engine.dialect.loaded_dbapi.Error):
             return unavailable(one_line(str(cause), 80))
         return error
@@ -125,7 +144,7 @@ class Store:
                     return [(group[0].work(connection), None)]
                 return [attempt(connection, write.work) for write in group]
         except Exception as error:
-            # A fresh connection has nothing left open by a failed commit, and no stale idea of the schema.
+            # Reconnect, so that nothing is left of a failed commit or of an older schema.
             if self._connection and isinstance(self.explain(error), Refusal):
                 self._connection.invalidate()
             self._disconnect()

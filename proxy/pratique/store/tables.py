@@ -1,6 +1,17 @@
-"""The tables as they are now. Every change here needs a migration, and a new `schema.VERSION`."""
+"""Defines the current tables. Every change here needs a migration and a new `schema.VERSION`."""
 
-from sqlalchemy import BigInteger, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text, text
+from sqlalchemy import (
+    BigInteger,
+    Column,
+    Double,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    text,
+)
 
 metadata = MetaData()
 
@@ -25,9 +36,19 @@ records = Table(
     Column("body", Text, nullable=False),
     Index("records_by_chain", "writer", "sequence", unique=True),
     Index("records_by_operation", "operation_id"),
-    # One narrow index that grows at its end serves every filter, and costs a commit one page instead of six.
-    Index("records_for_filters", "position", "time", "kind", "outcome", "upstream", "subject", "target"),
-    # It is as partial in PostgreSQL. Saying so here would load that dialect at every start.
+    # One narrow index serves every filter. It grows at its end, so a commit writes one page of it,
+    # where separate indexes would need six.
+    Index(
+        "records_for_filters",
+        "position",
+        "time",
+        "kind",
+        "outcome",
+        "upstream",
+        "subject",
+        "target",
+    ),
+    # The index is partial in PostgreSQL too. Saying so here would load that dialect at every start.
     Index("records_unknown", "position", sqlite_where=IS_UNKNOWN),
 )
 
@@ -39,6 +60,13 @@ checkpoints = Table(
     Column("signature", Text, nullable=False),
 )
 
+archives = Table(
+    "archives",
+    metadata,
+    Column("number", BigInteger, primary_key=True, autoincrement=False),
+    Column("body", Text, nullable=False),
+)
+
 writers = Table(
     "writers",
     metadata,
@@ -48,6 +76,7 @@ writers = Table(
     Column("expires_at", Double, nullable=False),
     Column("settled", BigInteger, nullable=False),
     Column("status", Text, nullable=False),
+    Column("proof", Text),
 )
 
 findings = Table(
@@ -83,6 +112,7 @@ holdings = Table(
     Column("id", Text, primary_key=True),
     Column("created_at", Double, nullable=False),
     Column("origin", Text, nullable=False),
+    Column("proof", Text),
     Index("holdings_by_id", "upstream", "id"),
 )
 
@@ -105,6 +135,7 @@ approvals = Table(
     Column("created_at", Double, nullable=False),
     Column("expires_at", Double, nullable=False),
     Column("request", LargeBinary, nullable=False),
+    Column("proof", Text),
     Index("approvals_by_binding", "binding"),
     Index("approvals_by_owner", "owner"),
 )
@@ -116,6 +147,7 @@ allowances = Table(
     Column("approval_id", Text, nullable=False),
     Column("about", Text, nullable=False),
     Column("expires_at", Double, nullable=False),
+    Column("proof", Text),
 )
 
 claims = Table(
@@ -127,6 +159,7 @@ claims = Table(
     Column("writer", Text, nullable=False),
     Column("state", Text, nullable=False),
     Column("expires_at", Double, nullable=False),
+    Column("proof", Text),
     Index("claims_by_expires_at", "expires_at"),
 )
 
@@ -188,6 +221,7 @@ tokens = Table(
     Column("digest", Text, nullable=False),
     Column("claims", Text, nullable=False),
     Column("expires_at", Double, nullable=False),
+    Column("proof", Text),
 )
 
 logins = Table(
@@ -227,6 +261,7 @@ passes = Table(
     Column("kind", Text, nullable=False),
     Column("holder", Text, nullable=False),
     Column("expires_at", Double, nullable=False),
+    Column("proof", Text),
 )
 
 bundles = Table(
@@ -286,7 +321,38 @@ keyrings = Table(
     Column("id", Text, primary_key=True),
 )
 
+withdrawals = Table(
+    "withdrawals",
+    metadata,
+    Column("serial", BigInteger, primary_key=True, autoincrement=False),
+    Column("store_id", Text, nullable=False),
+    Column("entries", Text, nullable=False),
+    Column("proof", Text),
+)
+
+callers = Table(
+    "callers",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("expires_at", Double, nullable=False),
+)
+
+announcements = Table(
+    "announcements",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("sealed", LargeBinary, nullable=False),
+    Column("attempts", Integer, nullable=False),
+    Column("due_at", Double, nullable=False),
+    Column("expires_at", Double, nullable=False),
+)
+
+PROVEN = tuple(table for table in metadata.sorted_tables if "proof" in table.c)
+"""A row of these tables counts only with a proof, as `store/proofs.py` describes."""
+
 EXPIRING = (
+    announcements,
+    callers,
     places,
     buckets,
     tallies,
@@ -302,4 +368,4 @@ EXPIRING = (
     tokens,
     registrations,
 )
-"""Their rows are removed once `expires_at` has passed."""
+"""A row of these tables is removed once its `expires_at` has passed."""

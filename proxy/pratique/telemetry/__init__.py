@@ -1,4 +1,4 @@
-"""Traces and metrics. Their libraries are loaded only when they are switched on."""
+"""Traces and metrics. Their libraries are slow to import, so each is loaded only if it is on."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -13,13 +13,13 @@ if TYPE_CHECKING:
 
 
 class Span:
-    """One operation. This one records nothing, and passes the host's context on."""
+    """The span of one operation. This base class only forwards the host's trace context."""
 
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
 
     def sending(self) -> Trace:
-        """The context for the upstream."""
+        """Return the trace context to send to the upstream."""
         return self.trace
 
     def end(self, record: Object) -> None:
@@ -27,24 +27,23 @@ class Span:
 
 
 class Telemetry:
-    def __init__(self, baggage: tuple[str, ...], traces: "Traces | None", metrics: "Metrics | None") -> None:
-        self.metrics = metrics
-        self._baggage = baggage
-        self._traces = traces
-
-    @classmethod
-    def of(cls, settings: Object, expand: Callable[[str], str]) -> "Telemetry":
-        traces = metrics = None
+    def __init__(self, settings: Object, expand: Callable[[str], str]) -> None:
+        self.metrics: Metrics | None = None
+        self._traces: Traces | None = None
+        self._baggage = settings["baggage"]
         if settings["metrics"]:
-            from pratique.telemetry.metrics import Metrics
+            from pratique.telemetry import metrics
 
-            metrics = Metrics()
+            self.metrics = metrics.Metrics()
         if settings["otlp"]:
-            from pratique.telemetry.traces import Traces
+            from pratique.telemetry import traces
 
-            headers = {name: expand(value) for name, value in settings["headers"].items()}
-            traces = Traces(expand(settings["otlp"]), headers, settings["sample"], metrics.dropped if metrics else None)
-        return cls(settings["baggage"], traces, metrics)
+            self._traces = traces.Traces(
+                expand(settings["otlp"]),
+                {name: expand(value) for name, value in settings["headers"].items()},
+                settings["sample"],
+                self.metrics.dropped if self.metrics else lambda cause, spans: None,
+            )
 
     def begin(self, operation: Operation) -> Span:
         trace = operation.trace and with_baggage_of(operation.trace, self._baggage)

@@ -1,6 +1,13 @@
-"""Prometheus metrics. No label holds anything that a caller can choose."""
+"""Prometheus metrics. No label holds a value that a caller can choose."""
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    ProcessCollector,
+    generate_latest,
+)
 
 from pratique.core.strictjson import Object
 
@@ -12,27 +19,39 @@ class Metrics:
         self._registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
         labels = ["upstream", "method", "outcome", "refusal"]
-        self._operations = Counter("pratique_operations", "Operations that ended.", labels, registry=registry)
+        self._operations = Counter(
+            "pratique_operations", "Operations that ended.", labels, registry=registry
+        )
         self._seconds = {
-            f"{step}_ms": Histogram(f"pratique_{name}_seconds", text, ["upstream"], registry=registry, buckets=_SECONDS)
+            f"{step}_ms": Histogram(
+                f"pratique_{name}_seconds", text, ["upstream"], registry=registry, buckets=_SECONDS
+            )
             for step, name, text in (
                 ("total", "operation", "From arrival to outcome."),
                 ("policy", "decision", "From arrival to policy's decision."),
             )
         }
         self._dropped = Counter(
-            "pratique_telemetry_dropped_spans", "Spans that were lost.", ["cause"], registry=registry
+            "pratique_telemetry_dropped_spans",
+            "Spans that were lost.",
+            ["cause"],
+            registry=registry,
         )
         self._ready = Gauge("pratique_ready", "Whether /readyz passes.", registry=registry)
         self._expiry = Gauge(
-            "pratique_release_expiry_timestamp_seconds", "Of each serving release.", ["release"], registry=registry
+            "pratique_release_expiry_timestamp_seconds",
+            "Of each serving release.",
+            ["release"],
+            registry=registry,
         )
         for cause in ("queue-full", "export-failed"):
             self.dropped(cause, 0)
 
     def ended(self, record: Object) -> None:
         upstream = record["upstream"]
-        self._operations.labels(upstream, record["method"], record["outcome"], record.get("refusal", "")).inc()
+        self._operations.labels(
+            upstream, record["method"], record["outcome"], record.get("refusal", "")
+        ).inc()
         for step in self._seconds.keys() & record["timings"].keys():
             self._seconds[step].labels(upstream).observe(record["timings"][step] / 1000)
 

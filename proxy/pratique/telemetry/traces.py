@@ -1,4 +1,4 @@
-"""Spans by OpenTelemetry's conventions for MCP: one as the host's server, and in it one as a client."""
+"""OpenTelemetry traces. Each operation has a server span with a client span inside it."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -7,7 +7,7 @@ from opentelemetry.context import Context
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
-from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, SpanExportResult
+from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExportResult
 from opentelemetry.sdk.trace.sampling import TraceIdRatioBased
 from opentelemetry.trace import SpanKind, StatusCode, Tracer, set_span_in_context
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
@@ -26,12 +26,17 @@ _NAMED = {"tool": "gen_ai.tool.name", "prompt": "gen_ai.prompt.name", "agent": "
 
 class Traces:
     def __init__(
-        self, url: str, headers: dict[str, str], sample: float, dropped: Callable[[str, int], None] | None
+        self,
+        url: str,
+        headers: dict[str, str],
+        sample: float,
+        dropped: Callable[[str, int], None],
     ) -> None:
         resource = Resource.create({"service.name": "pratique", "service.version": VERSION})
         self._provider = TracerProvider(TraceIdRatioBased(sample), resource, shutdown_on_exit=False)
-        exporter = _CountingExporter(OTLPSpanExporter(url, headers=headers, timeout=3), dropped or (lambda *_: None))
-        self._provider.add_span_processor(_CountingProcessor(exporter))
+        self._provider.add_span_processor(
+            _CountingProcessor(_CountingExporter(url, headers, dropped))
+        )
         self._tracer = self._provider.get_tracer("pratique", VERSION)
 
     def begin(self, operation: Operation, trace: Trace) -> Span:
@@ -42,26 +47,36 @@ class Traces:
 
 
 class _Recorded(Span):
-    """No argument, result, URI or caller's name goes into a span. The operation's id leads to those."""
+    """An exported span. It holds the operation's id, but no argument, result, URI or caller."""
 
     def __init__(self, tracer: Tracer, operation: Operation, trace: Trace) -> None:
         self._tracer = tracer
-        self._spans = [tracer.start_span(operation.method.name, _W3C.extract(trace, Context()), SpanKind.SERVER)]
-        self._spans[0].set_attribute("pratique.operation.id", operation.id)
+        parent, attributes = _W3C.extract(trace, Context()), {"pratique.operation.id": operation.id}
+        self._spans = [
+            tracer.start_span(operation.method.name, parent, SpanKind.SERVER, attributes)
+        ]
         self.trace = trace
         self.trace = self._context()
 
     def sending(self) -> Trace:
         if len(self._spans) == 1:
-            self._spans.append(self._tracer.start_span("", set_span_in_context(self._spans[0]), SpanKind.CLIENT))
+            self._spans.append(
+                self._tracer.start_span("", set_span_in_context(self._spans[0]), SpanKind.CLIENT)
+            )
         return self._context()
 
     def end(self, record: Object) -> None:
         protocol, target, outcome = record["protocol"], record["target"], record["outcome"]
         name = record["method"]
-        attributes = {f"{protocol}.method.name": name, f"{protocol}.protocol.version": record["revision"]}
-        attributes |= {f"pratique.{field}": record[field] for field in ("upstream", "release", "outcome")}
-        if target["digest"] and target["kind"] in _NAMED:  # Only an approved name, since a caller can send any.
+        attributes = {
+            f"{protocol}.method.name": name,
+            f"{protocol}.protocol.version": record["revision"],
+            "pratique.upstream": record["upstream"],
+            "pratique.release": record["release"],
+            "pratique.outcome": outcome,
+        }
+        # Only an approved name is recorded, because a caller can send any text as a name.
+        if target["digest"] and target["kind"] in _NAMED:
             name, attributes[_NAMED[target["kind"]]] = f"{name} {target['name']}", target["name"]
         if record["method"] == "tools/call":
             attributes["gen_ai.operation.name"] = "execute_tool"
@@ -80,28 +95,27 @@ class _Recorded(Span):
         return carrier
 
 
-class _CountingExporter(SpanExporter):
-    def __init__(self, exporter: SpanExporter, dropped: Callable[[str, int], None]) -> None:
+class _CountingExporter(OTLPSpanExporter):
+    def __init__(
+        self, url: str, headers: dict[str, str], dropped: Callable[[str, int], None]
+    ) -> None:
+        super().__init__(url, headers=headers, timeout=3)
         self.room = threading.Semaphore(MAX_WAITING)
         self.dropped = dropped
-        self._exporter = exporter
 
     def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
         result = SpanExportResult.FAILURE
         try:
-            result = self._exporter.export(spans)
+            result = super().export(spans)
         finally:
             self.room.release(len(spans))
             if result is not SpanExportResult.SUCCESS:
                 self.dropped("export-failed", len(spans))
         return result
 
-    def shutdown(self) -> None:
-        self._exporter.shutdown()
-
 
 class _CountingProcessor(BatchSpanProcessor):
-    """The library drops spans from a full queue without counting them, so they are turned away before it."""
+    """Counts the spans that a full queue drops, which the library does not do."""
 
     def __init__(self, exporter: _CountingExporter) -> None:
         super().__init__(exporter, MAX_WAITING, schedule_delay_millis=1000)

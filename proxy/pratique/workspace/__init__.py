@@ -1,1 +1,1 @@
-"""Files in, a release out."""
+"""Reads a workspace's settings, pins and policies into a release, and edits those files."""

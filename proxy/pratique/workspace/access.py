@@ -1,11 +1,8 @@
-"""The settings for who may call, and as whom an upstream is called."""
+"""The settings that say who may call the proxy, and which credential each upstream gets."""
 
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import (
-    Field,
-    model_validator,
-)
+from pydantic import Field, model_validator
 
 from pratique.core.descriptors import Effect
 from pratique.core.exchange import Target
@@ -16,116 +13,139 @@ from pratique.workspace.section import Section
 if TYPE_CHECKING:
     from pratique.net.oauth import Client
 
-Algorithm = Literal["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA"]
+Algorithm = Literal[
+    "RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA"
+]
 
 
-class ProviderClient(Section):
-    """The proxy as a client of a provider."""
+class ProviderClientSettings(Section):
+    """How the proxy identifies itself to an identity provider."""
 
     client_id: str
-    """The proxy's client at the provider."""
+    """The client id that the proxy has at the provider."""
     client_secret: str | None = None
-    """Its secret, as a reference."""
+    """The client secret, as a reference such as `${env:NAME}`."""
     client_auth: Literal["basic", "post"] | None = None
-    """How the secret is sent: `basic` in a header, which is the default, or `post` in the form."""
+    """How the secret is sent: `basic` (the default) in a header, or `post` in the form."""
     private_key: str | None = None
-    """In place of a secret, a PEM key for `private_key_jwt`, as a reference."""
+    """A reference to a PEM key for `private_key_jwt`, to use instead of a secret."""
     key_id: str | None = None
-    """That key's id at the provider."""
+    """The id that the provider has for `private_key`."""
     certificate: str | None = None
-    """Or its PEM certificate, as a reference, for a provider that goes by thumbprint."""
+    """A reference to the key's PEM certificate, if the provider finds keys by thumbprint."""
 
     def client(self, references: References) -> "Client":
-        """Raises `MissingSecret`."""
+        """Return the client with its references expanded, or raise `MissingSecret`."""
+        # Imported here so that commands which only read settings don't load the OAuth libraries.
         from pratique.net.oauth import Client
 
         secret, key, certificate = (
-            text and references.expand(text) for text in (self.client_secret, self.private_key, self.certificate)
+            text and references.expand(text)
+            for text in (self.client_secret, self.private_key, self.certificate)
         )
         return Client(
-            references.expand(self.client_id), secret, self.client_auth == "post", key, self.key_id, certificate
+            references.expand(self.client_id),
+            secret,
+            self.client_auth == "post",
+            key,
+            self.key_id,
+            certificate,
         )
 
 
-class Introspection(ProviderClient):
+class IntrospectionSettings(ProviderClientSettings):
     url: str
     """The issuer's introspection endpoint (RFC 7662)."""
 
 
-class SignIn(ProviderClient):
+class SignInSettings(ProviderClientSettings):
     scopes: tuple[str, ...] = ()
-    """Besides `openid`, such as the one that puts groups in the ID token."""
+    """Scopes to request besides `openid`, such as one that puts groups in the ID token."""
     subject_claim: str | None = None
-    """Where the ID token has what access tokens have as their subject, if that is another claim."""
+    """The ID token's claim that matches the subject of access tokens, if it is another claim."""
 
 
-class Issuer(Section):
+class IssuerTlsSettings(Section):
+    ca: str
+    """A PEM file of authorities to trust besides the system's. Paths start at the workspace."""
+
+
+class IssuerSettings(Section):
     issuer: str
-    """The `iss` of its tokens."""
+    """The value of `iss` in this issuer's tokens."""
     jwks_url: str | None = None
-    """Where its keys are. By default they are found through its metadata."""
+    """The URL of the issuer's keys. By default it is read from the issuer's metadata."""
     audiences: tuple[str, ...] = ()
-    """Audiences accepted besides the route's own public URL."""
+    """Audiences to accept besides the public URL of the route that is called."""
     algorithms: tuple[Algorithm, ...] = ("RS256", "PS256", "ES256", "EdDSA")
-    """The signatures accepted."""
+    """The signature algorithms to accept."""
     profile: Literal["entra"] | None = None
-    """With `entra`, the subject is `oid`, the tenant `tid` and the roles `roles`, unless they are set."""
+    """With `entra`, the subject, tenant and roles claims default to `oid`, `tid` and `roles`."""
     subject_claim: str = "sub"
-    """The claim that names the caller. In this and the next three, dots reach into objects."""
+    """The claim that names the caller. In any `_claim` setting, dots reach into objects."""
     tenant_claim: str | None = None
     """The claim that names the tenant. When it is set, every token must have it."""
     groups_claim: str = "groups"
     """The claim that lists groups."""
     roles_claim: str | None = None
     """The claim that lists roles."""
-    introspection: Introspection | None = None
-    """For tokens that are not JWTs. Only one issuer may have it."""
-    sign_in: SignIn | None = None
-    """The client with which the proxy signs people in, in a browser."""
+    introspection: IntrospectionSettings | None = None
+    """How to verify tokens that are not JWTs. Only one issuer may have this."""
+    sign_in: SignInSettings | None = None
+    """The OAuth client with which the proxy signs people in through a browser."""
     host_client_id: str | None = None
-    """A client that is registered for hosts. `pratique connect` writes it into their entries."""
+    """A client id that is registered for hosts. `pratique connect` puts it in their settings."""
+    tls: IssuerTlsSettings | None = None
+    """TLS settings for an issuer that has a private authority."""
+    proxy: str | None = None
+    """An HTTP proxy through which the issuer is reached, in place of the environment's."""
 
     @model_validator(mode="before")
     @classmethod
     def _with_profile(cls, fields: Any) -> Any:
-        """Entra's `sub` differs from one application to the next."""
+        """Apply the profile's default claims. Entra's `sub` differs between applications."""
         if not isinstance(fields, dict) or fields.get("profile") != "entra":
             return fields
         usual = {"subject_claim": "oid", "tenant_claim": "tid", "roles_claim": "roles"}
         return {**fields, **{name: fields.get(name) or claim for name, claim in usual.items()}}
 
 
-class Auth(Section):
-    issuers: tuple[Issuer, ...] = ()
-    """Whose tokens are accepted."""
+class AuthSettings(Section):
+    issuers: tuple[IssuerSettings, ...] = ()
+    """The identity providers whose tokens are accepted."""
     tokens: bool = False
-    """Whether those from `pratique token issue` are accepted."""
+    """Whether tokens from `pratique token issue` are accepted."""
     scopes: tuple[str, ...] = ()
-    """What the metadata tells hosts to ask for."""
+    """The scopes that the proxy's metadata tells hosts to request."""
+    implied_scopes: dict[str, tuple[str, ...]] = {}
+    """For each wider scope, the narrower ones that it satisfies in `require_scopes`."""
+
+    def __hash__(self) -> int:
+        return hash((self.issuers, self.tokens, self.scopes, *self.implied_scopes.items()))
 
 
-class Console(Section):
+class ConsoleSettings(Section):
     url: str
-    """Where people reach the management listener, such as `https://console.example.com`."""
+    """The URL at which people reach the console, such as `https://console.example.com`."""
     issuer: str
-    """Where they sign in: one of `auth.issuers`, which has `sign_in`."""
+    """The provider at which people sign in. It must be in `auth.issuers` and have `sign_in`."""
     viewers: tuple[str, ...] = ()
-    """The groups or roles that may see everything, of every tenant."""
+    """The groups or roles that may see everything, across all tenants."""
     approvers: tuple[str, ...] = ()
-    """Those that may also grant and deny held calls."""
+    """The groups or roles that may also grant and deny calls that wait for approval."""
     maintainers: tuple[str, ...] = ()
-    """Those that may also survey upstreams, and approve and reject descriptors."""
+    """The groups or roles that may also survey upstreams, and approve or reject descriptors."""
 
 
-class ScopesFor(Section):
+class ScopeSettings(Section):
     read: tuple[str, ...] | None = None
-    """For a read."""
+    """The scopes for a call that only reads."""
     write: tuple[str, ...] | None = None
-    """For a write. By default as for a read."""
+    """The scopes for a call that writes. The default is those of `read`."""
     irreversible: tuple[str, ...] | None = None
-    """By default as for a write."""
+    """The scopes for an irreversible call. The default is those of `write`."""
     tools: dict[str, tuple[str, ...]] = {}
-    """By the name of a tool, in place of its effect's."""
+    """The scopes for individual tools, by name. They replace those for the tool's effect."""
 
     def __hash__(self) -> int:
         return hash((self.read, self.write, self.irreversible, *self.tools.items()))
@@ -133,76 +153,109 @@ class ScopesFor(Section):
     @property
     def all(self) -> list[str]:
         return [
-            scope for each in (self.read, self.write, self.irreversible, *self.tools.values()) for scope in each or ()
+            scope
+            for each in (self.read, self.write, self.irreversible, *self.tools.values())
+            for scope in each or ()
         ]
 
     def of(self, target: Target) -> tuple[str, ...] | None:
         if target.kind == "tool" and target.name in self.tools:
             return self.tools[target.name]
-        falling = (self.irreversible, self.write, self.read)[2 - list(Effect).index(target.effect) :]
+        falling = (self.irreversible, self.write, self.read)[
+            2 - list(Effect).index(target.effect) :
+        ]
         return next((scopes for scopes in falling if scopes is not None), None)
 
 
-class ExchangeCredential(ProviderClient):
-    """A token for this upstream alone, from the organisation's provider (RFC 8693)."""
+class ExchangeSettings(ProviderClientSettings):
+    """Gets a token for this upstream alone from the organisation's provider (RFC 8693)."""
 
     type: Literal["exchange"]
     token_url: str
     """The provider's token endpoint."""
     profile: Literal["standard", "keycloak", "entra", "okta", "auth0"] = "standard"
-    """Whose form of the request is sent: `standard`, `keycloak`, `entra`, `okta` or `auth0`."""
+    """Which provider's request format to use: `standard`, `keycloak`, `entra`, `okta` or `auth0`.
+    """
     audience: str
-    """Whom the token is for."""
+    """The audience to request the token for."""
+    application_id: str | None = None
+    """With `entra`, the upstream's application id, if `audience` is not `api://` and that id. A v2
+    token names this id as its audience.
+    """
     resource: str | None = None
-    """An RFC 8707 resource, for a provider that wants one."""
+    """The `resource` parameter (RFC 8707), for a provider that requires one."""
     scopes: tuple[str, ...] = ()
     """The scopes to ask for."""
-    scopes_for: ScopesFor | None = None
-    """In place of those, for a call."""
+    scopes_for: ScopeSettings | None = None
+    """Scopes by a call's effect or tool, which replace `scopes` for that call."""
     actor_token: str | None = None
-    """A token that names the proxy as the actor: a reference, or `client_credentials` to get one as the client."""
+    """A reference to the proxy's own actor token, or `client_credentials` to fetch one."""
 
 
-class OAuthCredential(ProviderClient):
-    """Each caller's own token for the upstream's service."""
+class OAuthSettings(ProviderClientSettings):
+    """Has each caller sign in to the upstream's service, and uses their own token."""
 
     type: Literal["oauth"]
     client_id: str = ""
-    """An OAuth app that you have registered there. By default the proxy registers itself."""
+    """The id of an OAuth app that you registered there. By default the proxy registers itself."""
     scopes: tuple[str, ...] = ()
-    """By default those that the upstream asks for."""
+    """The scopes to request. The default is those that the upstream asks for."""
     issuer: str | None = None
-    """Its authorization server. By default the one that the upstream names. It is needed with a secret or a key."""
+    """The authorization server. The default is the one that the upstream names. You must set it if
+    you give a secret or a key.
+    """
     authorization_url: str | None = None
-    """With `token_url`, in place of `issuer`, for a service that publishes no metadata."""
+    """The sign-in URL of a service with no metadata. Set it and `token_url` instead of `issuer`."""
     token_url: str | None = None
-    """See `authorization_url`."""
+    """The token endpoint that goes with `authorization_url`."""
+    profile: Literal["entra"] | None = None
+    """With `entra`, the metadata need not list PKCE, its issuer may hold `{tenantid}`, and no
+    `prompt` is sent by default.
+    """
+    resource: str | None = None
+    """The `resource` parameter (RFC 8707), or `off` to send none. The default is the one that the
+    upstream states, or else its URL.
+    """
+    prompt: Literal["consent", "login", "select_account", "off"] | None = None
+    """The `prompt` parameter: `consent`, `login`, `select_account`, or `off` to send none. The
+    default is `consent` if `offline_access` is requested.
+    """
+    redirect_url: str | None = None
+    """The loopback URL to which the browser returns from `pratique login`, if your OAuth app has
+    its own. The default is `http://127.0.0.1:8752/login/callback`.
+    """
+    headers: dict[str, str] = {}
+    """HTTP headers to send to the upstream beside the token. They are the same for every caller."""
+
+    def __hash__(self) -> int:
+        return hash((self.client_id, self.scopes, *self.headers.items()))
 
 
-class MintCredential(Section):
-    """A token for this upstream alone, from the built-in issuer."""
+class MintSettings(Section):
+    """Has the built-in issuer sign a token for this upstream alone."""
 
     type: Literal["mint"]
     audience: str | None = None
-    """By default the upstream's URL."""
+    """The token's audience. The default is the upstream's URL."""
     scopes: tuple[str, ...] = ()
     """The token's scopes."""
-    scopes_for: ScopesFor | None = None
-    """In place of those, for a call."""
+    scopes_for: ScopeSettings | None = None
+    """Scopes by a call's effect or tool, which replace `scopes` for that call."""
     lifetime: Duration = 300
-    """At most 1d, and never past the caller's token."""
+    """How long the token is valid, up to `1d`. It never outlasts the caller's token."""
 
 
-class StaticCredential(Section):
-    """The same secret for every caller."""
+class StaticCredentialSettings(Section):
+    """Sends the same secret for every caller."""
 
     type: Literal["static"]
     headers: dict[str, str] = {}
-    """For an upstream with a `url`."""
+    """HTTP headers to send to an upstream that has a `url`."""
     env: dict[str, str] = {}
-    """For an upstream with a `command`."""
+    """Environment variables to give an upstream that has a `command`."""
 
 
 CredentialSettings = Annotated[
-    ExchangeCredential | MintCredential | StaticCredential | OAuthCredential, Field(discriminator="type")
+    ExchangeSettings | MintSettings | StaticCredentialSettings | OAuthSettings,
+    Field(discriminator="type"),
 ]

@@ -1,4 +1,7 @@
-"""A release as one JSON file. A release's digest is that of these bytes, so comments and layout play no part."""
+"""Writes and reads a release as one JSON file, called a bundle.
+
+A release's digest is that of its bundle, so comments and layout in the settings don't affect it.
+"""
 
 from collections.abc import Mapping
 from typing import Literal
@@ -7,7 +10,7 @@ import msgspec
 
 from pratique.core import strictjson
 from pratique.core.descriptors import Pins
-from pratique.core.digests import canonical, value_digest
+from pratique.core.digests import canonical
 from pratique.core.strictjson import Object
 from pratique.workspace.pinfile import format_pins, parse_pins
 from pratique.workspace.problems import BrokenWorkspace, Problem
@@ -24,7 +27,9 @@ class _Bundle(msgspec.Struct, forbid_unknown_fields=True):
 
 def pack(written: Object, policies: Policies, registry: Mapping[str, Pins]) -> bytes:
     files = {name: format_pins(pins) for name, pins in registry.items()}
-    return canonical(msgspec.structs.asdict(_Bundle(1, written, dict(policies.modules), policies.data, files)))
+    return canonical(
+        msgspec.structs.asdict(_Bundle(1, written, dict(policies.modules), policies.data, files))
+    )
 
 
 def unpack(bundle: bytes) -> tuple[Object, Policies, dict[str, Pins]]:
@@ -32,13 +37,14 @@ def unpack(bundle: bytes) -> tuple[Object, Policies, dict[str, Pins]]:
         read = msgspec.convert(strictjson.loads(bundle), _Bundle)
     except ValueError as error:
         raise _broken(f"can't be read, or was made by a newer pratique: {error}") from None
-    # Modules are written to disk under these paths.
-    if not all(path.startswith("policies/") and ".." not in path.split("/") for path in read.modules):
+    # The paths are checked because modules are later written to disk under them.
+    if not all(
+        path.startswith("policies/") and ".." not in path.split("/") for path in read.modules
+    ):
         raise _broken("has a policy outside policies/")
-    policies = Policies(read.modules, read.data, value_digest({"modules": read.modules, "data": read.data}))
     return (
         read.settings,
-        policies,
+        Policies.of(read.modules, read.data),
         {name: parse_pins(f"registry/{name}.json", text) for name, text in read.registry.items()},
     )
 

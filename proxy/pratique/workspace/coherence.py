@@ -1,22 +1,25 @@
-"""Settings that have the right shape and still can't work, or can't work safely."""
+"""Finds settings that have the right shape but can't work, or can't work safely."""
 
 import ipaddress
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, TypeAlias
 from urllib.parse import urlsplit
 
-from pratique.core.detectors import BUILT_IN
+from pratique.core.detectors import BUILT_IN, detector
+from pratique.core.jsonrpc import member
+from pratique.core.linear import UnusablePattern
 from pratique.workspace.access import (
-    ExchangeCredential,
-    MintCredential,
-    OAuthCredential,
-    ProviderClient,
-    StaticCredential,
+    AuthSettings,
+    ExchangeSettings,
+    MintSettings,
+    OAuthSettings,
+    ProviderClientSettings,
+    StaticCredentialSettings,
 )
 from pratique.workspace.document import Place
 from pratique.workspace.references import REFERENCE
-from pratique.workspace.settings import Settings, Upstream
+from pratique.workspace.settings import Settings, UpstreamSettings
 
 Faults: TypeAlias = Iterator[tuple[Place, str]]
 
@@ -25,13 +28,23 @@ _PROXY_HEADER = re.compile(
     r"(?i)host|connection|accept|content-(length|type)|transfer-encoding|last-event-id|mcp-.*|(x-)?a2a-.*"
 )
 _ORIGIN = re.compile(r"[a-z][a-z0-9+.-]*://[^/?#*@\s]+")
-_NO_ORIGIN = "must be a scheme, a host and perhaps a port, such as https://gate.example.com"
-_OF_MCP = ("command", "revisions", "on_change", "shared", "idle", "max_connections", "accept_lossy", "prefix")
+_PROXY_STARTS = ("http://", "https://", "${")
+_OF_MCP = (
+    "command",
+    "revisions",
+    "on_change",
+    "shared",
+    "idle",
+    "max_connections",
+    "accept_lossy",
+    "prefix",
+)
 
 
 def faults(settings: Settings) -> Faults:
     yield from _listener(settings)
-    yield from _issuers(settings)
+    if settings.auth:
+        yield from _issuers(settings.auth)
     yield from _console(settings)
     yield from _url(("policy", "url"), settings.policy.url)
     if settings.policy.token is not None and settings.policy.url is None:
@@ -45,7 +58,10 @@ def faults(settings: Settings) -> Faults:
     names: dict[str, str] = {}
     for name, upstream in settings.upstreams.items():
         if (first := names.setdefault(name.lower(), name)) != name:
-            yield ("upstreams", name), f'differs from "{first}" only by case, so they could share a registry file'
+            yield (
+                ("upstreams", name),
+                f'differs from "{first}" only by case, so they could share a registry file',
+            )
         for place, cause in _upstream(upstream, has_auth=settings.auth is not None):
             yield ("upstreams", name, *place), cause
     yield from _texts((), settings.model_dump(exclude_defaults=True))
@@ -57,68 +73,74 @@ def _effects(settings: Settings) -> Faults:
         for index, counted in enumerate(budget.upstreams):
             if counted not in settings.upstreams:
                 yield ("budgets", name, "upstreams", index), "is not one of the upstreams"
-    for name, pattern in settings.detectors.items():
+    for name in settings.detectors:
         if name in BUILT_IN:
             yield ("detectors", name), "is the name of a built-in detector"
         try:
-            re.compile(pattern)
-        except (re.error, OverflowError, RecursionError) as error:
-            yield ("detectors", name), f"is not a regular expression: {error}"
+            detector(name, settings.detectors)
+        except UnusablePattern as error:
+            yield ("detectors", name), str(error)
     if not 0 < settings.approvals.expiry <= 30 * 86400:
         yield ("approvals", "expiry"), "must be more than 0s and at most 30d"
-    for name, upstream in settings.upstreams.items():
-        if upstream.breaker.pause > 3600:
-            yield ("upstreams", name, "breaker", "pause"), "must be at most 1h"
 
 
 def _listener(settings: Settings) -> Faults:
-    origins: dict[Place, str] = {("allowed_origins", i): origin for i, origin in enumerate(settings.allowed_origins)}
-    if settings.public_url is not None:
-        origins["public_url",] = settings.public_url
-    for place, origin in origins.items():
-        if not _ORIGIN.fullmatch(origin):
-            yield place, _NO_ORIGIN
-        elif place == ("public_url",):
-            yield from _url(place, origin)
-            if settings.auth is None and not _is_loopback(origin):
-                yield place, "must be a loopback address in local mode. Add auth to serve other machines."
+    for index, origin in enumerate(settings.allowed_origins):
+        yield from _origin(("allowed_origins", index), origin)
+    if (url := settings.public_url) is not None:
+        yield from _origin(("public_url",), url)
+        if _ORIGIN.fullmatch(url):
+            yield from _url(("public_url",), url)
+            if settings.auth is None and not _is_loopback(url):
+                yield (
+                    ("public_url",),
+                    "must be a loopback address in local mode. Add auth to serve other machines.",
+                )
 
 
-def _issuers(settings: Settings) -> Faults:
-    seen = set()
-    if settings.auth and not (settings.auth.issuers or settings.auth.tokens):
+def _origin(place: Place, origin: str) -> Faults:
+    if not _ORIGIN.fullmatch(origin):
+        yield place, "must be a scheme, a host and perhaps a port, such as https://gate.example.com"
+
+
+def _issuers(auth: AuthSettings) -> Faults:
+    if not (auth.issuers or auth.tokens):
         yield ("auth", "issuers"), "must not be empty, unless tokens is true"
-    introspected = [each for each in settings.auth.issuers if each.introspection] if settings.auth else []
-    for index, issuer in enumerate(settings.auth.issuers if settings.auth else ()):
+    introspected = [each for each in auth.issuers if each.introspection]
+    for index, issuer in enumerate(auth.issuers):
         place = ("auth", "issuers", index)
         yield from _url((*place, "issuer"), issuer.issuer, secure=True)
         yield from _url((*place, "jwks_url"), issuer.jwks_url, secure=True)
-        if issuer.issuer in seen:
+        if any(each.issuer == issuer.issuer for each in auth.issuers[:index]):
             yield (*place, "issuer"), "is listed twice"
-        seen.add(issuer.issuer)
+        if issuer.proxy and not issuer.proxy.startswith(_PROXY_STARTS):
+            yield (*place, "proxy"), "must be a URL such as http://proxy.example.com:3128"
         if not issuer.algorithms:
             yield (*place, "algorithms"), "must not be empty"
         if issuer.introspection:
             yield from _url((*place, "introspection", "url"), issuer.introspection.url, secure=True)
             yield from _client((*place, "introspection"), issuer.introspection, needs_proof=True)
         if issuer in introspected[1:]:
-            yield (*place, "introspection"), "is set for two issuers, and one would be shown the other's tokens"
+            yield (
+                (*place, "introspection"),
+                "is set for two issuers, and one would be shown the other's tokens",
+            )
         if issuer.sign_in:
             yield from _client((*place, "sign_in"), issuer.sign_in, needs_proof=False)
 
 
 def _console(settings: Settings) -> Faults:
     if console := settings.console:
-        if not _ORIGIN.fullmatch(console.url):
-            yield ("console", "url"), _NO_ORIGIN
+        yield from _origin(("console", "url"), console.url)
         yield from _url(("console", "url"), console.url, secure=True)
         if not any(
-            each.issuer == console.issuer and each.sign_in for each in (settings.auth.issuers if settings.auth else ())
+            each.issuer == console.issuer and each.sign_in
+            for each in (settings.auth.issuers if settings.auth else ())
         ):
             yield ("console", "issuer"), "must be one of auth.issuers that has sign_in"
 
 
-def _client(place: Place, client: ProviderClient, *, needs_proof: bool) -> Faults:
+def _client(place: Place, client: ProviderClientSettings, *, needs_proof: bool) -> Faults:
     if client.client_secret and client.private_key:
         yield (*place, "private_key"), "can't stand beside client_secret. Keep one."
     if needs_proof and not (client.client_secret or client.private_key):
@@ -127,7 +149,7 @@ def _client(place: Place, client: ProviderClient, *, needs_proof: bool) -> Fault
         yield place, "needs private_key with key_id or certificate"
 
 
-def _upstream(upstream: Upstream, *, has_auth: bool) -> Faults:
+def _upstream(upstream: UpstreamSettings, *, has_auth: bool) -> Faults:
     yield from _url(("url",), upstream.url)
     yield from _variables(("env",), upstream.env)
     for field in ("env", "cwd"):
@@ -138,24 +160,30 @@ def _upstream(upstream: Upstream, *, has_auth: bool) -> Faults:
     for field in ("startup", "deadline"):
         if getattr(upstream, field) == 0:
             yield (field,), "must be more than 0s"
+    if upstream.breaker.pause > 3600:
+        yield ("breaker", "pause"), "must be at most 1h"
     for field in ("credential", "survey_credential"):
-        if isinstance(credential := getattr(upstream, field), StaticCredential):
+        if isinstance(credential := getattr(upstream, field), StaticCredentialSettings):
             yield from _static((field,), credential, upstream)
     yield from _per_caller(upstream, has_auth=has_auth)
     yield from _agent(upstream)
     yield from _way_out(upstream)
 
 
-def _way_out(upstream: Upstream) -> Faults:
+def _way_out(upstream: UpstreamSettings) -> Faults:
     if upstream.tls and not (upstream.url or "").startswith("https://"):
         yield ("tls",), "is only for an upstream with an https url"
     if upstream.tls and upstream.tls.key and not upstream.tls.certificate:
         yield ("tls", "key"), "needs tls.certificate"
-    if upstream.proxy and not (upstream.url and upstream.proxy.startswith(("http://", "https://", "${"))):
-        yield ("proxy",), "must be a URL such as http://proxy.example.com:3128, and is only for an upstream with a url"
+    if upstream.proxy and not (upstream.url and upstream.proxy.startswith(_PROXY_STARTS)):
+        yield (
+            ("proxy",),
+            "must be a URL such as http://proxy.example.com:3128, "
+            "and is only for an upstream with a url",
+        )
 
 
-def _agent(upstream: Upstream) -> Faults:
+def _agent(upstream: UpstreamSettings) -> Faults:
     given = upstream.model_dump(exclude_defaults=True)
     if upstream.protocol != "a2a":
         if "agent" in given:
@@ -169,50 +197,91 @@ def _agent(upstream: Upstream) -> Faults:
         yield ("agent", "keys_url"), "can't stand beside keys. Keep one."
     yield from _url(("agent", "keys_url"), agent.keys_url, secure=True)
     for index, origin in enumerate(agent.origins):
-        if not _ORIGIN.fullmatch(origin):
-            yield ("agent", "origins", index), _NO_ORIGIN
+        yield from _origin(("agent", "origins", index), origin)
 
 
-def _per_caller(upstream: Upstream, *, has_auth: bool) -> Faults:
+def _per_caller(upstream: UpstreamSettings, *, has_auth: bool) -> Faults:
     credential = upstream.credential
-    if credential is None or isinstance(credential, StaticCredential):
+    if credential is None or isinstance(credential, StaticCredentialSettings):
         return
     if upstream.url is None:
-        yield ("credential",), f"of type {credential.type} needs an upstream with a url. A command takes type static."
+        yield (
+            ("credential",),
+            f"of type {credential.type} needs an upstream with a url. A command takes type static.",
+        )
     if upstream.shared:
-        yield ("shared",), f"can't be used with a credential of type {credential.type}, which differs for each caller"
-    if isinstance(credential, ExchangeCredential):
+        yield (
+            ("shared",),
+            f"can't be used with a credential of type {credential.type}, "
+            "which differs for each caller",
+        )
+    if isinstance(credential, ExchangeSettings):
         yield from _url(("credential", "token_url"), credential.token_url, secure=True)
         yield from _exchange(credential, has_auth=has_auth)
-    if isinstance(credential, OAuthCredential):
+    if isinstance(credential, OAuthSettings):
         yield from _oauth(credential)
-    if isinstance(credential, MintCredential) and not 0 < credential.lifetime <= 86400:
+    if isinstance(credential, MintSettings) and not 0 < credential.lifetime <= 86400:
         yield ("credential", "lifetime"), "must be more than 0s and at most 1d"
 
 
-def _exchange(credential: ExchangeCredential, *, has_auth: bool) -> Faults:
+def _exchange(credential: ExchangeSettings, *, has_auth: bool) -> Faults:
     yield from _client(("credential",), credential, needs_proof=True)
     if not has_auth:
-        yield ("credential",), "of type exchange needs auth, since local mode has no token to exchange"
+        yield (
+            ("credential",),
+            "of type exchange needs auth, since local mode has no token to exchange",
+        )
+    if credential.application_id and credential.profile != "entra":
+        yield ("credential", "application_id"), "needs profile: entra"
     for field in ("resource", "actor_token") if credential.profile != "standard" else ():
         if getattr(credential, field):
-            yield ("credential", field), f"is not part of an exchange with the profile {credential.profile}"
+            yield (
+                ("credential", field),
+                f"is not part of an exchange with the profile {credential.profile}",
+            )
 
 
-def _oauth(credential: OAuthCredential) -> Faults:
+def _oauth(credential: OAuthSettings) -> Faults:
     yield from _client(("credential",), credential, needs_proof=False)
     for field in ("issuer", "authorization_url", "token_url"):
         yield from _url(("credential", field), getattr(credential, field), secure=True)
+    yield from _sign_in_request(credential)
+    yield from _headers(("credential",), credential.headers)
+    for name in credential.headers:
+        if name.lower() == "authorization":
+            yield ("credential", "headers", name), "is the header that carries the caller's token"
     if (credential.authorization_url is None) != (credential.token_url is None):
         yield ("credential",), "needs both authorization_url and token_url, or neither"
     if credential.client_secret or credential.private_key:
         if not credential.client_id:
             yield ("credential",), "needs client_id with a secret or a key"
         if not (credential.issuer or credential.token_url):
-            yield ("credential",), "needs issuer or token_url, so that the upstream can't choose who gets the secret"
+            yield (
+                ("credential",),
+                "needs issuer or token_url, so that the upstream can't choose who gets the secret",
+            )
 
 
-def _static(place: Place, credential: StaticCredential, upstream: Upstream) -> Faults:
+def _sign_in_request(credential: OAuthSettings) -> Faults:
+    if credential.resource == "off" and not credential.scopes:
+        yield (
+            ("credential", "resource"),
+            "can be off only with scopes, so that the upstream can't choose what the token is for",
+        )
+    if credential.resource and credential.resource != "off" and ":" not in credential.resource:
+        yield ("credential", "resource"), "must be a URI, or off"
+    if url := credential.redirect_url:
+        yield from _url(("credential", "redirect_url"), url)
+        if not (url.startswith("http://") and _is_loopback(url)):
+            yield (
+                ("credential", "redirect_url"),
+                "must be a loopback URL, such as http://localhost:8080/callback",
+            )
+
+
+def _static(
+    place: Place, credential: StaticCredentialSettings, upstream: UpstreamSettings
+) -> Faults:
     if not credential.headers and not credential.env:
         yield place, "needs headers or env"
     if credential.headers and upstream.url is None:
@@ -220,7 +289,11 @@ def _static(place: Place, credential: StaticCredential, upstream: Upstream) -> F
     if credential.env and upstream.url is not None:
         yield (*place, "env"), "is only for an upstream with a command. A url takes headers."
     yield from _variables((*place, "env"), credential.env)
-    for name, value in credential.headers.items():
+    yield from _headers(place, credential.headers)
+
+
+def _headers(place: Place, headers: Mapping[str, str]) -> Faults:
+    for name, value in headers.items():
         if not _HEADER_NAME.fullmatch(name):
             yield (*place, "headers", name), "is not a valid header name"
         elif _PROXY_HEADER.fullmatch(name):
@@ -263,13 +336,20 @@ def _is_loopback(url: str) -> bool:
         return False
 
 
-def _texts(place: Place, value: Any) -> Faults:
+def _texts(place: Place, value: Any, variables: Collection[str] = ()) -> Faults:
     if isinstance(value, dict | tuple | list):
         for step, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _texts((*place, step), item)
+            given = member(value, "env") if step == "command" else variables
+            yield from _texts((*place, step), item, given)
     elif isinstance(value, str):
+        # A command may fill in `${NAME}` itself, from a variable that its `env` gives it.
+        for name in variables:
+            value = value.replace(f"${{{name}}}", "")
         if "${" in REFERENCE.sub("", value):
-            yield place, "has a malformed reference. Write ${env:NAME}, ${file:PATH} or ${workspace}"
+            yield (
+                place,
+                "has a malformed reference. Write ${env:NAME}, ${file:PATH} or ${workspace}",
+            )
         elif "${" in value and _is_literal(place):
             yield place, "can't hold a reference. Write the value itself."
         if "\0" in value:
@@ -277,7 +357,7 @@ def _texts(place: Place, value: Any) -> Faults:
 
 
 def _is_literal(place: Place) -> bool:
-    """These are compared or published as they stand."""
+    """Return whether a setting is compared or published as written, with no reference expanded."""
     match place:
         case (
             "auth",
@@ -287,13 +367,22 @@ def _is_literal(place: Place) -> bool:
             "client_id" | "client_secret" | "private_key" | "certificate",
         ):
             return False
+        case ("auth", "issuers", _, "proxy" | "tls", *_):
+            return False
         case ("auth", *_) | ("upstreams", _, "require_scopes", *_) | ("upstreams", _, "labels", _):
             return True
         case (
             "upstreams",
             _,
             "credential",
-            "audience" | "resource" | "scopes" | "scopes_for" | "issuer" | "authorization_url",
+            "audience"
+            | "resource"
+            | "scopes"
+            | "scopes_for"
+            | "issuer"
+            | "authorization_url"
+            | "redirect_url"
+            | "application_id",
             *_,
         ):
             return True

@@ -1,4 +1,4 @@
-"""A parsed file that can say on which line a value lies, and what is wrong with its shape."""
+"""A parsed file that can validate its shape, and name the line of each problem."""
 
 import difflib
 import re
@@ -48,39 +48,51 @@ class Document:
             return model.model_validate(self.value)
         except ValidationError as invalid:
             errors = invalid.errors()[:MAX_PROBLEMS]
-        # A list whose only entry is wrong is also reported as empty, and a misspelt field as missing.
+        # Pydantic also reports a list with one wrong entry as empty, and a misspelt field as
+        # missing. Those second errors are dropped.
         errors = [error for error in errors if error["type"] != "too_short" or not error["input"]]
         meant = {(*error["loc"][:-1], self._meant(model, error)) for error in errors}
-        raise BrokenWorkspace(*(self._explain(model, error) for error in errors if error["loc"] not in meant))
+        raise BrokenWorkspace(
+            *(self._explain(model, error) for error in errors if error["loc"] not in meant)
+        )
 
     def _explain(self, model: type[BaseModel], error: ErrorDetails) -> Problem:
-        """Any value may be a secret, so none is quoted."""
+        """Describe a validation error without quoting the value, which may be a secret."""
         place = self._place(error["loc"])
         match error["type"]:
             case "extra_forbidden":
                 meant = self._meant(model, error)
-                hint = f'Did you mean "{meant}"?' if meant else "Remove it, or check its indentation."
+                hint = (
+                    f'Did you mean "{meant}"?' if meant else "Remove it, or check its indentation."
+                )
                 cause = f'{_spell(place[:-1])} has no field "{_spell(place[-1:])}". {hint}'
                 return Problem(self.file, self.line(place), cause.lstrip())
             case "missing":
-                return self.problem(self._place(error["loc"][:-1]), f'needs the field "{error["loc"][-1]}"')
+                return self.problem(
+                    self._place(error["loc"][:-1]), f'needs the field "{error["loc"][-1]}"'
+                )
             case "literal_error" if error["input"] == error["ctx"]["expected"]:
                 return self.problem(place, "must be a number, with no quotes round it")
             case "union_tag_invalid":
-                return self.problem((*place, "type"), f"must be one of {error['ctx']['expected_tags']}")
+                return self.problem(
+                    (*place, "type"), f"must be one of {error['ctx']['expected_tags']}"
+                )
             case "string_pattern_mismatch" if error["loc"][-1] == "[key]":
                 return self.problem(
-                    place, "is not a valid name. Use up to 64 of A-Z, a-z, 0-9 and, after the first, _.-"
+                    place,
+                    "is not a valid name. Use up to 64 of A-Z, a-z, 0-9 and, after the first, _.-",
                 )
         cause = error["msg"].removeprefix("Value error, ").replace("Input should", "must")
         return self.problem(place, _EXPECTED.get(error["type"], cause))
 
     def _place(self, location: Place) -> Place:
-        """Pydantic's location, less the steps that are not in the file, such as the tag of a union."""
+        """Return Pydantic's location without steps that the file lacks, such as a union's tag."""
         value = self.value
         place = []
         for step in location:
-            if (isinstance(value, dict) and step in value) or (isinstance(value, list) and isinstance(step, int)):
+            if (isinstance(value, dict) and step in value) or (
+                isinstance(value, list) and isinstance(step, int)
+            ):
                 value = value[step]  # type: ignore[index]
                 place.append(step)
         return tuple(place)
@@ -104,24 +116,35 @@ def read_json(file: str, text: str) -> Document:
     except strictjson.MalformedJson as error:
         cause, _, position = str(error).rpartition(" at line ")
         line = int(position.split()[0]) if cause else None
-        raise BrokenWorkspace(Problem(file, line, f"is not valid JSON: {one_line(cause or position)}")) from None
+        raise BrokenWorkspace(
+            Problem(file, line, f"is not valid JSON: {one_line(cause or position)}")
+        ) from None
     return Document(file, value, lambda place: _json_line(text, place))
 
 
 def refuse_conflict(file: str, text: str) -> None:
     if marker := _CONFLICT.search(text):
         line = text.count("\n", 0, marker.start()) + 1
-        raise BrokenWorkspace(Problem(file, line, "has a merge conflict. Resolve it and remove the markers."))
+        raise BrokenWorkspace(
+            Problem(file, line, "has a merge conflict. Resolve it and remove the markers.")
+        )
 
 
 def _spell(place: Place) -> str:
-    """A key is cut where it stops looking like a name: `TOKEN=abc` and `secret:abc` are keys to YAML."""
-    steps = (f"[{step}]" if isinstance(step, int) else "." + re.sub(r"(?s)[^\w.-].*", "…", step) for step in place)
+    """Return a place as text.
+
+    A key is cut where it stops looking like a name, because YAML reads `TOKEN=abc` and `secret:abc`
+    as keys, and they may hold secrets.
+    """
+    steps = (
+        f"[{step}]" if isinstance(step, int) else "." + re.sub(r"(?s)[^\w.-].*", "…", step)
+        for step in place
+    )
     return one_line("".join(steps).removeprefix("."))
 
 
 def _models_under(model: type[BaseModel], step: str | int) -> Iterator[type[BaseModel]]:
-    """The models in the field that `step` names, or this one if `step` is its tag in a union."""
+    """Yield the models of the field that `step` names, or `model` if `step` is its union tag."""
     if isinstance(step, str) and step in model.model_fields:
         annotations: list[Any] = [model.model_fields[step].annotation]
         for annotation in annotations:
@@ -133,7 +156,7 @@ def _models_under(model: type[BaseModel], step: str | int) -> Iterator[type[Base
 
 
 def _json_line(text: str, place: Place) -> int:
-    """The parser keeps no positions, so the text, known to be valid, is walked again when there is a problem."""
+    """Return the line of a value in valid JSON. The parser keeps no positions, so this rescans."""
     path: list[str | int | None] = []
     for token in _JSON_TOKEN.finditer(text):
         if token[0] in ("}", "]"):

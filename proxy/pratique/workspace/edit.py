@@ -1,4 +1,4 @@
-"""Starting a workspace, and adding to its `pratique.yaml` without disturbing what a person wrote there."""
+"""Creates a workspace, and edits `pratique.yaml` without disturbing what a person wrote."""
 
 import io
 import json
@@ -50,14 +50,17 @@ upstreams:
 
 
 def starter_policies() -> Path:
-    """Inside the package when it came from a wheel, and at the top of a checkout."""
+    """Return the starter policies' folder, which is in the wheel or at the top of a checkout."""
     package = Path(__file__).parents[1]
     shipped = package / "starter_policies"
     return shipped if shipped.is_dir() else package.parents[1] / "policies"
 
 
 def create_workspace(root: Path) -> Workspace:
-    """Make what is missing. Starter policies never join a person's own, since they would widen what is allowed."""
+    """Create the files that a workspace lacks.
+
+    The starter policies are never added to existing ones, because they would allow more.
+    """
     workspace = Workspace(root.absolute())
     with failing_as(str(root), "can't be made a workspace"):
         workspace.registry.mkdir(parents=True, exist_ok=True)
@@ -84,45 +87,70 @@ def add_upstream(workspace: Workspace, name: str, fields: Object) -> None:
             cause = f'already has an upstream "{name}". Choose another name, or edit that entry.'
             raise BrokenWorkspace(Problem(SETTINGS, None, cause))
         try:
-            added = Document(SETTINGS, {"version": 1, "upstreams": {name: fields}}, lambda _: 1).validate(Settings)
+            added = Document(
+                SETTINGS, {"version": 1, "upstreams": {name: fields}}, lambda _: 1
+            ).validate(Settings)
             edited = _with_entry(text, name, fields)
             after = parse_settings(normalised(edited))
         except BrokenWorkspace as broken:
-            problems = (Problem(SETTINGS, None, f"is unchanged: {problem.cause}") for problem in broken.problems)
+            problems = (
+                Problem(SETTINGS, None, f"is unchanged: {problem.cause}")
+                for problem in broken.problems
+            )
             raise BrokenWorkspace(*problems) from None
         if after != before.model_copy(update={"upstreams": before.upstreams | added.upstreams}):
-            cause = f'is unchanged: "{one_line(name)}" does not fit into its layout. Add the entry in an editor.'
+            cause = (
+                f'is unchanged: "{one_line(name)}" does not fit into its layout. '
+                "Add the entry in an editor."
+            )
             raise BrokenWorkspace(Problem(SETTINGS, None, cause))
         replace_file(workspace, SETTINGS, edited)
 
 
-def replace_command_word(workspace: Workspace, name: str, old: Sequence[str], new: Sequence[str]) -> None:
-    """The two commands differ in one word."""
+def replace_command_word(
+    workspace: Workspace, name: str, old: Sequence[str], new: Sequence[str]
+) -> None:
+    """Replace an upstream's command in `pratique.yaml` with one that differs in one word."""
     place = next(index for index, word in enumerate(new) if word != old[index])
     with locked(workspace, SETTINGS):
         text = read_verbatim(workspace, SETTINGS)
         before, node = parse_settings(normalised(text)), compose(SETTINGS, text)
         for key in ("upstreams", name, "command"):
-            node = next((value for each, value in node.value if each.value == key), None) if node else None
+            node = (
+                next((value for each, value in node.value if each.value == key), None)
+                if node
+                else None
+            )
         if node and before.upstreams[name].command == tuple(old):
             word = node.value[place]
-            edited = text[: word.start_mark.index] + json.dumps(new[place]) + text[word.end_mark.index :]
-            upstreams = {**before.upstreams, name: before.upstreams[name].model_copy(update={"command": tuple(new)})}
+            edited = (
+                text[: word.start_mark.index] + json.dumps(new[place]) + text[word.end_mark.index :]
+            )
+            upstreams = {
+                **before.upstreams,
+                name: before.upstreams[name].model_copy(update={"command": tuple(new)}),
+            }
             if parse_settings(normalised(edited)).upstreams == upstreams:
                 replace_file(workspace, SETTINGS, edited)
                 return
-    raise BrokenWorkspace(Problem(SETTINGS, None, f"is unchanged: the command of {name} is shared, or was just edited"))
+    raise BrokenWorkspace(
+        Problem(
+            SETTINGS, None, f"is unchanged: the command of {name} is shared, or was just edited"
+        )
+    )
 
 
 def _with_entry(text: str, name: str, fields: Object) -> str:
-    """Splice in the new lines. Loading and dumping the whole file would lay it out afresh."""
+    """Insert an upstream's lines. Parsing and rewriting the file would lose its layout."""
     root = compose(SETTINGS, text)
     assert isinstance(root, MappingNode)
     key, value = next((pair for pair in root.value if pair[0].value == "upstreams"), (None, None))
     if key is None and root.flow_style:
         return _with_flow_entry(text, root, {"upstreams": {name: fields}})
     if key is None:
-        return _with_lines(text, root, _block({"upstreams": {name: fields}}, root.value[0][0].start_mark.column))
+        return _with_lines(
+            text, root, _block({"upstreams": {name: fields}}, root.value[0][0].start_mark.column)
+        )
     if isinstance(value, MappingNode) and value.value and not value.flow_style:
         return _with_lines(text, value, _block({name: fields}, value.value[0][0].start_mark.column))
     if isinstance(value, MappingNode) and (value.value or root.flow_style):
@@ -133,16 +161,26 @@ def _with_entry(text: str, name: str, fields: Object) -> str:
 
 
 def _with_lines(text: str, after: Node, lines: str) -> str:
-    """Put `lines` below the last line of `after` that is neither blank nor a comment at the margin."""
+    """Put `lines` below the last line of `after` that is not blank or an unindented comment."""
     line_end = next(iter(re.findall(r"\r\n|\r|\n", text)), "\n")
     filled = list(re.finditer(r"(?<![^\r\n])(?!#) *\S", text[: after.end_mark.index]))[-1]
     position = filled.start() + len(re.split(r"[\r\n]", text[filled.start() :], maxsplit=1)[0])
-    return text[:position] + line_end + lines.rstrip("\n").replace("\n", line_end) + (text[position:] or line_end)
+    return (
+        text[:position]
+        + line_end
+        + lines.rstrip("\n").replace("\n", line_end)
+        + (text[position:] or line_end)
+    )
 
 
 def _with_flow_entry(text: str, mapping: MappingNode, entry: Object) -> str:
     position = text.index("{", mapping.start_mark.index) + 1
-    return text[:position] + json.dumps(entry)[1:-1] + (", " if mapping.value else "") + text[position:]
+    return (
+        text[:position]
+        + json.dumps(entry)[1:-1]
+        + (", " if mapping.value else "")
+        + text[position:]
+    )
 
 
 def _block(entry: Object, indent: int) -> str:
@@ -163,19 +201,38 @@ def _with_inline_lists(value: Any) -> Any:
     return value
 
 
-_LAUNCHERS = {"uvx", "uv", "pipx", "npx", "npm", "pnpm", "yarn", "bunx", "bun", "deno", "go", "docker", "podman"}
+_LAUNCHERS = {
+    "uvx",
+    "uv",
+    "pipx",
+    "npx",
+    "npm",
+    "pnpm",
+    "yarn",
+    "bunx",
+    "bun",
+    "deno",
+    "go",
+    "docker",
+    "podman",
+}
 
 
 def anchor(command: Sequence[str], cwd: Path) -> list[str]:
-    """Make relative paths absolute, since the child won't start in the folder where the command was typed."""
+    """Make a command's relative paths absolute, because the child starts in another folder."""
     names = {0} | {index + 1 for index, word in enumerate(command) if word == "-m"}
     if command and Path(command[0]).name in _LAUNCHERS:
-        names.add(next((index for index, word in enumerate(command) if index and not word.startswith("-")), 0))
+        names.add(
+            next(
+                (index for index, word in enumerate(command) if index and not word.startswith("-")),
+                0,
+            )
+        )
     anchored = []
     for index, word in enumerate(command):
         option = re.match(r"(-[\w-]+=)?", word)
         assert option
-        # A program, module, package or subcommand is looked up by name, even when a folder here shares that name.
+        # A program, module, package or subcommand is a name, even if a folder here has that name.
         is_name = index in names and not re.search(r"/|\.[jt]s$", word)
         anchored.append(word if is_name else option[0] + _absolute(word[option.end() :], cwd))
     return anchored
@@ -187,6 +244,7 @@ def _absolute(word: str, cwd: Path) -> str:
     if not word or word.startswith(("/", "-")):
         return word
     if word.startswith(("./", "../")) or os.path.lexists(cwd / word):
-        # Links stay: a virtual environment's python is one, and works only by that name.
+        # Links are not resolved, because a virtual environment's python works only through its
+        # link.
         return os.path.abspath(cwd / word)
     return word

@@ -1,4 +1,4 @@
-"""A workspace's files on disk: found and read within bounds, replaced whole or not at all."""
+"""Finds and reads a workspace's files within size limits, and replaces them atomically."""
 
 import fcntl
 import os
@@ -19,12 +19,12 @@ MAX_ENTRIES = 2000
 """The most files and folders under `policies/`."""
 LOCK_WAIT = 30.0
 
-# Emacs's locks, macOS's resource forks, and the folders behind the links of a Kubernetes volume.
+# The prefixes of Emacs lock files, macOS resource forks and a Kubernetes volume's own folders.
 _LITTER = (".#", "._", "..")
 
 
 def policy_files(workspace: Workspace) -> list[str]:
-    """The paths, from the workspace, of the Rego and data files."""
+    """Return the paths of the Rego and data files, relative to the workspace."""
     found = []
     folders = ["policies"] if workspace.policies.exists() else []
     seen = 0
@@ -33,7 +33,11 @@ def policy_files(workspace: Workspace) -> list[str]:
             for entry in entries:
                 seen += 1
                 if seen > MAX_ENTRIES:
-                    raise BrokenWorkspace(Problem("policies", None, f"holds more than {MAX_ENTRIES} files and folders"))
+                    raise BrokenWorkspace(
+                        Problem(
+                            "policies", None, f"holds more than {MAX_ENTRIES} files and folders"
+                        )
+                    )
                 if entry.name.startswith(_LITTER):
                     continue
                 if entry.is_dir():
@@ -44,7 +48,7 @@ def policy_files(workspace: Workspace) -> list[str]:
 
 
 def read_text(workspace: Workspace, file: str) -> str:
-    """With no byte-order mark, and a line feed for every line end."""
+    """Return a file's text without a byte-order mark, and with line feeds as line ends."""
     return normalised(read_verbatim(workspace, file))
 
 
@@ -73,7 +77,7 @@ def check_size(file: str, size: int) -> None:
 
 
 def replace_file(workspace: Workspace, file: str, text: str) -> None:
-    """A reader sees the old text or the new. A link stays a link, and permissions stay as they were."""
+    """Replace a file atomically. A symbolic link stays a link, and permissions are kept."""
     data = text.encode()
     check_size(file, len(data))
     path = (workspace.root / file).resolve()
@@ -94,14 +98,16 @@ def replace_file(workspace: Workspace, file: str, text: str) -> None:
 
 @contextmanager
 def locked(workspace: Workspace, file: str) -> Iterator[None]:
-    """Keep other processes and threads from editing `file`. The lock ends with its holder, however that ends."""
+    """Keep other processes and threads from editing `file`. A crash releases the lock."""
     with failing_as(file, "can't be locked in .pratique"):
         lock = (workspace.state() / f"{file.replace('/', '-')}.lock").open("a")
     with lock:
         give_up_at = time.monotonic() + LOCK_WAIT
-        while not _take(lock.fileno()):
+        while not try_lock(lock.fileno()):
             if time.monotonic() >= give_up_at:
-                raise BrokenWorkspace(Problem(file, None, "is being edited by another pratique command. Try again."))
+                raise BrokenWorkspace(
+                    Problem(file, None, "is being edited by another pratique command. Try again.")
+                )
             time.sleep(0.01)
         yield
 
@@ -114,7 +120,8 @@ def failing_as(file: str, cause: str) -> Iterator[None]:
         raise BrokenWorkspace(Problem(file, None, f"{cause}: {error.strerror}")) from None
 
 
-def _take(lock: int) -> bool:
+def try_lock(lock: int) -> bool:
+    """Lock an open file without waiting, and return whether that succeeded."""
     try:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
@@ -123,12 +130,12 @@ def _take(lock: int) -> bool:
 
 
 def open_private(path: Path, mode: Literal["wb", "xb"]) -> BinaryIO:
-    """A file that this makes can be read only by its owner."""
+    """Open a file for writing. If it is created, only its owner can read it."""
     return open(path, mode, opener=lambda name, flags: os.open(name, flags, 0o600))
 
 
 def write_private(path: Path, text: str) -> None:
-    """For a file inside `.pratique/` that only its owner may read."""
+    """Write a file inside `.pratique/` that only its owner may read."""
     with failing_as(str(path), "can't be written"):
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with open_private(path, "wb") as stream:

@@ -1,4 +1,4 @@
-"""Where things are in a workspace."""
+"""Names the files and folders of a workspace."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,7 +21,7 @@ class Workspace:
         return self.root / "registry"
 
     def state(self) -> Path:
-        """The private folder, made on first use."""
+        """Return the private `.pratique` folder, and create it if it is missing."""
         folder = self.root / ".pratique"
         if not folder.is_dir():
             folder.mkdir(mode=0o700, exist_ok=True)

@@ -1,4 +1,4 @@
-"""A workspace read into a release."""
+"""Reads a workspace's files into a release."""
 
 import re
 from itertools import islice
@@ -36,7 +36,9 @@ def release_in(bundle: bytes) -> Release:
 
 
 def load_policies(workspace: Workspace, *, with_tests: bool = False) -> Policies:
-    files = [file for file in policy_files(workspace) if with_tests or not file.endswith("_test.rego")]
+    files = [
+        file for file in policy_files(workspace) if with_tests or not file.endswith("_test.rego")
+    ]
     return parse_policies({file: read_text(workspace, file) for file in files})
 
 
@@ -50,7 +52,10 @@ def parse_settings(text: str) -> Settings:
 
 def require_settings_file(workspace: Workspace) -> None:
     if not workspace.settings_file.exists():
-        cause = f"is not in {workspace.root}. Run pratique init, or name the workspace with --workspace."
+        cause = (
+            f"is not in {workspace.root}. Run pratique init, "
+            "or name the workspace with --workspace."
+        )
         raise BrokenWorkspace(Problem(SETTINGS, None, cause))
 
 
@@ -69,7 +74,7 @@ def _validated(document: Document) -> Settings:
 
 
 def _plain(text: str) -> str | int | None:
-    """The field decides the type, so `1.10`, `007` and `true` reach a command as they were written."""
+    """Leave an unquoted value's type to its field, so that `1.10` or `007` stays as written."""
     if text in ("", "null"):
         return None
     return int(text) if re.fullmatch(r"0|[1-9][0-9]{0,17}", text) else text

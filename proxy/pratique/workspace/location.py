@@ -1,4 +1,4 @@
-"""Where a workspace's store is, also while its settings are broken: a revocation can't wait for them to be mended."""
+"""Finds a workspace's store even while its settings are broken, so that revoking still works."""
 
 import re
 
@@ -22,7 +22,12 @@ def locate_store(workspace: Workspace) -> str:
     if not written:
         return store_url(state)
     url = References(workspace.root).expand(written)
-    if not re.fullmatch(r"postgres(ql)?://([^/@]*@)?[^/@:]*(:\d{1,5})?(/.*)?|postgres(ql)?://([^/@]*@)?\[.*", url):
-        cause = "store.url must be like postgresql://USER:PASSWORD@HOST/DATABASE, with the password percent-encoded"
+    if not re.fullmatch(
+        r"postgres(ql)?://([^/@]*@)?[^/@:]*(:\d{1,5})?(/.*)?|postgres(ql)?://([^/@]*@)?\[.*", url
+    ):
+        cause = (
+            "store.url must be like postgresql://USER:PASSWORD@HOST/DATABASE, "
+            "with the password percent-encoded"
+        )
         raise BrokenWorkspace(Problem(SETTINGS, None, cause))
     return url

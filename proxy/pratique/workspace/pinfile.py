@@ -1,4 +1,4 @@
-"""`registry/NAME.json`: one upstream's pins, laid out so that a pull request is a readable review."""
+"""Reads and writes `registry/NAME.json`, whose layout makes a change of pins easy to review."""
 
 import json
 import os
@@ -49,7 +49,7 @@ class _StoredFile(_Stored):
 
 
 def read_pins(workspace: Workspace, name: str) -> Pins:
-    """Empty until something is approved."""
+    """Return an upstream's pins, which are empty until something is approved."""
     file = _file_for(name)
     if not os.path.lexists(workspace.root / file):
         return {}
@@ -58,7 +58,10 @@ def read_pins(workspace: Workspace, name: str) -> Pins:
 
 @contextmanager
 def edit_pins(workspace: Workspace, name: str) -> Iterator[dict[Key, Pin]]:
-    """Changes are written when the block ends without an exception. Other editors wait, so don't await inside it."""
+    """Yield an upstream's pins, and write them back if the block ends without an exception.
+
+    Other editors are locked out meanwhile, so don't await inside the block.
+    """
     file = _file_for(name)
     with locked(workspace, file):
         pins = dict(read_pins(workspace, name))
@@ -66,7 +69,7 @@ def edit_pins(workspace: Workspace, name: str) -> Iterator[dict[Key, Pin]]:
         yield pins
         after = format_pins(pins)
         if after != before:
-            # An upstream chooses its descriptors, and must not get a file written that can't be loaded.
+            # The upstream chose these descriptors, so check that the new file can be loaded again.
             parse_pins(f"{file} (not written)", after)
             replace_file(workspace, file, after)
 
@@ -74,7 +77,11 @@ def edit_pins(workspace: Workspace, name: str) -> Iterator[dict[Key, Pin]]:
 def format_pins(pins: Pins) -> str:
     order = list(Kind)
     ordered = sorted(pins.values(), key=lambda pin: (order.index(pin.key.kind), pin.key.name))
-    stored = {"version": FORMAT, "digest_recipe": DESCRIPTOR_RECIPE, "pins": [_to_json(pin) for pin in ordered]}
+    stored = {
+        "version": FORMAT,
+        "digest_recipe": DESCRIPTOR_RECIPE,
+        "pins": [_to_json(pin) for pin in ordered],
+    }
     return re.sub(r"[^\x00-\x7e]", _escape_invisible, strictjson.pretty(stored)) + "\n"
 
 
@@ -88,13 +95,17 @@ def parse_pins(file: str, text: str) -> Pins:
     for index, stored in enumerate(document.validate(_StoredFile).pins):
         pin = _verified(stored, document, ("pins", index))
         if pins.setdefault(pin.key, pin) is not pin:
-            raise BrokenWorkspace(document.problem(("pins", index), f"pins {_title(stored)} again. Keep one entry."))
+            raise BrokenWorkspace(
+                document.problem(("pins", index), f"pins {_title(stored)} again. Keep one entry.")
+            )
     return pins
 
 
 def _verified(stored: _StoredPin, document: Document, place: Place) -> Pin:
     if stored.kind is Kind.RESOURCE:
-        raise BrokenWorkspace(document.problem((*place, "kind"), "can't be resource: resources are never pinned"))
+        raise BrokenWorkspace(
+            document.problem((*place, "kind"), "can't be resource: resources are never pinned")
+        )
     forms = {}
     for index, form in enumerate(stored.forms):
         descriptor = Descriptor(stored.kind, stored.name, form.descriptor)
@@ -118,7 +129,13 @@ def _to_json(pin: Pin) -> Object:
         }
         for digest, form in pin.forms.items()
     ]
-    return {"kind": pin.key.kind, "name": pin.key.name, "effect": pin.effect, "labels": pin.labels, "forms": forms}
+    return {
+        "kind": pin.key.kind,
+        "name": pin.key.name,
+        "effect": pin.effect,
+        "labels": pin.labels,
+        "forms": forms,
+    }
 
 
 def _escape_invisible(match: re.Match[str]) -> str:
@@ -131,5 +148,7 @@ def _title(stored: _StoredPin) -> str:
 
 def _file_for(name: str) -> str:
     if not re.fullmatch(NAME, name):
-        raise BrokenWorkspace(Problem("registry", None, f'"{one_line(name, 80)}" is not a valid name for an upstream'))
+        raise BrokenWorkspace(
+            Problem("registry", None, f'"{one_line(name, 80)}" is not a valid name for an upstream')
+        )
     return f"registry/{name}.json"

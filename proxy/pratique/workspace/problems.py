@@ -1,4 +1,4 @@
-"""What is wrong with a workspace, said so that a person can mend it."""
+"""Describes what is wrong with a workspace, with the file and line that a person must fix."""
 
 from dataclasses import dataclass
 
@@ -6,12 +6,13 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Problem:
     file: str
-    """The path from the workspace."""
+    """The file's path, relative to the workspace."""
     line: int | None
     cause: str
 
     def __str__(self) -> str:
-        return f"{self.file}: {self.cause}" if self.line is None else f"{self.file}:{self.line}: {self.cause}"
+        place = self.file if self.line is None else f"{self.file}:{self.line}"
+        return f"{place}: {self.cause}"
 
 
 class BrokenWorkspace(Exception):

@@ -1,4 +1,4 @@
-"""Durations and sizes as people write them."""
+"""Parses durations and sizes as people write them, such as `10m`."""
 
 import math
 import re
@@ -10,11 +10,19 @@ from typing import Annotated
 from pydantic import BeforeValidator, WithJsonSchema
 
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
-_BYTES = {"B": 1, "KB": 10**3, "MB": 10**6, "GB": 10**9, "KiB": 1 << 10, "MiB": 1 << 20, "GiB": 1 << 30}
+_BYTES = {
+    "B": 1,
+    "KB": 10**3,
+    "MB": 10**6,
+    "GB": 10**9,
+    "KiB": 1 << 10,
+    "MiB": 1 << 20,
+    "GiB": 1 << 30,
+}
 
 
 def parse_duration(value: object) -> float:
-    """In seconds. `never` is infinity."""
+    """Return a duration in seconds. `never` is infinity."""
     if value == "never":
         return math.inf
     return _quantity(value, _SECONDS, "a duration such as 500ms, 30s, 5m, 2h or 7d, or never")
@@ -50,7 +58,9 @@ def parse_rate(value: object) -> Frequency:
 
 def parse_amount(value: object) -> Decimal:
     if not re.fullmatch(r"\d{1,12}(\.\d{1,6})?", str(value)):
-        raise ValueError("must be a number such as 12 or 0.005, with no unit, no comma and at most six decimals")
+        raise ValueError(
+            "must be a number such as 12 or 0.005, with no unit, no comma and at most six decimals"
+        )
     return Decimal(str(value))
 
 

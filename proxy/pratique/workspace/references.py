@@ -1,40 +1,41 @@
-"""`${env:NAME}`, `${file:PATH}` and `${workspace}`, expanded where they are used and never before."""
+"""Expands `${env:NAME}`, `${file:PATH}` and `${workspace}`, at the moment that they are used."""
 
 import os
 import re
+from dataclasses import dataclass
 from pathlib import Path
 
 REFERENCE = re.compile(r"\$\{(?:workspace|(env|file):([^}]+))\}")
 
 
 class MissingSecret(Exception):
-    """The message names the reference, never a value."""
+    """A reference can't be expanded. The message names the reference, and never a value."""
 
 
+@dataclass(frozen=True)
 class References:
-    def __init__(self, root: Path) -> None:
-        self._root = root
+    root: Path
 
     def expand(self, text: str) -> str:
         return REFERENCE.sub(self._value, text)
 
     def path(self, text: str) -> str:
-        return str(self._root / os.path.expanduser(self.expand(text)))
+        return str(self.root / os.path.expanduser(self.expand(text)))
 
     def secrets(self, text: str) -> list[str]:
-        """The values of the secret references in `text`."""
+        """Return the values of the secret references in `text`."""
         return [self._value(match) for match in REFERENCE.finditer(text) if match[1]]
 
     def _value(self, match: re.Match[str]) -> str:
         source, name = match.groups()
         if source is None:
-            return str(self._root)
+            return str(self.root)
         if source == "env":
             if name not in os.environ:
                 raise MissingSecret(f"the environment variable {name} is not set")
             return os.environ[name]
         try:
-            return (self._root / os.path.expanduser(name)).read_text(encoding="utf-8-sig").strip()
+            return (self.root / os.path.expanduser(name)).read_text(encoding="utf-8-sig").strip()
         except OSError as error:
             raise MissingSecret(f"the file {name} can't be read: {error.strerror}") from None
         except UnicodeDecodeError:

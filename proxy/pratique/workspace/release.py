@@ -1,4 +1,4 @@
-"""An immutable snapshot of a workspace."""
+"""A release, which is an immutable snapshot of a workspace's settings, pins and policies."""
 
 import math
 import time
@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from pratique.core.descriptors import Pins
+from pratique.core.digests import value_digest
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.strictjson import Object
 from pratique.workspace.settings import Settings
@@ -15,32 +16,39 @@ from pratique.workspace.settings import Settings
 @dataclass(frozen=True)
 class Policies:
     modules: Mapping[str, str]
-    """Rego source by its path from the workspace, such as `policies/main.rego`. Tests are left out."""
+    """The Rego source of each module except tests, by a path such as `policies/main.rego`."""
     data: Object
     """The data files merged as `opa test policies` merges them."""
     digest: str
+
+    @classmethod
+    def of(cls, modules: Mapping[str, str], data: Object) -> "Policies":
+        return cls(modules, data, value_digest({"modules": modules, "data": data}))
 
 
 @dataclass(frozen=True)
 class Release:
     digest: str
-    """Of its bundle."""
+    """The digest of the release's bundle."""
     settings: Settings
     policies: Policies
     registry: Mapping[str, Pins]
-    """By upstream. Every configured upstream has an entry, empty until something is approved."""
+    """The pins of every configured upstream, which are empty until something is approved."""
     written: Object
-    """The settings as they were written, so that a later version's new defaults rename no release."""
+    """The settings as written, so that new defaults in a later version don't change the digest."""
     expires_at: float = math.inf
 
     @cached_property
     def labels(self) -> frozenset[str]:
-        """All that any pin or upstream has."""
+        """Return every label that a pin or an upstream has."""
         pinned = (pin.labels for pins in self.registry.values() for pin in pins.values())
-        return frozenset().union(*pinned, *(upstream.labels for upstream in self.settings.upstreams.values()))
+        return frozenset().union(
+            *pinned, *(upstream.labels for upstream in self.settings.upstreams.values())
+        )
 
     def require_unexpired(self) -> None:
         if time.time() >= self.expires_at:
             raise Refusal(
-                RefusalType.RELEASE_EXPIRED, "The proxy's release has expired. A maintainer must publish one."
+                RefusalType.RELEASE_EXPIRED,
+                "The proxy's release has expired. A maintainer must publish one.",
             )

@@ -1,4 +1,4 @@
-"""What all parts of `pratique.yaml` have in common."""
+"""The base class of every section of `pratique.yaml`."""
 
 from pathlib import Path
 from typing import Any
@@ -9,14 +9,20 @@ SCHEMA = Path(__file__).with_name("pratique.schema.json")
 
 
 class Section(BaseModel):
-    """Its fields' docstrings become the manual's tables and the editor's schema."""
+    """A section of settings. Its fields' docstrings become the manual and the editor's schema."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, defer_build=True)
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, coerce_numbers_to_str=True, defer_build=True
+    )
 
     @model_validator(mode="before")
     @classmethod
     def _without_blanks(cls, fields: Any) -> Any:
-        """A field with nothing after its colon, as when its lines are commented out, takes its default."""
+        """Give an empty field its default, as when all the lines under it are commented out."""
         if not isinstance(fields, dict):
             return fields
-        return {name: value for name, value in fields.items() if value is not None or name not in cls.model_fields}
+        return {
+            name: value
+            for name, value in fields.items()
+            if value is not None or name not in cls.model_fields
+        }

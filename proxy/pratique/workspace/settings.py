@@ -1,4 +1,4 @@
-"""The shape of `pratique.yaml`. References such as `${env:NAME}` stay unexpanded here, so no secret is held."""
+"""The settings in `pratique.yaml`. References stay unexpanded, so these hold no secrets."""
 
 import math
 from typing import Annotated, Literal, Self
@@ -14,7 +14,13 @@ from pydantic import (
 )
 
 from pratique.core.descriptors import ORIGIN, Descriptor
-from pratique.workspace.access import Auth, Console, CredentialSettings, ScopesFor, StaticCredential
+from pratique.workspace.access import (
+    AuthSettings,
+    ConsoleSettings,
+    CredentialSettings,
+    ScopeSettings,
+    StaticCredentialSettings,
+)
 from pratique.workspace.quantities import Amount, Duration, Rate, Size
 from pratique.workspace.section import Section
 
@@ -22,7 +28,9 @@ DEFAULT_PORT = 8750
 LOGIN_PORT = 8752
 DEFAULT_URL = f"http://127.0.0.1:{DEFAULT_PORT}"
 
-OBSERVING = "OBSERVE ONLY: policy refuses and holds nothing. Authentication and pins are still enforced."
+OBSERVING = (
+    "OBSERVE ONLY: policy and schemas stop nothing. Authentication and pins are still enforced."
+)
 
 NAME = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$"
 HOST = r"^([A-Za-z0-9_.-]+|\[[0-9A-Fa-f:]+\])(:[0-9]{1,5})?$"
@@ -32,130 +40,161 @@ Revision = Literal["2026-07-28", "2025-11-25", "2025-06-18", "2025-03-26", "2024
 LossyFeature = Literal["roots", "url-elicitation", "newer-content", "non-object-output"]
 
 
-class Throttle(Section):
+class ThrottleSettings(Section):
     rate: Rate | None = None
-    """Such as `10/s` or `600/m`. By default there is none."""
+    """The highest rate of requests, such as `10/s` or `600/m`. By default there is no limit."""
     burst: PositiveInt | None = None
-    """How many may come together. By default the rate's own count."""
+    """How many requests may arrive at once. The default is the number in `rate`."""
     concurrency: PositiveInt | None = None
-    """How many may run at once. By default 1024 for a caller, and otherwise any number."""
+    """How many requests may run at once. The default is 1024 for a caller, and otherwise no limit.
+    """
     queue: NonNegativeInt = 128
-    """How many more may wait for their turn."""
+    """How many more requests may wait for their turn."""
     queue_wait: Duration = 10
-    """And for how long."""
+    """How long a request may wait for its turn."""
 
 
-class Breaker(Section):
+class BreakerSettings(Section):
     failures: NonNegativeInt = 5
-    """After this many outages in a row, calls are refused without being tried. 0 switches it off."""
+    """After this many outages in a row, calls are refused untried. 0 switches the breaker off."""
     pause: Duration = 5
-    """Until one is tried again."""
+    """How long calls are refused before one is tried again."""
 
 
-class UpstreamTls(Section):
+class UpstreamTlsSettings(Section):
     ca: str | None = None
-    """A PEM file of the authorities to trust, in place of the system's. Paths are taken from the workspace."""
+    """A PEM file of authorities to trust instead of the system's. Paths start at the workspace."""
     certificate: str | None = None
     """A PEM file with the proxy's client certificate."""
     key: str | None = None
-    """A PEM file with its key, unless that is in the same file."""
+    """A PEM file with the certificate's key, unless the certificate's own file holds it."""
 
 
-class ListenerTls(Section):
+class ListenerTlsSettings(Section):
     certificate: str
-    """A PEM file with the certificate and its chain. Paths are taken from the workspace."""
+    """A PEM file with the certificate and its chain. Paths start at the workspace."""
     key: str | None = None
-    """A PEM file with its key, unless that is in the same file."""
+    """A PEM file with the certificate's key, unless the certificate's own file holds it."""
 
 
-class Sandbox(Section):
+class SandboxSettings(Section):
     read: tuple[str, ...] = ()
-    """Paths that it may read, besides the system's programs, libraries and certificates."""
+    """Paths that the command may read, besides the system's programs, libraries and certificates.
+    """
     write: tuple[str, ...] = ()
-    """Paths that it may also change. It has an empty `/tmp` of its own, which is its home."""
-    network: Literal["off", "on"] | tuple[Annotated[str, StringConstraints(pattern=HOST)], ...] = "off"
-    """`off`, `on`, or a list of `HOST` and `HOST:PORT`. A host with no port is reached on 80 and 443."""
+    """Paths that the command may also change. It always has an empty `/tmp` as its home."""
+    network: Literal["off", "on"] | tuple[Annotated[str, StringConstraints(pattern=HOST)], ...] = (
+        "off"
+    )
+    """Network access: `off`, `on`, or a list of `HOST` and `HOST:PORT`. A host without a port may
+    be reached on ports 80 and 443.
+    """
     processes: PositiveInt | None = None
-    """The most processes and threads at once."""
+    """How many processes and threads the command may have at once."""
     memory: Size | None = None
-    """Of each process's data, and of its `/tmp`."""
+    """The limit on each process's data, and on the size of `/tmp`."""
     cpu_time: Duration | None = None
-    """Of each process."""
+    """The processor time that each process may use."""
     lifetime: Duration | None = None
-    """After this long it is killed. The next call starts another."""
+    """How long the command may run before it is killed. The next call starts it again."""
 
 
-class Agent(Section):
+class AgentSettings(Section):
     keys: str | None = None
-    """The JSON Web Key Set that must have signed its card, as a reference such as `${file:PATH}`."""
+    """A reference, such as `${file:PATH}`, to the JSON Web Key Set that must sign the card."""
     keys_url: str | None = None
-    """In place of `keys`: where that set is published. A URL inside the card is never followed."""
+    """The URL of that key set, instead of `keys`. A URL inside the card is never followed."""
     origins: tuple[Origin, ...] = ()
-    """Origins, besides that of `url`, at which its card may place its endpoints."""
+    """Origins, besides that of `url`, at which the agent's card may place its endpoints."""
     card: Literal["public", "authenticated"] = "public"
-    """Whether the proxy serves its card without a token, as most clients expect."""
+    """With `public`, the proxy serves the agent's card without a token, as most clients expect."""
     follow: Duration = 86400
-    """For how long the proxy asks after a task that no host watches, so that the evidence has its end."""
+    """How long the proxy polls a task that no host watches, in order to record how it ends."""
 
 
-class Upstream(Section):
+class UpstreamSettings(Section):
     protocol: Literal["mcp", "a2a"] = "mcp"
-    """With `a2a` it is a peer agent, served at `/a2a/NAME`."""
+    """The upstream's protocol. With `a2a` it is an agent, which is served at `/a2a/NAME`."""
     command: tuple[str, ...] | None = Field(default=None, min_length=1)
-    """The program and its arguments. No shell reads them."""
+    """The program to start and its arguments. They don't pass through a shell."""
     url: str | None = None
-    """In place of a command: Streamable HTTP, or the old HTTP+SSE. For an agent, where its card is found."""
-    agent: Agent = Agent()
-    """Only with `protocol: a2a`."""
+    """The URL of a Streamable HTTP or HTTP+SSE server, instead of `command`. For an agent, it is
+    where the card is found.
+    """
+    agent: AgentSettings = AgentSettings()
+    """The settings that apply only with `protocol: a2a`."""
     cwd: str | None = None
-    """Where the command starts. By default an empty private folder, or the host's under `pratique stdio`."""
+    """The folder in which the command starts. The default is an empty private folder, or the host's
+    folder under `pratique stdio`.
+    """
     env: dict[str, str] = {}
-    """Variables for the command. It inherits only `PATH`, `HOME`, locale, certificate and proxy settings."""
-    sandbox: Sandbox | None = None
-    """Confines the command. Where that is not possible, it does not start."""
+    """Environment variables for the command. It inherits only `PATH`, `HOME`, and the locale,
+    certificate and proxy settings.
+    """
+    sandbox: SandboxSettings | None = None
+    """Confines the command. If that is not possible on this system, the command does not start."""
     credential: CredentialSettings | None = None
-    """What the upstream is given to prove the proxy or the caller."""
-    survey_credential: StaticCredential | None = None
-    """For surveys outside any caller's request, where `credential` needs a caller."""
-    require_scopes: ScopesFor | None = None
-    """What the host's token must have. Without it, the host is challenged to ask for more."""
-    tls: UpstreamTls | None = None
-    """For a `url` with a private authority, or that wants a client certificate."""
+    """The credential with which the proxy, or the caller, is identified to the upstream."""
+    survey_credential: StaticCredentialSettings | None = None
+    """The credential for surveys that no caller asked for, if `credential` needs a caller."""
+    require_scopes: ScopeSettings | None = None
+    """The scopes that the host's token must have. A host that lacks them is told to request them.
+    """
+    tls: UpstreamTlsSettings | None = None
+    """TLS settings for a `url` that has a private authority or requires a client certificate."""
     proxy: str | None = None
-    """An HTTP proxy through which `url` is reached. Give a password in it as a reference."""
+    """An HTTP proxy through which `url` and the credential's provider are reached, in place of the
+    environment's. Give a password in it as a reference.
+    """
     labels: tuple[str, ...] = ()
-    """Shown to policy as `input.upstream.labels`."""
+    """Labels that policy sees as `input.upstream.labels`."""
     requires: tuple[str, ...] = ()
-    """Features or capabilities that `check` insists on, such as `cancellation` or `resources.subscribe`."""
+    """Features or capabilities that `pratique check` requires, such as `cancellation` or
+    `resources.subscribe`.
+    """
     revisions: tuple[Revision, ...] | None = Field(default=None, min_length=1)
-    """The revisions to survey and speak. By default, the newest that it takes in each era."""
+    """The protocol revisions to use. The default is the newest with sessions and the newest
+    without, of those that the upstream supports.
+    """
     recheck: Duration = 60
-    """A call first lists again when the last check is older than this."""
+    """If the upstream's list was fetched longer ago than this, it is checked again before a call.
+    """
     on_change: Literal["quarantine", "hold"] = "quarantine"
-    """With `hold`, the approved copy of a changed descriptor is served while its input schema is unchanged."""
+    """What happens when a descriptor changes. With `hold`, the approved copy is still served, as
+    long as the input schema is unchanged apart from its descriptions.
+    """
     shared: bool = False
-    """One connection serves every caller. Only for an upstream with no per-caller state or credential."""
+    """Whether all callers share one connection. Use it only if the upstream has no state or
+    credential for each caller.
+    """
     idle: Duration = 600
     """A connection unused for this long is closed."""
     startup: Duration = 120
-    """How long it may take to start and introduce itself."""
+    """How long the upstream may take to start and complete its handshake."""
     deadline: Duration = 600
-    """How long one operation may take, over all its rounds."""
-    max_connections: PositiveInt | None = None
-    """The most at once: by default 64 children, or 4096 connections to a URL."""
-    accept_lossy: tuple[LossyFeature, ...] = ()
-    """Features to relay although part of their meaning is lost between the host's revision and the upstream's."""
-    prefix: Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_.-]{0,65}$")] | None = None
-    """What `/mcp` puts before the names of its tools and prompts. By default the upstream's name and `_`."""
+    """How long one operation may take, including the upstream's questions to the host.
 
-    limits: Throttle = Throttle()
-    """For all callers together."""
-    breaker: Breaker = Breaker()
-    """When to leave it alone."""
+    Time that was spent waiting for an approval or a sign-in is given back.
+    """
+    max_connections: PositiveInt | None = None
+    """The limit on open connections. The default is 64 for a command, and 4096 for a URL."""
+    accept_lossy: tuple[LossyFeature, ...] = ()
+    """Features to relay even though part of their meaning is lost between the host's revision and
+    the upstream's.
+    """
+    prefix: Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_.-]{0,65}$")] | None = None
+    """The text that `/mcp` puts before this upstream's tool and prompt names. The default is the
+    upstream's name and `_`, with `_` in place of each dot.
+    """
+
+    limits: ThrottleSettings = ThrottleSettings()
+    """The limits on requests to this upstream from all callers together."""
+    breaker: BreakerSettings = BreakerSettings()
+    """When to stop calling an upstream that keeps failing."""
     retries: int = Field(default=2, ge=0, le=5)
-    """For a request that was never sent, and for a read whose pin has the label `repeatable`."""
+    """How often to retry a request that was never sent, or a read whose pin is `repeatable`."""
     prices: dict[str, Amount] = {}
-    """What one call costs, by the name of the tool, prompt or agent. `"*"` is for all the others."""
+    """The price of one call, by the name of the tool, prompt or agent. `"*"` covers all others."""
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
@@ -169,164 +208,176 @@ class Upstream(Section):
     def origin(self) -> Descriptor:
         fields = {"url": self.url, "command": self.command and list(self.command), "cwd": self.cwd}
         fields["protocol"] = None if self.protocol == "mcp" else self.protocol
-        return Descriptor(*ORIGIN, {name: value for name, value in fields.items() if value is not None})
+        return Descriptor(
+            *ORIGIN, {name: value for name, value in fields.items() if value is not None}
+        )
 
 
-class Policy(Section):
+class PolicySettings(Section):
     url: str | None = None
-    """An OPA server that the organisation runs. By default pratique runs its own."""
+    """The URL of an OPA server that you run. By default pratique runs its own."""
     token: str | None = None
     """The bearer token for that server."""
     timeout: Duration = 5
-    """A slower decision is a refusal."""
+    """How long a decision may take. After that, the call is refused."""
 
 
-class Limits(Section):
+class LimitSettings(Section):
     request_size: Size = 16 << 20
-    """Of one message from a host."""
+    """The largest message that a host may send."""
     result_size: Size = 16 << 20
-    """Of one message, or one whole list, from an upstream."""
+    """The largest message, or whole list, that an upstream may send."""
     descriptors: PositiveInt = 5000
-    """The most entries in one of an upstream's lists."""
+    """How many entries each of an upstream's lists may have."""
     sessions: PositiveInt = 10000
-    """Host sessions over HTTP. When full, the caller with the most gives one up."""
+    """How many HTTP sessions may be open. At the limit, the caller with the most loses one."""
     session_idle: Duration = 86400
     """A session unused for this long ends."""
     rounds: PositiveInt = 32
-    """The most times that one operation may go back to its host with questions."""
+    """How many times one operation may go back to its host with questions."""
     list_wait: Duration = 8
     """How long `/mcp` waits for a slow upstream before it lists the others without it."""
-    caller: Throttle = Throttle()
-    """For each caller, over all upstreams."""
-    tenant: Throttle = Throttle()
-    """For each tenant, over all its callers."""
+    caller: ThrottleSettings = ThrottleSettings()
+    """The limits on each caller's requests, across all upstreams."""
+    tenant: ThrottleSettings = ThrottleSettings()
+    """The limits on each tenant's requests, across all its callers."""
 
 
-class ApprovalTerms(Section):
+class ApprovalSettings(Section):
     wait: Duration = 45
-    """How long a held call waits before it is refused as `approval-pending`. Hosts give up at about 60 s."""
+    """How long a call waits for approval before it is refused as `approval-pending`. Hosts give up
+    after about 60 seconds.
+    """
     expiry: Duration = 3600
-    """From when an approval is asked for, until it can no longer be granted or used."""
+    """How long an approval request can be granted and used, from when it is made."""
     elicit: bool = True
-    """Whether `confirm` may ask through the host."""
+    """Whether a `confirm` rule may ask the user through the host."""
 
 
-class Idempotency(Section):
+class IdempotencySettings(Section):
     keys: Duration = 86400
-    """How long a key is remembered. One whose outcome is unknown is kept until a person resolves it."""
+    """How long an idempotency key is remembered. A key whose outcome is unknown is kept until a
+    person resolves it.
+    """
     window: Duration = 600
-    """How long an identical irreversible call with no key is refused after one that is unknown or undelivered."""
+    """How long an irreversible call with no key is refused, after an identical call whose outcome
+    is unknown or whose result was not delivered.
+    """
 
 
-class Budget(Section):
+class BudgetSettings(Section):
     per: Literal["caller", "tenant"]
-    """`caller` or `tenant`. Each has the whole amount."""
+    """Whether each `caller` or each `tenant` gets the amount."""
     period: Literal["hour", "day", "week", "month"]
-    """`hour`, `day`, `week` or `month`, by the calendar in UTC."""
+    """The calendar period, in UTC, that the amount is for: `hour`, `day`, `week` or `month`."""
     amount: Amount
-    """In the unit of the prices."""
+    """How much may be spent in each period, in the same unit as the prices."""
     upstreams: tuple[str, ...] = ()
-    """Only calls to these count. By default, all."""
+    """The upstreams whose calls count against the budget. The default is all of them."""
     tenants: tuple[str, ...] = ()
-    """Only these have the budget. By default, all."""
+    """The tenants that the budget applies to. The default is all of them."""
 
 
-class Retention(Section):
+class RetentionSettings(Section):
     arguments: Duration = 30 * 86400
-    """How long arguments are kept, encrypted. With `0s` they never are."""
+    """How long arguments are kept, encrypted. With `0s` they are never stored."""
     results: Duration = 86400
-    """The same for the results that idempotency keys return."""
+    """How long results are kept, encrypted, so that an idempotency key can return them again."""
     records: Duration = math.inf
-    """How long records are kept. What is left still verifies."""
+    """How long records are kept. The remaining records can still be verified."""
 
 
-class HistoryWindow(Section):
+class HistorySettings(Section):
     window: Duration = 3600
-    """For how long policy is told of what a caller was given. With `0s` nothing is kept."""
+    """How long policy is told what a caller has received. With `0s` no history is kept."""
 
 
-class Webhook(Section):
+class WebhookSettings(Section):
     url: str
-    """Is told of pending approvals and new findings."""
+    """The URL that is notified of pending approvals and new findings."""
     secret: str
-    """Signs each delivery."""
+    """The secret with which each delivery is signed."""
 
 
-class EgressRules(Section):
+class EgressSettings(Section):
     allow: tuple[IPvAnyNetwork, ...] = ()
-    """Addresses or ranges, such as `10.1.0.0/16`, that are not public and may be reached all the same."""
+    """Private addresses or ranges, such as `10.1.0.0/16`, that the proxy may reach anyway."""
 
 
-class StoreLocation(Section):
+class StoreSettings(Section):
     url: str | None = None
-    """A PostgreSQL URL. By default the store is SQLite, in `.pratique/`. A change needs a restart."""
+    """A PostgreSQL URL. The default is SQLite, in `.pratique/`. A change needs a restart."""
 
 
-class Releases(Section):
-    trusted_keys: tuple[Annotated[str, StringConstraints(pattern=r"^ed25519:[0-9a-f]{64}$")], ...] = ()
-    """With any, servers serve what is published and not the files. Each server goes by its own file's list."""
+class ReleaseSettings(Section):
+    trusted_keys: tuple[
+        Annotated[str, StringConstraints(pattern=r"^ed25519:[0-9a-f]{64}$")], ...
+    ] = ()
+    """The keys that may sign a release. If any is listed, the server serves the published release
+    instead of the files. Each server uses the list in its own file.
+    """
     owners: tuple[str, ...] = ()
-    """Who answers for a release. This and the next two go into its statement."""
+    """The people who are responsible for a release, as its signed statement names them."""
     known_gaps: tuple[str, ...] = ()
-    """What it is known not to cover."""
+    """What a release is known not to cover, as its signed statement lists it."""
     lifetime: Duration = 90 * 86400
-    """From its signing until it expires."""
+    """How long a release is valid after it is signed. The statement records its expiry."""
 
 
-class Telemetry(Section):
+class TelemetrySettings(Section):
     otlp: str | None = None
-    """Where spans go over OTLP/HTTP, such as `http://collector:4318/v1/traces`."""
+    """The OTLP/HTTP URL that spans are sent to, such as `http://collector:4318/v1/traces`."""
     headers: dict[str, str] = {}
-    """For that URL. Give a secret as a reference."""
+    """HTTP headers to send with the spans. Give any secret as a reference."""
     sample: float = Field(default=1, ge=0, le=1)
     """The share of traces that are kept, whatever a host asks for."""
     baggage: tuple[str, ...] = ()
-    """The keys of a host's baggage that go on to upstreams."""
+    """The keys in a host's baggage that are forwarded to upstreams."""
     metrics: bool = False
-    """Serves `/metrics` on the management listener, with no credential."""
+    """Whether to serve `/metrics` on the management listener. It needs no credential."""
 
 
 class Settings(Section):
     version: Literal[1]
     mode: Literal["enforce", "observe"] = "enforce"
-    """With `observe`, what policy would refuse or hold is recorded and let through."""
+    """With `observe`, what policy or a schema would refuse or hold is recorded and allowed."""
     public_url: Origin | None = None
-    """Where hosts reach the proxy. By default the loopback port served."""
-    tls: ListenerTls | None = None
+    """The URL at which hosts reach the proxy. The default is the loopback port that it serves."""
+    tls: ListenerTlsSettings | None = None
     """Serves both listeners over HTTPS. A change needs a restart."""
     allowed_origins: tuple[Origin, ...] = ()
     """Browser origins that may call the proxy, with CORS."""
-    auth: Auth | None = None
-    """Absent means local mode."""
-    console: Console | None = None
+    auth: AuthSettings | None = None
+    """How callers are authenticated. Without it, the proxy runs in local mode."""
+    console: ConsoleSettings | None = None
     """Lets a team sign in to the console."""
     host_revisions: tuple[Revision, ...] | None = Field(default=None, min_length=1)
-    """The revisions that hosts may speak. By default, all."""
-    upstreams: dict[Name, Upstream] = {}
-    """By name: up to 64 letters, digits and `_.-`."""
-    policy: Policy = Policy()
+    """The protocol revisions that hosts may use. The default is all of them."""
+    upstreams: dict[Name, UpstreamSettings] = {}
+    """The upstreams, by name. A name has up to 64 letters, digits and `_.-`."""
+    policy: PolicySettings = PolicySettings()
     """Where and how policy is evaluated."""
-    limits: Limits = Limits()
-    """Bounds on sizes and counts."""
-    approvals: ApprovalTerms = ApprovalTerms()
-    """How held calls wait."""
-    idempotency: Idempotency = Idempotency()
-    """How long repeats are known."""
-    budgets: dict[Name, Budget] = {}
-    """By a name of your choice."""
+    limits: LimitSettings = LimitSettings()
+    """Limits on sizes, counts and rates."""
+    approvals: ApprovalSettings = ApprovalSettings()
+    """How calls wait for approval."""
+    idempotency: IdempotencySettings = IdempotencySettings()
+    """How long repeated calls are recognised."""
+    budgets: dict[Name, BudgetSettings] = {}
+    """Spending limits, each under a name of your choice."""
     detectors: dict[Name, str] = {}
-    """Regular expressions, by the name that `redact` gives."""
-    history: HistoryWindow = HistoryWindow()
-    """What callers have been given."""
-    retention: Retention = Retention()
-    """How long payloads are kept."""
-    webhook: Webhook | None = None
-    """Where to announce what waits for a person."""
-    egress: EgressRules = EgressRules()
-    """For URLs that the operator didn't type."""
-    store: StoreLocation = StoreLocation()
+    """Regular expressions, by the names with which a `redact` rule refers to them."""
+    history: HistorySettings = HistorySettings()
+    """How long policy remembers what each caller has received."""
+    retention: RetentionSettings = RetentionSettings()
+    """How long arguments, results and records are kept."""
+    webhook: WebhookSettings | None = None
+    """Where to announce approval requests and findings."""
+    egress: EgressSettings = EgressSettings()
+    """Which private addresses may be reached through URLs that hosts or upstreams supply."""
+    store: StoreSettings = StoreSettings()
     """Where evidence and other state are kept."""
-    releases: Releases = Releases()
-    """Signed releases."""
-    telemetry: Telemetry = Telemetry()
+    releases: ReleaseSettings = ReleaseSettings()
+    """How releases are signed, and whose signatures are trusted."""
+    telemetry: TelemetrySettings = TelemetrySettings()
     """Traces and metrics. A change needs a restart."""

@@ -1,7 +1,7 @@
-"""Noticing edits, by asking for each file's status a few times a second.
+"""Notices edits by checking each file's status a few times a second.
 
-The files are few, and asking by path sees what change notifications miss: a replaced folder, a swapped link,
-and a volume that is mounted from another machine.
+The files are few, and polling sees what change notifications miss: a replaced folder, a swapped
+link, and a volume that is mounted from another machine.
 """
 
 import asyncio
@@ -14,7 +14,7 @@ from pratique.workspace.folder import Workspace
 from pratique.workspace.problems import BrokenWorkspace
 
 INTERVAL = 0.15
-"""Seconds between looks. Files have settled when two looks in a row agree."""
+"""Seconds between checks. The files have settled when two checks in a row agree."""
 
 
 async def changes(workspace: Workspace) -> AsyncGenerator[None, None]:
@@ -25,7 +25,8 @@ async def changes(workspace: Workspace) -> AsyncGenerator[None, None]:
         await asyncio.sleep(INTERVAL)
         current = await asyncio.to_thread(_look, workspace)
         if current != previous:
-            # Even if the files go back to what was reported, a reader may have caught them in between.
+            # Report again even if the files change back, because a reader may have seen them in
+            # between.
             reported = {}
         elif current != reported:
             reported = current
@@ -41,7 +42,9 @@ def _look(workspace: Workspace) -> dict[str, object]:
     except (BrokenWorkspace, OSError) as error:
         seen["policies"] = str(error)
     with suppress(OSError):
-        files += [f"registry/{name}" for name in os.listdir(workspace.registry) if name.endswith(".json")]
+        files += [
+            f"registry/{name}" for name in os.listdir(workspace.registry) if name.endswith(".json")
+        ]
     for file in files:
         try:
             status = os.stat(workspace.root / file)

@@ -1,4 +1,4 @@
-"""YAML read as JSON values, within bounds, remembering each value's line."""
+"""Reads YAML as JSON values, within size limits, and remembers each value's line."""
 
 import json
 import re
@@ -18,14 +18,14 @@ from pratique.workspace.problems import BrokenWorkspace, Problem
 MAX_NESTING = 64
 MAX_VALUES = 200_000
 MAX_CHARACTERS = 16 << 20
-"""Both are counted with aliases expanded."""
+"""Both limits are counted with aliases expanded."""
 
 _NO_BREAK = "has a no-break space, as pasted text often does. Use plain spaces."
 _TAG = re.compile(r"(&\S+\s+)?!")
 
 
 def read_yaml(file: str, text: str, plain: Callable[[str], Any]) -> Document:
-    """`plain` gives the value of an unquoted scalar, or raises `ValueError` with the cause."""
+    """Parse a YAML file. `plain` converts each unquoted value, or raises `ValueError`."""
     reader = _Reader(file, text, plain)
     root = compose(file, text)
     value = None if root is None else reader.read(root, (), 0)
@@ -42,11 +42,17 @@ def compose(file: str, text: str) -> Node | None:
         raise BrokenWorkspace(_syntax_problem(file, text, error)) from None
     except ReaderError as error:
         line = text.count("\n", 0, error.position) + 1
-        raise BrokenWorkspace(Problem(file, line, "holds a control character. Save it as plain UTF-8 text.")) from None
+        raise BrokenWorkspace(
+            Problem(file, line, "holds a control character. Save it as plain UTF-8 text.")
+        ) from None
     except RecursionError:
-        raise BrokenWorkspace(Problem(file, None, f"is nested more than {MAX_NESTING} deep")) from None
+        raise BrokenWorkspace(
+            Problem(file, None, f"is nested more than {MAX_NESTING} deep")
+        ) from None
     except (AssertionError, ValueError, OverflowError, KeyError):
-        raise BrokenWorkspace(Problem(file, None, "is not valid YAML: check its directives and escapes")) from None
+        raise BrokenWorkspace(
+            Problem(file, None, "is not valid YAML: check its directives and escapes")
+        ) from None
     return root
 
 
@@ -60,7 +66,11 @@ def _syntax_problem(file: str, text: str, error: MarkedYAMLError) -> Problem:
         if re.match(r" *(-|[\w.-]+:)?\xa0", lines[near]):
             return Problem(file, near + 1, _NO_BREAK)
     # What the parser found may be part of a secret.
-    cause = re.sub(r",? but (found|got) .*|(?<=alias) .*|(?<=handle) .*|(?<=character) '.*?'", "", error.problem or "")
+    cause = re.sub(
+        r",? but (found|got) .*|(?<=alias) .*|(?<=handle) .*|(?<=character) '.*?'",
+        "",
+        error.problem or "",
+    )
     if "\t" in source:
         cause = "it has a tab. Use spaces."
     elif "flow" in (error.context or "") and "${" in source:
@@ -98,7 +108,9 @@ class _Reader:
         if isinstance(node, MappingNode):
             return self._mapping(node, place, depth)
         if isinstance(node, SequenceNode):
-            return [self.read(item, (*place, index), depth + 1) for index, item in enumerate(node.value)]
+            return [
+                self.read(item, (*place, index), depth + 1) for index, item in enumerate(node.value)
+            ]
         return self._scalar(node)
 
     def _mapping(self, node: MappingNode, place: Place, depth: int) -> Object:
@@ -106,7 +118,10 @@ class _Reader:
         for key_node, value_node in node.value:
             key = self._key(key_node)
             if key in entries:
-                raise self._broken(key_node, f"repeats the key on line {self._lines[*place, key]}. Keep one of them.")
+                raise self._broken(
+                    key_node,
+                    f"repeats the key on line {self._lines[*place, key]}. Keep one of them.",
+                )
             entries[key] = value_node
             self._lines[*place, key] = key_node.start_mark.line + 1
         merge = entries.pop("<<", None)
@@ -121,21 +136,26 @@ class _Reader:
 
     def _key(self, node: Node) -> str:
         if not isinstance(node, ScalarNode):
-            raise self._broken(node, "has a key that is not text. Put quotes round a value that starts with { or [")
-        # As indentation it would move the key to another level, and leave its own parent empty.
+            raise self._broken(
+                node, "has a key that is not text. Put quotes round a value that starts with { or ["
+            )
+        # As indentation, a no-break space would move the key to another level.
         if self._source.startswith("\xa0", node.start_mark.index):
             raise self._broken(node, _NO_BREAK)
         key = self._scalar(node)
         if isinstance(key, str):
             return key
         if json.dumps(key, default=str) != node.value:
-            raise self._broken(node, "has a key that YAML reads as a number, a boolean or null. Put quotes round it.")
+            raise self._broken(
+                node,
+                "has a key that YAML reads as a number, a boolean or null. Put quotes round it.",
+            )
         return str(node.value)
 
     def _scalar(self, node: Node) -> Any:
         self._characters += len(node.value)
         try:
-            # JSON, which is also YAML, spells a character beyond U+FFFF as two escapes.
+            # JSON, which is valid YAML, writes a character beyond U+FFFF as two escapes.
             text = node.value.encode("utf-16", "surrogatepass").decode("utf-16")
             return text if getattr(node, "style", None) else self._plain(text)
         except UnicodeDecodeError:

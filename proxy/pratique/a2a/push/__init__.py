@@ -1,1 +1,1 @@
-"""Pushes: taken from agents, kept in the store, and delivered through the gate."""
+"""Receives agents' push notifications, stores them, and delivers them through the gate."""

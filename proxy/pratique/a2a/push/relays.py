@@ -1,30 +1,34 @@
-"""Relays. Each stands for one host's webhook at one agent, with the pushes that wait for it. All are encrypted."""
+"""Stores relays and their pushes, encrypted.
+
+A relay stands for one host's webhook at one agent. The agent posts its pushes to the relay, where
+they wait until the proxy has delivered them to the host.
+"""
 
 import secrets
 import time
 from dataclasses import dataclass, field
-from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Row, delete, func, insert, select, update
-
-from pratique.a2a import viewers
+from pratique.a2a import stored_clients
 from pratique.core import strictjson
 from pratique.core.digests import value_digest
-from pratique.core.exchange import Viewer
+from pratique.core.exchange import ClientContext
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.strictjson import Object
 from pratique.keys.keyring import Keyring
+from pratique.outbox.runner import LEASE
+from pratique.store import relays
+from pratique.store.relays import StoredPush, StoredRelay
 from pratique.store.store import Store
-from pratique.store.tables import pushes, relays
+from pratique.store.transactions import Transaction
 
 LIFETIME = 30 * 86400
-"""From a relay's last push."""
+"""Seconds for which a relay is kept after its last push."""
 SHORT_LIFETIME = 86400
-"""Of a relay whose task has ended, or was never named by the agent."""
+"""Seconds for which a relay is kept if its task has ended, or the agent never named one."""
 MAX_RELAYS = 10_000
-"""Of one caller at one agent."""
+"""How many relays one caller may have at one agent."""
 MAX_PUSHES = 10_000
-"""Of one relay, over its life."""
+"""How many pushes one relay takes in its lifetime."""
 BATCH = 200
 
 
@@ -33,153 +37,118 @@ class Relay:
     id: str
     upstream: str
     task_id: str | None
-    viewer: Viewer
+    client: ClientContext
     webhook: Object = field(repr=False)
-    """As the host gave it."""
+    """The push configuration as the host gave it."""
     secret: str = field(repr=False)
-    """What the agent proves itself with."""
-    failures: int = 0
+    """The token with which the agent authenticates its pushes."""
 
 
 @dataclass(frozen=True)
 class Push:
     number: int
+    """Identifies the push within its relay, and gives the order of delivery."""
     created_at: float
     event: Object
     is_legacy: bool
     media_type: str
 
 
+@dataclass(frozen=True)
 class Relays:
-    def __init__(self, store: Store, keyring: Keyring) -> None:
-        self._store = store
-        self._keyring = keyring
+    store: Store
+    keyring: Keyring
 
-    async def open(self, upstream: str, viewer: Viewer, webhook: Object) -> Relay:
-        relay = Relay(secrets.token_hex(16), upstream, None, viewer, webhook, secrets.token_urlsafe(32))
-        sealed = self._seal(relay.id, {"viewer": viewers.kept(viewer), "webhook": webhook, "secret": relay.secret})
-        row = {"id": relay.id, "upstream": upstream, "owner": viewer.caller.key, "sealed": sealed, "attempts": 0}
-        theirs = select(func.count()).where(relays.c.upstream == upstream, relays.c.owner == viewer.caller.key)
+    async def open(self, upstream: str, client: ClientContext, webhook: Object) -> Relay:
+        relay_id, secret = secrets.token_hex(16), secrets.token_urlsafe(32)
+        content = {"viewer": stored_clients.kept(client), "webhook": webhook, "secret": secret}
+        stored = StoredRelay(relay_id, upstream, None, self._encrypt(relay_id, content), 0)
 
-        def add(connection: Connection) -> None:
-            if connection.execute(theirs).scalar_one() >= MAX_RELAYS:
-                raise Refusal(
-                    RefusalType.RATE_LIMITED, f"This caller has {MAX_RELAYS} push configurations. Delete some."
-                )
-            connection.execute(insert(relays), {**row, "taken_until": 0, "expires_at": time.time() + SHORT_LIFETIME})
+        def add(tx: Transaction) -> None:
+            if relays.count(tx, upstream, client.caller.key) >= MAX_RELAYS:
+                message = f"This caller has {MAX_RELAYS} push configurations. Delete some."
+                raise Refusal(RefusalType.RATE_LIMITED, message)
+            relays.add(tx, stored, client.caller.key, time.time() + SHORT_LIFETIME)
 
-        await self._store.write(add, sync=True)
-        return relay
+        await self.store.write(add, sync=True)
+        return Relay(relay_id, upstream, None, client, webhook, secret)
 
     async def bind(self, relay_id: str, task_id: str, webhook_id: str) -> None:
-        """Pushes may have come before the answer that names their task. They are due now."""
-        values = {"task_id": task_id, "webhook_id": webhook_id, "expires_at": time.time() + LIFETIME}
-
-        def bind(connection: Connection) -> None:
-            due_at = time.time() if _last_number(connection, relay_id) else None
-            connection.execute(update(relays).where(relays.c.id == relay_id), {**values, "due_at": due_at})
-
-        await self._store.write(bind, sync=True)
+        expires_at = time.time() + LIFETIME
+        await self.store.write(
+            lambda tx: relays.bind(tx, relay_id, task_id, webhook_id, expires_at), sync=True
+        )
 
     async def find(self, upstream: str, relay_id: str) -> Relay | None:
-        query = select(relays).where(relays.c.id == relay_id, relays.c.upstream == upstream)
-        row = (
-            await self._store.read(lambda connection: connection.execute(query).first()) if relay_id.isalnum() else None
-        )
-        return self._relay(row) if row else None
+        if not relay_id.isalnum():
+            return None
+        stored = await self.store.read(lambda tx: relays.find(tx, upstream, relay_id))
+        return self.decrypted(stored) if stored else None
 
     async def remove(self, relay_id: str) -> None:
-        await self._remove(relays.c.id == relay_id)
+        await self.store.write(lambda tx: relays.remove(tx, relay_id), sync=True)
 
     async def remove_named(self, upstream: str, owner: str, task_id: str, webhook_id: str) -> None:
-        theirs = (relays.c.upstream == upstream) & (relays.c.owner == owner)
-        await self._remove(theirs & (relays.c.task_id == task_id) & (relays.c.webhook_id == webhook_id))
+        await self.store.write(
+            lambda tx: relays.remove_named(tx, upstream, owner, task_id, webhook_id), sync=True
+        )
 
     async def add(self, relay_id: str, push: Object, *, is_last: bool, room: int) -> None:
-        """A push has no id, so it is known by its content. An appended chunk may recur, so it repeats only the last."""
-        digest, sealed = value_digest([relay_id, push["event"]]), self._seal(relay_id, push)
+        """Store a push unless it is a duplicate. At most `room` bytes may wait for one relay.
+
+        A push has no id, so duplicates are found by content. The same chunk may rightly be
+        appended twice, so a chunk is only compared with the push just before it.
+        """
+        digest, sealed = value_digest([relay_id, push["event"]]), self._encrypt(relay_id, push)
         is_chunk = push["event"].get("artifactUpdate", {}).get("append", False)
-        own = pushes.c.relay == relay_id
 
-        def add(connection: Connection) -> None:
-            now, last = time.time(), _last_number(connection, relay_id)
-            earlier = select(pushes.c.number).where(own, pushes.c.digest == digest)
-            if connection.execute(earlier.where(pushes.c.number == last) if is_chunk else earlier).first():
+        def add(tx: Transaction) -> None:
+            now, last = time.time(), relays.last_number(tx, relay_id)
+            earlier = relays.number_of(tx, relay_id, digest)
+            if earlier is not None and (earlier == last or not is_chunk):
                 return
-            waiting = connection.scalar(select(func.sum(func.length(pushes.c.sealed))).where(own)) or 0
+            waiting = relays.waiting_bytes(tx, relay_id)
             if last >= MAX_PUSHES or (waiting and waiting + len(sealed) > room):
-                raise Refusal(RefusalType.RATE_LIMITED, "Too many pushes wait for this webhook.", retry_after=60)
-            row = {"relay": relay_id, "number": last + 1, "digest": digest, "sealed": sealed, "created_at": now}
-            connection.execute(insert(pushes), {**row, "expires_at": now + LIFETIME})
-            bound = update(relays).where(relays.c.id == relay_id, relays.c.task_id.is_not(None))
-            connection.execute(bound, {"expires_at": now + (SHORT_LIFETIME if is_last else LIFETIME)})
-            connection.execute(bound.where(relays.c.attempts == 0), {"due_at": now})
+                message = "Too many pushes wait for this webhook."
+                raise Refusal(RefusalType.RATE_LIMITED, message, retry_after=60)
+            relays.add_push(tx, relay_id, StoredPush(last + 1, now, sealed), digest, now + LIFETIME)
+            relays.set_expiry(tx, relay_id, now + (SHORT_LIFETIME if is_last else LIFETIME))
 
-        await self._store.write(add, sync=True)
-
-    async def take_due(self, most: int, lease: float) -> list[Relay]:
-        """No other process is given them until `lease` seconds have passed, or they are put back."""
-        now = time.time()
-        due = select(relays).where(relays.c.due_at <= now, relays.c.taken_until <= now).order_by(relays.c.due_at)
-
-        def take(connection: Connection) -> list[Row[Any]]:
-            rows = list(connection.execute(due.limit(most)))
-            taken = update(relays).where(relays.c.id.in_([row.id for row in rows]))
-            connection.execute(taken, {"taken_until": now + lease})
-            return rows
-
-        if not await self._store.read(lambda connection: connection.execute(due.limit(1)).first()):
-            return []
-        return [self._relay(row) for row in await self._store.write(take)]
+        await self.store.write(add, sync=True)
 
     async def waiting(self, relay_id: str) -> list[Push]:
-        query = select(pushes).where(pushes.c.relay == relay_id, pushes.c.sealed.is_not(None))
-        query = query.order_by(pushes.c.number).limit(BATCH)
-        rows = await self._store.read(lambda connection: connection.execute(query).all())
-        return [Push(row.number, row.created_at, **self._unseal(relay_id, row.sealed)) for row in rows]
+        """Return the oldest pushes that have not been acknowledged, up to `BATCH` of them."""
+        stored = await self.store.read(lambda tx: relays.waiting(tx, relay_id, BATCH))
+        return [
+            Push(number, created_at, **self._decrypt(relay_id, sealed))
+            for number, created_at, sealed in stored
+        ]
 
-    async def done_with(self, relay_id: str, number: int, lease: float) -> None:
-        """That push and all before it. Only their digests stay."""
+    async def acknowledge(self, relay_id: str, numbers: list[int]) -> None:
+        """Mark exactly these pushes as delivered or dropped, and renew the relay's lease."""
 
-        def forget(connection: Connection) -> None:
-            done = (pushes.c.relay == relay_id) & (pushes.c.number <= number) & pushes.c.sealed.is_not(None)
-            connection.execute(update(pushes).where(done), {"sealed": None})
-            connection.execute(update(relays).where(relays.c.id == relay_id), {"taken_until": time.time() + lease})
+        def acknowledge(tx: Transaction) -> None:
+            relays.acknowledge(tx, relay_id, numbers)
+            relays.lease(tx, relay_id, LEASE)
 
-        await self._store.write(forget)
+        await self.store.write(acknowledge)
 
-    async def put_back(self, relay_id: str, seen: int, failures: int, due_at: float | None) -> None:
-        """Unless deliveries are failing, a push that came after number `seen` is due at once."""
+    async def release(self, relay_id: str, seen: int, failures: int, due_at: float | None) -> None:
+        await self.store.write(lambda tx: relays.release(tx, relay_id, seen, failures, due_at))
 
-        def put_back(connection: Connection) -> None:
-            has_news = not failures and _last_number(connection, relay_id) > seen
-            values = {"attempts": failures, "due_at": time.time() if has_news else due_at, "taken_until": 0}
-            connection.execute(update(relays).where(relays.c.id == relay_id), values)
+    def decrypted(self, stored: StoredRelay) -> Relay:
+        content = self._decrypt(stored.id, stored.sealed)
+        client = stored_clients.restored(content["viewer"])
+        webhook, secret = content["webhook"], content["secret"]
+        return Relay(stored.id, stored.upstream, stored.task_id, client, webhook, secret)
 
-        await self._store.write(put_back)
+    def _encrypt(self, relay_id: str, value: Object) -> bytes:
+        return self.keyring.encrypt("relay", strictjson.dumps(value), relay_id)
 
-    async def _remove(self, condition: ColumnElement[bool]) -> None:
-        def remove(connection: Connection) -> None:
-            connection.execute(delete(pushes).where(pushes.c.relay.in_(select(relays.c.id).where(condition))))
-            connection.execute(delete(relays).where(condition))
-
-        await self._store.write(remove, sync=True)
-
-    def _relay(self, row: Row[Any]) -> Relay:
-        kept = self._unseal(row.id, row.sealed)
-        viewer = viewers.restored(kept["viewer"])
-        return Relay(row.id, row.upstream, row.task_id, viewer, kept["webhook"], kept["secret"], row.attempts)
-
-    def _seal(self, relay_id: str, value: Object) -> bytes:
-        return self._keyring.encrypt("relay", strictjson.dumps(value), relay_id)
-
-    def _unseal(self, relay_id: str, sealed: bytes) -> Object:
-        document = self._keyring.decrypt("relay", sealed, relay_id)
+    def _decrypt(self, relay_id: str, sealed: bytes) -> Object:
+        document = self.keyring.decrypt("relay", sealed, relay_id)
         if document is None:
-            raise Refusal(RefusalType.STORE_UNAVAILABLE, "A stored push can't be opened with this workspace's keys.")
+            message = "A stored push can't be opened with this workspace's keys."
+            raise Refusal(RefusalType.STORE_UNAVAILABLE, message)
         value: Object = strictjson.loads(document)
         return value
-
-
-def _last_number(connection: Connection, relay_id: str) -> int:
-    return connection.scalar(select(func.max(pushes.c.number)).where(pushes.c.relay == relay_id)) or 0

@@ -1,1 +1,1 @@
-"""Making, comparing and publishing releases."""
+"""Creates, compares and publishes releases."""

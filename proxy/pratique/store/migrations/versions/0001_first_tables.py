@@ -1,4 +1,4 @@
-"""The first tables."""
+"""Creates the first tables."""
 
 from alembic import op
 from sqlalchemy import BigInteger, Column, Double, Integer, LargeBinary, Text, text
@@ -26,10 +26,14 @@ def upgrade() -> None:
     op.create_index("records_by_chain", "records", ["writer", "sequence"], unique=True)
     op.create_index("records_by_operation", "records", ["operation_id"])
     op.create_index(
-        "records_for_filters", "records", ["position", "time", "kind", "outcome", "upstream", "subject", "target"]
+        "records_for_filters",
+        "records",
+        ["position", "time", "kind", "outcome", "upstream", "subject", "target"],
     )
     unknown = text("outcome = 'unknown'")
-    op.create_index("records_unknown", "records", ["position"], sqlite_where=unknown, postgresql_where=unknown)
+    op.create_index(
+        "records_unknown", "records", ["position"], sqlite_where=unknown, postgresql_where=unknown
+    )
     op.create_table(
         "checkpoints",
         Column("number", BigInteger, primary_key=True, autoincrement=False),

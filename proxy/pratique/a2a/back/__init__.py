@@ -1,1 +1,0 @@
-"""Towards agents."""

@@ -1,0 +1,25 @@
+"""Stores who a client is, for work that outlasts their request. Their token is never stored."""
+
+from dataclasses import fields
+
+from pratique.core.caller import Caller
+from pratique.core.exchange import ClientContext
+from pratique.core.strictjson import Object
+
+
+def kept(client: ClientContext) -> Object:
+    caller = {
+        field.name: getattr(client.caller, field.name)
+        for field in fields(Caller)
+        if field.name != "token"
+    }
+    return {"caller": caller, "revision": client.revision}
+
+
+def restored(stored: Object) -> ClientContext:
+    caller = stored["caller"]
+    expires_at = None if caller["expires_at"] is None else float(caller["expires_at"])
+    lists = {name: tuple(caller[name]) for name in ("scopes", "groups", "roles")}
+    return ClientContext(
+        Caller(**{**caller, **lists, "expires_at": expires_at}), stored["revision"]
+    )

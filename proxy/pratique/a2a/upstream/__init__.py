@@ -1,0 +1,1 @@
+"""Sends the operations that the gate has cleared to A2A agents."""

@@ -1,1 +1,0 @@
-"""What people see in a browser, and the management API: HTTP and pages only."""

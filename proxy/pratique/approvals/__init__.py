@@ -1,0 +1,1 @@
+"""Calls that policy holds until people agree. `machine.py` and `choice.py` have the rules."""

@@ -1,0 +1,219 @@
+"""Approvals in the store. Each change reads, applies an event and writes in one transaction."""
+
+import secrets
+import time
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+
+from pratique.approvals.choice import Blocked, Permitted, Unasked, choose, denial_among
+from pratique.approvals.machine import (
+    ApprovalEvent,
+    Deny,
+    GiveBack,
+    Grant,
+    IllegalEvent,
+    Lift,
+    Use,
+    apply,
+    denial_holds,
+)
+from pratique.core.approvals import CONFIRM, Allowance, Approval, ApprovalState
+from pratique.core.digests import value_digest
+from pratique.core.exchange import new_operation_id
+from pratique.core.polling import Poller
+from pratique.core.refusals import Refusal, RefusalType
+from pratique.core.strictjson import Object
+from pratique.evidence.ledger import Ledger
+from pratique.store import approvals as queries
+from pratique.store.approvals import ApprovalTables
+from pratique.store.reservations import Ending, LostRace
+from pratique.store.store import Store
+from pratique.store.transactions import Transaction, TxHook
+from pratique.store.withdrawals import DENIAL, Withdrawals
+
+MAX_PENDING = 100
+"""The most approvals that one caller can have pending."""
+MAX_DENIED = 1000
+"""A caller with this many denials in force can ask for no more. Every process reads them all."""
+
+
+class Approvals:
+    def __init__(
+        self, store: Store, tables: ApprovalTables, withdrawals: Withdrawals, ledger: Ledger
+    ) -> None:
+        self._store = store
+        self._tables = tables
+        self._ledger = ledger
+        self._withdrawals = withdrawals
+        self.poller = Poller(lambda ids: store.read(lambda tx: queries.still_pending(tx, ids)))
+        """Lets a call wait until its approval is no longer pending."""
+
+    async def get(self, approval_id: str) -> Approval | None:
+        return await self._store.read(lambda tx: self._tables.get(tx, approval_id))
+
+    async def listed(self, *states: ApprovalState) -> list[Approval]:
+        return await self._store.read(lambda tx: self._tables.in_states(tx, states))
+
+    async def allowances(self) -> list[Allowance]:
+        rows = await self._store.read(self._tables.allowances)
+        return list({each.approval_id: each for each in rows}.values())
+
+    async def end_allowances(self, upstream: str, digests: Collection[str]) -> None:
+        """End the allowances of tools that were revoked, so that no later approval revives one."""
+
+        def end(tx: Transaction) -> None:
+            for each in self._tables.allowances(tx):
+                if each.about["upstream"] == upstream and each.about["target"]["digest"] in digests:
+                    queries.end_allowance(tx, each.approval_id)
+
+        await self._store.write(end, sync=True)
+
+    async def denied_calls(self) -> Mapping[str, float]:
+        """Return the digest of each denied call, with the time at which its denial ends."""
+        return (await self._withdrawals.current()).entries.get(DENIAL, {})
+
+    async def denial_of(self, call: str) -> Approval | None:
+        return denial_among(await self._store.read(lambda tx: self._tables.of_call(tx, call)))
+
+    async def consult(
+        self, call: str, owner: str, request: Object, lifetime: float
+    ) -> Blocked | Permitted:
+        """Return whether a held call may run. If nobody has been asked yet, open a request."""
+
+        def open_request(tx: Transaction) -> Blocked | Permitted:
+            choice = self.choose(tx, call, request)
+            if not isinstance(choice, Unasked):
+                return choice
+            for state, most in (
+                (ApprovalState.PENDING, MAX_PENDING),
+                (ApprovalState.DENIED, MAX_DENIED),
+            ):
+                if queries.count(tx, owner, state) >= most:
+                    cause = f"{most} of this caller's approvals are {state} already."
+                    message = f"{cause} Ask your person about them."
+                    raise Refusal(RefusalType.RATE_LIMITED, message, retry_after=60)
+            now = time.time()
+            approval = Approval(
+                secrets.token_hex(8), call, owner, now, now + lifetime, choice.request
+            )
+            self._tables.save(tx, approval)
+            return Blocked(approval)
+
+        choice = await self._store.read(lambda tx: self.choose(tx, call, request))
+        if isinstance(choice, Unasked):
+            return await self._store.write(open_request, sync=True)
+        return choice
+
+    async def grant(
+        self, approval: Approval, grant: Grant, seconds: float | None, act: Object, seen: str | None
+    ) -> None:
+        """Record a consent. With `seconds`, also allow the tool for the reasons that were shown."""
+
+        def change(tx: Transaction) -> None:
+            self.change(tx, approval.id, grant, seen)
+            if denied := denial_among(self._tables.of_call(tx, approval.call)):
+                raise denial_holds(denied)
+            if seconds:
+                about = {name: approval.request[name] for name in ("caller", "upstream", "target")}
+                allowance = Allowance(
+                    approval.id, time.time() + seconds, {**about, "by": grant.person}
+                )
+                self._tables.save_allowance(tx, _allowance_ids(approval.request), allowance)
+
+        fields = {"act": "grant", **act, "rules": grant.rules, "allowed_for": seconds}
+        await self._act(approval.id, approval, fields, change)
+
+    async def deny(self, approval_id: str, deny: Deny, act: Object, seen: str | None) -> bool:
+        """Deny a call and end its allowance. Return False if only the allowance was left to end."""
+        was_open = True
+
+        def change(tx: Transaction) -> None:
+            nonlocal was_open
+            approval = self._tables.get(tx, approval_id)
+            was_open = approval is not None and approval.state is not ApprovalState.USED
+            if not queries.end_allowance(tx, approval_id) or was_open:
+                self.change(tx, approval_id, deny, seen)
+
+        await self._act(approval_id, await self.get(approval_id), {"act": "deny", **act}, change)
+        return was_open
+
+    async def lift(self, approval: Approval, act: Object, seen: str | None) -> None:
+        change = partial(self.change, approval_id=approval.id, event=Lift(), seen=seen)
+        await self._act(approval.id, approval, {"act": "lift", **act}, change)
+
+    async def _act(
+        self, approval_id: str, approval: Approval | None, act: Object, change: TxHook
+    ) -> None:
+        """Make a change together with its record, which is filed under the held call."""
+        operation_id = approval.request["operation_id"] if approval else new_operation_id()
+        upstream = approval.request["upstream"] if approval else None
+        fields = {**act, "approval_id": approval_id, "upstream": upstream}
+        await self._ledger.append("act", operation_id, fields, sync=True, hooks=[change])
+
+    def choose(self, tx: Transaction, call: str, request: Object) -> Blocked | Unasked | Permitted:
+        ids = _allowance_ids(request)
+        covering = self._tables.allowances(tx, ids) if ids else []
+        allowance = covering[0] if ids and len(covering) == len(ids) else None
+        return choose(request, self._tables.of_call(tx, call), allowance)
+
+    def change(
+        self, tx: Transaction, approval_id: str, event: ApprovalEvent, seen: str | None = None
+    ) -> None:
+        """Apply one event to an approval, or raise `IllegalEvent`."""
+        approval = self._tables.get(tx, approval_id)
+        if approval is None:
+            raise IllegalEvent(f"There is no approval {approval_id}, or it has expired.")
+        self._tables.save(tx, apply(approval, event, time.time(), seen))
+        if isinstance(event, Deny | Lift):
+            # The signed list keeps a denial in force even if its row is deleted.
+            denials = [
+                each
+                for each in self._tables.of_call(tx, approval.call)
+                if each.state is ApprovalState.DENIED
+            ]
+            self._withdrawals.add(
+                tx, DENIAL, [approval.call], max((each.expires_at for each in denials), default=0)
+            )
+
+
+@dataclass(frozen=True)
+class ApprovalUse:
+    """Uses up an approval with a call's intent, if the call is still permitted in that way."""
+
+    approvals: Approvals
+    call: str
+    request: Object
+    permitted: Permitted
+
+    def citation(self) -> Object:
+        """Return the fields of a record that say on whose word the call was sent."""
+        approval, allowance, fields = self.permitted.approval, self.permitted.allowance, {}
+        if approval and approval.state is ApprovalState.GRANTED:
+            fields["approval"] = {"id": approval.id, **approval.consents}
+        if allowance:
+            fields["allowance"] = {
+                "approval_id": allowance.approval_id,
+                "by": allowance.about["by"],
+            }
+        return fields
+
+    def place(self, tx: Transaction) -> None:
+        if self.approvals.choose(tx, self.call, self.request) != self.permitted:
+            raise LostRace
+        if approval := self.permitted.approval:
+            try:
+                self.approvals.change(tx, approval.id, Use(self.permitted.allowance is not None))
+            except IllegalEvent:
+                raise LostRace from None
+
+    def settle(self, tx: Transaction, ending: Ending) -> None:
+        if self.permitted.approval and not ending.attempts:
+            with suppress(IllegalEvent):  # It has expired meanwhile.
+                self.approvals.change(tx, self.permitted.approval.id, GiveBack())
+
+
+def _allowance_ids(request: Object) -> set[str]:
+    """An allowance has a row for each reason, so a call held for another reason asks again."""
+    return {value_digest([request["tool_binding"], reason]) for reason in request[CONFIRM]}

@@ -1,0 +1,238 @@
+"""The `pratique approve` and `pratique upgrade` commands."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from pratique.cli.findings import (
+    EFFECT_STYLES,
+    name_of,
+    print_closed,
+    print_entries,
+    print_heading,
+    tally,
+    title,
+)
+from pratique.cli.options import (
+    DescriptorsArgument,
+    JsonOption,
+    NameArgument,
+    YesOption,
+    upstream_names,
+)
+from pratique.cli.output import ask_person, count, exit_if, print_json, say, warn
+from pratique.cli.progress import showing_progress
+from pratique.cli.running import warn_of_servers, with_services
+from pratique.cli.workspace import WorkspaceOption, find_workspace
+from pratique.core.descriptors import ACTING, Effect, Key, Kind
+from pratique.core.errors import UsageError
+from pratique.core.refusals import Refusal
+from pratique.manage.access.acts import local_person
+from pratique.manage.review.approve import admit, propose
+from pratique.manage.review.naming import short
+from pratique.manage.review.proposal import Proposal, Selection
+from pratique.manage.review.reports import approval_json
+from pratique.manage.review.reviews import note_shown
+from pratique.manage.review.upgrade import hand_over_data, propose_upgrade, switch
+from pratique.runtime.services import Services
+from pratique.workspace.load import load_settings
+
+
+def approve(
+    name: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[NAME]",
+            help="The upstream. By default, each in turn.",
+            autocompletion=upstream_names,
+        ),
+    ] = None,
+    descriptors: DescriptorsArgument = None,
+    effect: Annotated[
+        Effect | None, typer.Option(help="The tools' effect, in place of the suggested one.")
+    ] = None,
+    label: Annotated[
+        list[str] | None, typer.Option(metavar="L", help="Add a label. May be repeated.")
+    ] = None,
+    remove_label: Annotated[
+        list[str] | None, typer.Option(metavar="L", help="Take a label off.")
+    ] = None,
+    suggested_labels: Annotated[
+        bool, typer.Option("--suggested-labels", help="Add the suggested labels.")
+    ] = False,
+    yes: YesOption = False,
+    as_json: JsonOption = False,
+    workspace: WorkspaceOption = None,
+) -> None:
+    request = Selection(
+        descriptors or (), effect, label or (), remove_label or (), suggested_labels
+    )
+    if name is None and (effect or label or remove_label or as_json):
+        raise UsageError("With --effect, a label or --json, name the upstream.")
+    is_settled = True
+    for each in [name] if name else load_settings(find_workspace(workspace)).upstreams:
+        try:
+            is_settled &= _approve(workspace, each, request, yes=yes, as_json=as_json)
+        except Refusal as outage:
+            if name:
+                raise
+            is_settled = False
+            for line in outage.message.split("\n"):
+                warn(line)
+    exit_if(not is_settled)
+
+
+def upgrade(
+    name: NameArgument,
+    to: Annotated[
+        str | None, typer.Option(metavar="VERSION", help="Or a tag. By default, the latest.")
+    ] = None,
+    accept: Annotated[
+        list[str] | None, typer.Option(metavar="DIGEST", help="With --yes, despite its warning.")
+    ] = None,
+    yes: YesOption = False,
+    workspace: WorkspaceOption = None,
+) -> None:
+    with showing_progress() as progress:
+        found = with_services(workspace, propose_upgrade, name, to, progress)
+    if found.proposal is None:
+        say(f"{name} is at {found.old.spec} already.")
+        return
+    say(f"{found.old.spec} to ", (found.new.spec, "bold"))
+    _print_proposal(found.proposal, in_full=True)
+    exit_if(yes and not _has_no_serious_warning(found.proposal, accept or (), "--accept"))
+    exit_if(not (yes or ask_person("Approve and switch?", "switched")))
+    for note in with_services(workspace, hand_over_data, found):
+        say(note)
+    warn_of_servers(with_services(workspace, switch, found, local_person()))
+    _print_outcome(found.proposal, everything=True)
+
+
+def _approve(
+    workspace: Path | None, name: str, request: Selection, *, yes: bool, as_json: bool
+) -> bool:
+    """Show one upstream's proposal, ask, and approve it.
+
+    Return False if anything that was asked for still waits.
+    """
+
+    async def show(services: Services) -> Proposal:
+        with showing_progress() as progress:
+            proposal = await propose(services, name, request, progress)
+        if not as_json:
+            _print_proposal(proposal, in_full=not yes)
+        await note_shown(
+            services, proposal.review, [entry for entry in proposal.entries if not entry.closed]
+        )
+        return proposal
+
+    proposal = with_services(workspace, show)
+    agreed = bool(proposal.terms) and (
+        _has_no_serious_warning(proposal, request.descriptors, f"pratique approve {name}")
+        if yes
+        else ask_person("Approve?", "approved", shown=not as_json)
+    )
+    if agreed:
+        warn_of_servers(with_services(workspace, admit, proposal, local_person()))
+    if as_json:
+        print_json(approval_json(proposal, approved=agreed))
+    elif agreed or not proposal.terms:
+        _print_outcome(proposal, everything=not request.descriptors)
+    declined = proposal.terms and not agreed
+    return not (declined or proposal.invalid or (proposal.left and not request.descriptors))
+
+
+def _has_no_serious_warning(proposal: Proposal, words: Sequence[str], how: str) -> bool:
+    """Return whether `--yes` may approve the proposal, and print why if it may not.
+
+    A form with a serious warning passes only if its digest is among `words`.
+    """
+
+    seriously_warned = proposal.seriously_warned(words)
+    for entry in seriously_warned:
+        first, digest = entry.warnings[0], short(entry.descriptor.digest)
+        warn(f"{title(entry.descriptor.key)}: {first.field or 'it'} {first.message}")
+        say(
+            f"To admit it all the same, name its digest: {how} {digest} --yes",
+            margin="  ",
+            err=True,
+        )
+    if seriously_warned:
+        say("Nothing was approved, because of a serious warning.", err=True)
+    return not seriously_warned
+
+
+def _print_proposal(proposal: Proposal, *, in_full: bool) -> None:
+
+    print_heading(proposal.review)
+    print_entries(
+        [*(entry for entry in proposal.entries if in_full or not entry.shown), *proposal.invalid]
+    )
+    if not proposal.terms:
+        return
+    say()
+    _print_terms(proposal)
+    if proposal.confirming:
+        say()
+        kind, options = proposal.confirming[0].kind, "--effect read or --effect write"
+        tools = count(len(proposal.confirming), f"{kind} is", f"{kind}s are")
+        names = ", ".join(name_of(key.name) for key in proposal.confirming)
+        say(
+            f"{tools} irreversible, and so will ask for confirmation under the starter policy: ",
+            (names, "bold"),
+        )
+        say((f"To set another effect, approve a {kind} by name with {options}.", "dim"))
+    say()
+
+
+def _print_terms(proposal: Proposal) -> None:
+
+    def describe(key: Key) -> str:
+        terms, pin = proposal.terms[key], proposal.review.pins.get(key)
+        notes = [f"was {pin.effect}"] if pin and pin.effect is not terms.effect else []
+        if terms.labels or (pin and pin.labels):
+            notes.append(f"labels: {' '.join(terms.labels) or 'none'}")
+        name = name_of(key.name) if key.kind is Kind.TOOL else title(key)
+        return f"{name} ({'; '.join(notes)})" if notes else name
+
+    say(("To approve:", "bold"))
+    if others := [describe(key) for key in proposal.terms if key.kind not in ACTING]:
+        say(", ".join(others), margin="  ")
+    for effect in Effect:
+        tools = [
+            key
+            for key, terms in proposal.terms.items()
+            if key.kind in ACTING and terms.effect is effect
+        ]
+        if tools:
+            say(", ".join(map(describe, tools)), margin=(f"  {effect:<13} ", EFFECT_STYLES[effect]))
+
+
+def _print_outcome(proposal: Proposal, *, everything: bool) -> None:
+
+    review = proposal.review
+    name = review.upstream
+    if proposal.terms:
+        say(
+            ("Approved: ", "bold green"),
+            f"{tally(proposal.terms)}. Written to registry/{name}.json.",
+        )
+    else:
+        print_closed(review)
+        say("There is nothing to approve.")
+        if everything and any(entry.closed and entry.offered for entry in review.entries):
+            say(
+                f"To approve a form that was turned down, name it: "
+                f"pratique approve {name} DESCRIPTOR"
+            )
+    if left := proposal.left:
+        late = everything and any(not entry.shown and not entry.problem for entry in left)
+        lead = "Not part of the review, and so still waiting" if late else "Still waiting"
+        say(
+            (f"{lead}: ", "yellow"),
+            f"{tally(entry.descriptor.key for entry in left)}. Run: pratique review {name}",
+        )
+    if any(entry.descriptor == review.origin for entry in left):
+        say(f"Nothing of {name} is served until its origin is approved.")

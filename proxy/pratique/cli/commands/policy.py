@@ -1,0 +1,175 @@
+"""The `pratique policy` commands."""
+
+import asyncio
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from pratique.cli.options import (
+    GroupOption,
+    JsonOption,
+    RoleOption,
+    ScopeOption,
+    SinceOption,
+    TenantOption,
+    UpstreamFilter,
+    moment_of,
+)
+from pratique.cli.output import count, exit_if, print_json, print_report, say
+from pratique.cli.progress import progress_bar
+from pratique.cli.running import with_services
+from pratique.cli.values import print_value
+from pratique.cli.workspace import WorkspaceOption, find_workspace
+from pratique.core.strictjson import Object
+from pratique.evidence.queries import Filter
+from pratique.manage import report
+from pratique.manage.policy.explain import (
+    DryRun,
+    explain_dry_run,
+    explain_recorded,
+    typed_arguments,
+)
+from pratique.manage.policy.rego_tests import RegoResults, run_tests
+from pratique.manage.policy.replay import replay
+from pratique.manage.policy.unknown_names import unknown_names
+from pratique.workspace.load import load_policies, load_release
+
+app = typer.Typer(no_args_is_help=True)
+
+_STYLES = {"allow": "bold green", "deny": "bold red"}
+
+
+@app.command()
+def test(
+    least: Annotated[
+        int, typer.Option("--min-coverage", metavar="PERCENT", help="Fail below this.")
+    ] = 0,
+    as_json: JsonOption = False,
+    workspace: WorkspaceOption = None,
+) -> None:
+    """Run the Rego tests with coverage, and look for names that the registry does not have."""
+    folder = find_workspace(workspace)
+    release = load_release(folder)
+    tested = asyncio.run(run_tests(release, load_policies(folder, with_tests=True)))
+    names = [str(problem) for problem in asyncio.run(unknown_names(release))]
+    ok = not (tested.having("failed") or names or tested.percent < least)
+    if as_json:
+        print_report(ok=ok, **asdict(tested), percent=tested.percent, unknown_names=names)
+    else:
+        _print_tested(tested, names, ok)
+    exit_if(not ok)
+
+
+@app.command()
+def explain(
+    what: Annotated[
+        str, typer.Argument(metavar="ID|NAME", help="A recorded operation, or an upstream.")
+    ],
+    tool: Annotated[str, typer.Argument(metavar="[TOOL]", show_default=False)] = "",
+    arguments: Annotated[str, typer.Argument(metavar="[ARGUMENTS]", help="A JSON object.")] = "{}",
+    caller: Annotated[str, typer.Option(metavar="SUBJECT")] = "local",
+    tenant: TenantOption = None,
+    group: GroupOption = None,
+    role: RoleOption = None,
+    scope: ScopeOption = None,
+    history: Annotated[list[str] | None, typer.Option(metavar="LABEL")] = None,
+    at: Annotated[
+        str | None, typer.Option(metavar="WHEN", help="Such as 2026-12-25T09:30Z.")
+    ] = None,
+    as_json: JsonOption = False,
+    workspace: WorkspaceOption = None,
+) -> None:
+    """Show the exact input, the decision of the policy as it is now, and the rules that fired."""
+    release = load_release(find_workspace(workspace))
+    if tool or what in release.settings.upstreams:
+        call = DryRun(
+            what,
+            tool,
+            typed_arguments(arguments),
+            subject=caller,
+            tenant=tenant,
+            groups=tuple(group or ()),
+            roles=tuple(role or ()),
+            scopes=tuple(scope or ()),
+            history=tuple(history or ()),
+            time=moment_of(at) if at else None,
+        )
+        explained = asyncio.run(explain_dry_run(release, call))
+    else:
+        explained = with_services(workspace, explain_recorded, release, what)
+    (print_json if as_json else _print_explained)(report(**explained))
+
+
+@app.command("replay")
+def replay_decisions(
+    upstream: UpstreamFilter = None,
+    caller: Annotated[str | None, typer.Option(metavar="SUBJECT", help="Only this caller.")] = None,
+    since: SinceOption = None,
+    as_json: JsonOption = False,
+    workspace: WorkspaceOption = None,
+) -> None:
+    """Decide recorded operations again. The exit status is 1 if any decision would change."""
+    release = load_release(find_workspace(workspace))
+    wanted = Filter(upstream=upstream, subject=caller, since=moment_of(since) if since else None)
+    with progress_bar("Replaying") as progress:
+        found = with_services(workspace, replay, release, wanted, progress)
+    (print_json if as_json else _print_replayed)(found)
+    exit_if(found["changed"])
+
+
+def _print_explained(explained: Object) -> None:
+
+    verdict, decision, recorded = explained["verdict"], explained["decision"], explained["recorded"]
+    then = f"  (recorded: {recorded['verdict']})" if recorded else ""
+    say(
+        (verdict, _STYLES.get(verdict, "bold yellow")),
+        then,
+        "" if decision["allow"] else "  No `allow` rule fired.",
+    )
+    for rule, reasons in decision.items():
+        for reason in reasons if isinstance(reasons, list) else ():
+            say(reason, margin=(f"  {rule:<10} ", "dim"))
+    if explained["note"]:
+        say((explained["note"], "yellow"))
+    say(("rules that fired", "bold"))
+    for rule in explained["rules"]:
+        say(
+            (f"{rule['file']}:{rule['line']}  ", "cyan"),
+            (rule["text"], "" if rule["decides"] else "dim"),
+            margin="  ",
+        )
+    say(("input", "bold"))
+    print_value(explained["input"], "  ")
+
+
+def _print_replayed(found: Object) -> None:
+    for group in found["groups"]:
+        change = f"{group['before']} → {group['after']}"
+        say(
+            (change, "bold"),
+            f"  {group['upstream']} {group['target']}",
+            margin=f"{group['count']:>7}  ",
+        )
+        for line in (*group["reasons"], f"such as {', '.join(group['examples'])}"):
+            say((line, "dim"), margin=" " * 9)
+    undecided, not_kept = found["not_replayed"].values()
+    say(f"{found['changed']} of {count(found['replayed'], 'decision')} would change.")
+    say(
+        f"{undecided + not_kept} could not be replayed: "
+        f"{not_kept} with no kept input, {undecided} never decided."
+    )
+
+
+def _print_tested(tested: RegoResults, names: list[str], ok: bool) -> None:
+    for each in tested.having("failed"):
+        place = f"{each['file']}:{each['line']}"
+        say(f"{place}: {each['name']}  {each['error'] or ''}", margin=("failed   ", "bold red"))
+    for problem in names:
+        say(problem, margin=("unknown  ", "bold yellow"))
+    for each in tested.coverage:
+        if lines := [str(a) if a == b else f"{a}-{b}" for a, b in each["missed"]]:
+            say(f"{each['file']}: lines {', '.join(lines)}", margin=("untested ", "dim"))
+    passed = f"{len(tested.having('passed'))} of {count(len(tested.tests), 'test')} passed"
+    covering = f", covering {tested.percent}% of the lines" if tested.coverage else ""
+    say((f"{passed}{covering}.", "green" if ok else "bold"))

@@ -1,0 +1,36 @@
+"""The `pratique usage` command."""
+
+from dataclasses import asdict
+from typing import Annotated, Literal
+
+import typer
+
+from pratique.cli.options import JsonOption, moment_of
+from pratique.cli.output import print_report, say
+from pratique.cli.running import with_services
+from pratique.cli.workspace import WorkspaceOption
+from pratique.evidence.queries import Filter
+from pratique.evidence.usage import usage
+
+
+def show_usage(
+    by: Annotated[
+        Literal["tenant", "caller", "upstream", "tool", "trace"],
+        typer.Option(help="What to total by."),
+    ] = "tool",
+    since: Annotated[
+        str | None, typer.Option(metavar="WHEN", help="Such as 7d or 2026-12-01.")
+    ] = None,
+    as_json: JsonOption = False,
+    workspace: WorkspaceOption = None,
+) -> None:
+    wanted = Filter(kind="receipt", since=moment_of(since) if since else None)
+    totals = with_services(workspace, lambda services: usage(services.store, by, wanted))
+    if as_json:
+        print_report(
+            by=by, totals=[{"name": name, **asdict(total)} for name, total in totals.items()]
+        )
+        return
+    say((f"{'calls':>9} {'attempts':>9} {'cost':>12}  {by}", "dim"))
+    for name, total in totals.items():
+        say(f"{total.calls:>9,} {total.attempts:>9,} {total.cost:>12,}  ", name or ("none", "dim"))

@@ -1,0 +1,313 @@
+"""The endpoints of the management API.
+
+A page of the console is the answer of one endpoint put into a template, so the API can do all that
+the pages do. Each endpoint's docstring is copied into the manual.
+"""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from typing import Annotated, Literal, TypeVar
+
+import msgspec
+
+from pratique.approvals.authority import Person
+from pratique.approvals.prompt import origins_in_words
+from pratique.console.passes import Role
+from pratique.core.descriptors import Kind
+from pratique.core.errors import UsageError
+from pratique.core.strictjson import Object
+from pratique.evidence import queries
+from pratique.evidence.traffic import traffic
+from pratique.manage.access import approvals
+from pratique.manage.access.acts import record_act
+from pratique.manage.diagnose.audit import account_of
+from pratique.manage.diagnose.status import status, status_json
+from pratique.manage.lookup import find_upstream
+from pratique.manage.policy.explain import DryRun, explain_dry_run, explain_recorded
+from pratique.manage.releases.differences import differences
+from pratique.manage.releases.published import release_status
+from pratique.manage.review import withdrawal
+from pratique.manage.review.approve import admit, patch_for, propose_exactly
+from pratique.manage.review.naming import mentions, require_digests
+from pratique.manage.review.proposal import Choice
+from pratique.manage.review.reports import approval_json, pins_json, review_json
+from pratique.manage.review.reviews import reviews, stored_review, surveyed_review
+from pratique.runtime.runtime import Runtime
+from pratique.runtime.services import Services
+from pratique.workspace.pinfile import read_pins
+from pratique.workspace.release import Release
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class ApiRequest:
+    """Holds what an endpoint is given, whether the request came as JSON or from a form."""
+
+    runtime: Runtime
+    person: Person
+    name: str
+    """The part of the path that varies: an upstream's name, or the id of an approval or a call."""
+    fields: Object
+    """The fields of the query or of the body."""
+
+    @property
+    def services(self) -> Services:
+        return self.runtime.services
+
+    @property
+    def release(self) -> Release:
+        return self.runtime.gates().release
+
+    def decided_on(self) -> Release:
+        """Return the release with the named upstream's pins as they are on disk now.
+
+        The server may not have loaded the latest change yet, and a decision must not miss it.
+        """
+        if self.runtime.follower:
+            return self.release
+        find_upstream(self.release.settings, self.name)
+        pins = read_pins(self.services.workspace, self.name)
+        return replace(self.release, registry={**self.release.registry, self.name: pins})
+
+    def read(self, shape: type[T]) -> T:
+        """Return the fields as `shape`, or raise a `UsageError` that names the wrong one."""
+        try:
+            return msgspec.convert(self.fields, shape, strict=False)
+        except msgspec.ValidationError as error:
+            raise UsageError(f"The request can't be read: {error}") from None
+
+
+class _Fields(msgspec.Struct, forbid_unknown_fields=True):
+    pass
+
+
+class TimeSpan(_Fields):
+    span: Literal["hour", "day", "week"] = "hour"
+
+
+class Search(_Fields):
+    kind: str | None = None
+    outcome: str | None = None
+    upstream: str | None = None
+    subject: str | None = None
+    target: str | None = None
+    since: datetime | None = None
+    before: Annotated[int, msgspec.Meta(ge=0, le=1 << 62)] | None = None
+    limit: Annotated[int, msgspec.Meta(ge=1, le=queries.MAX_PAGE)] = 50
+
+    @property
+    def wanted(self) -> queries.Filter:
+        since = self.since and self.since.replace(tzinfo=self.since.tzinfo or UTC)
+        return queries.Filter(
+            self.kind, self.outcome, self.upstream, self.subject, self.target, since
+        )
+
+
+class Choices(_Fields):
+    descriptors: list[Choice]
+
+
+class SeenVersion(_Fields):
+    seen: str | None = None
+    """The version of the approval that the person was shown."""
+
+
+class Consent(SeenVersion):
+    seconds: float | None = None
+
+
+async def overview(request: ApiRequest) -> Object:
+    """Returns what `status --json` does, each upstream's `health`, and `traffic` over `span`."""
+    span = request.read(TimeSpan).span
+    health = {
+        name: gate.admission.breaker.state for name, gate in request.runtime.gates().by_name.items()
+    }
+    counted = await traffic(request.services.store, span)
+    return {
+        **status_json(await status(request.services)),
+        "health": health,
+        "span": span,
+        "traffic": counted,
+    }
+
+
+async def all_reviews(request: ApiRequest) -> Object:
+    """Returns the stored findings, as `review --json` does."""
+    found = await reviews(
+        request.services, request.release, request.release.settings.upstreams, survey=False
+    )
+    return {"upstreams": [{**review_json(review), "pins": pins_json(review)} for review in found]}
+
+
+async def one_review(request: ApiRequest) -> Object:
+    """Returns one upstream's findings and its `pins`."""
+    review = await stored_review(request.services, request.release, request.name)
+    return {**review_json(review), "pins": pins_json(review)}
+
+
+async def survey(request: ApiRequest) -> Object:
+    """Asks the upstream what it offers now."""
+    await record_act(request.services, "survey", request.person.name, request.name, [])
+    review = await surveyed_review(request.services, request.release, request.name)
+    if review.outage:
+        raise review.outage
+    return review_json(review)
+
+
+async def approve(request: ApiRequest) -> Object:
+    """Approves `descriptors`, each with a `descriptor` (a digest), `seen`, `effect` and `labels`. A
+    server that follows published releases returns a `patch` instead.
+    """
+    proposal = await propose_exactly(
+        request.services, request.decided_on(), request.name, request.read(Choices).descriptors
+    )
+    if request.runtime.follower:
+        return {
+            **approval_json(proposal, approved=False),
+            "patch": await patch_for(request.services, proposal, request.person.name),
+        }
+    await admit(request.services, proposal, request.person.name)
+    return approval_json(proposal, approved=True)
+
+
+async def reject(request: ApiRequest) -> Object:
+    """Rejects `descriptors`, which are given as for `approve`."""
+    choices = request.read(Choices).descriptors
+    words = require_digests([each.descriptor for each in choices])
+    seen = [(each.descriptor, each.seen) for each in choices if each.seen is not None]
+    rejected = await withdrawal.reject(
+        request.services,
+        request.name,
+        words,
+        by=request.person.name,
+        release=request.decided_on(),
+        seen=seen,
+    )
+    return {"rejected": mentions(rejected)}
+
+
+async def held_calls(request: ApiRequest) -> Object:
+    """Returns `approvals`, `denials` and `allowances`, as `approvals list --json` does. Each
+    approval also has its `origins` in words.
+    """
+    found = await approvals.overview(request.services)
+    waiting = [
+        {**each, "origins": origins_in_words(each["provenance"])} for each in found["approvals"]
+    ]
+    return {**found, "approvals": waiting}
+
+
+async def grant(request: ApiRequest) -> Object:
+    """Grants the call. Takes `seen`, and `seconds` to confirm the caller's next calls of the tool
+    too.
+    """
+    consent = request.read(Consent)
+    await approvals.grant(
+        request.services, request.name, request.person, consent.seconds, seen=consent.seen
+    )
+    return {"granted": request.name}
+
+
+async def deny(request: ApiRequest) -> Object:
+    """Denies the call and ends its allowance. Takes `seen`. In the answer, `only_allowance` says
+    that no call was left to refuse.
+    """
+    was_open = await approvals.deny(
+        request.services, request.name, request.person, seen=request.read(SeenVersion).seen
+    )
+    return {"denied": request.name, "only_allowance": not was_open}
+
+
+async def lift(request: ApiRequest) -> Object:
+    """Withdraws a denial, so that the call is pending again. Needs `seen`."""
+    seen = request.read(SeenVersion).seen
+    if not seen:
+        raise UsageError('To lift a denial, give as "seen" its "version" from GET /approvals.')
+    await approvals.lift(request.services, request.name, request.person, seen=seen)
+    return {"lifted": request.name}
+
+
+async def activity(request: ApiRequest) -> Object:
+    """Returns `records`, newest first. Takes the filters and `limit`. For the following page, give
+    this page's `next` as `before`.
+    """
+    search = request.read(Search)
+    page = await queries.newest(request.services.store, search.wanted, search.limit, search.before)
+    following = page[-1].position if len(page) == search.limit else None
+    return {"records": [record.to_json() for record in page], "next": following}
+
+
+async def operation(request: ApiRequest) -> Object:
+    """Returns one operation's records, as `log show --json` does."""
+    return (await account_of(request.services, request.name)).to_json()
+
+
+async def explain_operation(request: ApiRequest) -> Object:
+    """Explains a recorded decision, as `policy explain ID --json` does."""
+    return {
+        **await tools(request),
+        "explained": await explain_recorded(request.services, request.release, request.name),
+    }
+
+
+async def tools(request: ApiRequest) -> Object:
+    """Returns the approved `tools` of each upstream."""
+    return {
+        "tools": {
+            name: [key.name for key in pins if key.kind is Kind.TOOL]
+            for name, pins in request.release.registry.items()
+        }
+    }
+
+
+async def try_call(request: ApiRequest) -> Object:
+    """Explains what policy would decide. Takes `upstream`, `tool`, `arguments`, `subject`,
+    `tenant`, `groups`, `roles`, `scopes`, `history` and `time`.
+    """
+    return {
+        **await tools(request),
+        "explained": await explain_dry_run(request.release, request.read(DryRun)),
+    }
+
+
+async def releases(request: ApiRequest) -> Object:
+    """Returns what `release status --json` does, and the `changes` that a canary brings."""
+    stable, *candidate = (gates.release for gates in request.runtime.deployment.every)
+    return {
+        **await release_status(request.services),
+        "changes": [line for each in candidate for line in differences(stable, each)],
+    }
+
+
+@dataclass(frozen=True)
+class ApiRoute:
+    """Describes one endpoint: where it is, the least role that may use it, and its page."""
+
+    method: str
+    path: str
+    role: Role
+    answer: Callable[[ApiRequest], Awaitable[Object]]
+    template: str | None = None
+    """If there is no template, a browser is sent back to the page that the form was on."""
+
+
+ENDPOINTS = [
+    ApiRoute("GET", "/overview", Role.VIEWER, overview, "overview.html"),
+    ApiRoute("GET", "/review", Role.VIEWER, all_reviews, "reviews.html"),
+    ApiRoute("GET", "/review/NAME", Role.VIEWER, one_review, "review.html"),
+    ApiRoute("POST", "/review/NAME/survey", Role.MAINTAINER, survey),
+    ApiRoute("POST", "/review/NAME/approve", Role.MAINTAINER, approve),
+    ApiRoute("POST", "/review/NAME/reject", Role.MAINTAINER, reject),
+    ApiRoute("GET", "/approvals", Role.VIEWER, held_calls, "approvals.html"),
+    ApiRoute("POST", "/approvals/ID/grant", Role.APPROVER, grant),
+    ApiRoute("POST", "/approvals/ID/deny", Role.APPROVER, deny),
+    ApiRoute("POST", "/approvals/ID/lift", Role.APPROVER, lift),
+    ApiRoute("GET", "/activity", Role.VIEWER, activity, "activity.html"),
+    ApiRoute("GET", "/activity/ID", Role.VIEWER, operation, "operation.html"),
+    ApiRoute("GET", "/policy", Role.VIEWER, tools, "policy.html"),
+    ApiRoute("POST", "/policy", Role.VIEWER, try_call, "policy.html"),
+    ApiRoute("GET", "/policy/ID", Role.VIEWER, explain_operation, "policy.html"),
+    ApiRoute("GET", "/releases", Role.VIEWER, releases, "releases.html"),
+]

@@ -1,0 +1,162 @@
+"""Decides who may reach the console, and signs people in and out.
+
+No token that a host holds is accepted here, so an agent can never approve its own call.
+"""
+
+import hmac
+from dataclasses import dataclass
+
+from starlette.requests import Request
+from starlette.responses import RedirectResponse, Response
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from pratique.approvals.authority import Person
+from pratique.authserver.cookies import SealedCookie
+from pratique.authserver.oidc import OidcLogin
+from pratique.authserver.pages import Site, query_of
+from pratique.console import passes
+from pratique.console.passes import Role
+from pratique.core.caller import Caller
+from pratique.core.refusals import Refusal, RefusalType
+from pratique.core.strictjson import Object
+from pratique.identity.authenticator import Authenticator
+from pratique.identity.perimeter import is_loopback_origin, require_console_origin
+from pratique.net.asgi import Exchange
+from pratique.net.problems import send_problem
+from pratique.runtime.runtime import Runtime
+from pratique.runtime.services import Services
+from pratique.workspace.settings import Settings
+
+CSRF_HEADER = "x-csrf-token"
+SITE = Site("pratique.console", "pratique.authserver")
+
+_AUTH = "pratique.console_auth"
+
+
+async def guard(app: ASGIApp, runtime: Runtime, scope: Scope, receive: Receive, send: Send) -> None:
+    """Refuse a request from the wrong host, origin or account before `app` routes it."""
+    exchange = Exchange(scope, receive, send)
+    live = runtime.live
+    settings = live.gates.release.settings
+    try:
+        exchange.require_single_headers()
+        origin = require_console_origin(settings, exchange.headers, scope["scheme"])
+        if settings.auth is None:
+            exchange.require_own_account()
+    except Refusal as refusal:
+        await send_problem(exchange, refusal)
+    else:
+        auth = ConsoleAuth(runtime.services, settings, live.authenticator, origin)
+        await app({**scope, _AUTH: auth}, receive, send)
+
+
+@dataclass(frozen=True)
+class Visitor:
+    """A person who is signed in to the console, or who holds a token for its API."""
+
+    person: Person
+    role: Role
+    csrf: str | None
+    """The session's CSRF token. An API token needs none, since no browser sends one by itself."""
+
+    def require(self, role: Role) -> None:
+        if self.role < role:
+            raise Refusal(RefusalType.DENIED, f"This needs the role {role.name.lower()}.")
+
+    def has_csrf(self, sent: str) -> bool:
+        return not self.csrf or hmac.compare_digest(sent.encode(), self.csrf.encode())
+
+    def require_csrf(self, sent: str) -> None:
+        if not self.has_csrf(sent):
+            message = "This form is not from this session. Load the page again."
+            raise Refusal(RefusalType.FORBIDDEN_ORIGIN, message)
+
+
+class ConsoleAuth:
+    """Handles the session of one request, by the settings that are in force when it arrives."""
+
+    def __init__(
+        self, services: Services, settings: Settings, authenticator: Authenticator, origin: str
+    ) -> None:
+        self.team = settings.console
+        self._services = services
+        self._oidc = OidcLogin(authenticator, services.keyring, origin)
+        self._cookie = SealedCookie("pratique-console", services.keyring, origin)
+        # A browser sends a cookie to every port of the host, so other servers may receive it. That
+        # is safe only under HTTPS at a name of its own, where they would need the certificate.
+        self._is_cookie_shared = is_loopback_origin(origin) or not origin.startswith("https://")
+
+    def may_read(self, visitor: Visitor, request: Request) -> bool:
+        """Return whether a GET is allowed. A cookie that other servers receive is not enough."""
+        return not self._is_cookie_shared or visitor.has_csrf(request.headers.get(CSRF_HEADER, ""))
+
+    async def visitor(self, request: Request) -> Visitor:
+        """Return who sent the request. Call `may_read` or `require_csrf` before serving them."""
+        if "authorization" in request.headers:
+            token, csrf = (
+                request.headers["authorization"].strip(" \t").removeprefix("Bearer "),
+                None,
+            )
+            holder = await passes.holder_of(self._services, "token", token)
+        else:
+            session = self._session(request)
+            holder = await passes.holder_of(self._services, "session", session)
+            csrf = self._csrf(session)
+        if holder is None:
+            message = "Sign in first. For a link, run: pratique console"
+            raise Refusal(RefusalType.UNAUTHENTICATED, message)
+        if "role" in holder:
+            return Visitor(Person(holder["name"]), Role[holder["role"]], csrf)
+        caller = Caller(**holder["caller"])
+        return Visitor(Person(caller.subject, caller), self._role_of(caller), csrf)
+
+    async def enter(self, request: Request) -> Response:
+        """Begin a session for a one-time link, or else send the browser to the team's issuer."""
+        code = query_of(request).get("code")
+        if self.team and code is None:
+            return await self._oidc.begin(self.team.issuer, {})
+        if holder := await passes.holder_of(self._services, "link", code or "", spend=True):
+            return await self._begin_session(holder)
+        message = "This link has been used, or has expired. For another, run: pratique console"
+        raise Refusal(RefusalType.DENIED, message)
+
+    async def callback(self, request: Request) -> Response:
+        """Begin a session for a person who returns from the issuer, if they have a role."""
+        caller = await self._oidc.finish(request)
+        self._role_of(caller)
+        names = ("issuer", "subject", "tenant", "groups", "roles")
+        holder = {"name": caller.subject, "caller": {name: getattr(caller, name) for name in names}}
+        return self._oidc.cookie.clear(await self._begin_session(holder))
+
+    async def sign_out(self, request: Request) -> Response:
+        await passes.holder_of(self._services, "session", self._session(request), spend=True)
+        return self._cookie.clear(RedirectResponse("/", 303))
+
+    async def _begin_session(self, holder: Object) -> Response:
+        session = await passes.issue(self._services, "session", holder)
+        response: Response = RedirectResponse("/", 303)
+        if self._is_cookie_shared:
+            response = SITE.page("open.html", token=self._csrf(session))
+        return self._cookie.write(response, {"id": session}, passes.LIFETIME)
+
+    def _csrf(self, session: str) -> str:
+        return self._services.keyring.blind(f"csrf {session}")
+
+    def _session(self, request: Request) -> str:
+        return str((self._cookie.read(request) or {}).get("id"))
+
+    def _role_of(self, caller: Caller) -> Role:
+        """Return the role by the current settings, so that removing a group holds at once."""
+        if (team := self.team) and caller.issuer == team.issuer:
+            members = (team.maintainers, team.approvers, team.viewers)
+            for role, names in zip(reversed(Role), members, strict=True):
+                if not {*caller.groups, *caller.roles}.isdisjoint(names):
+                    return role
+        message = f"{caller.subject} is in none of the groups that may use this console."
+        raise Refusal(RefusalType.DENIED, message)
+
+
+def auth_of(request: Request) -> ConsoleAuth:
+    """Return what `guard` attached to a request that it let through."""
+    auth: ConsoleAuth = request.scope[_AUTH]
+    return auth

@@ -1,0 +1,1 @@
+"""What each caller has been given, where the values in a call came from, and redaction."""

@@ -1,1 +1,0 @@
-"""What must be on record with an intent: approvals, idempotency claims and spending."""

@@ -1,0 +1,96 @@
+"""The limits on one upstream's operations: rates, concurrency, the breaker, time and budgets."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import ExitStack, asynccontextmanager
+
+from pratique.core.caller import Caller
+from pratique.core.refusals import Refusal, RefusalType
+from pratique.core.steps import Pinned
+from pratique.gate.state import CallState
+from pratique.gate.waiting import until
+from pratique.limits.breaker import CircuitBreaker, is_outage
+from pratique.limits.budgets import BudgetHold
+from pratique.limits.throttles import CALLER_CONCURRENCY, Limit, Throttles
+from pratique.workspace.settings import Settings
+
+
+class Admission:
+    def __init__(
+        self, name: str, settings: Settings, throttles: Throttles, breaker: CircuitBreaker
+    ) -> None:
+        self.breaker = breaker
+        self.longest = settings.upstreams[name].deadline
+        """The seconds that an operation may take, unless it is a stream."""
+        self.is_retired = False
+        """Whether another release has replaced this one."""
+        self._name = name
+        self._settings = settings
+        self._throttles = throttles
+        self._is_shared = settings.store.url is not None
+        self._streams: set[asyncio.Timeout] = set()
+
+    async def charge(self, caller: Caller) -> None:
+        """Count an operation against the rates. That happens once, however often it is tried."""
+        await self._throttles.charge(self._limits(caller), self._is_shared)
+
+    @asynccontextmanager
+    async def admit(self, call: CallState) -> AsyncIterator[None]:
+        """Hold a call's slots and deadline for one attempt, and tell the breaker how it went."""
+        caller, method, delivery = call.operation.caller, call.operation.method, call.delivery
+        is_trial = not method.inbound and self.breaker.admit()
+        slots, timeout, has_failed = ExitStack(), until(call.deadline), False
+        try:
+            async with timeout:
+                if method.lasting:
+                    self._streams.add(timeout)
+                    slots.enter_context(self._throttles.stream_slot(caller))
+                else:
+                    limits = self._limits(caller)
+                    await self._throttles.take_slots(slots, limits, self._is_shared, call.deadline)
+                yield
+        except TimeoutError:
+            if method.lasting:
+                message = "The stream has ended. Open it again."
+                raise Refusal(RefusalType.LAPSED, message, sent=True) from None
+            # An upstream that has spoken is alive. It may have been waiting for the host.
+            has_failed = delivery.attempts > 0 and not delivery.has_spoken
+            raise
+        except Exception as failure:
+            has_failed = is_outage(failure) and not method.lasting
+            raise
+        finally:
+            self._streams.discard(timeout)
+            slots.close()
+            if has_failed:
+                self.breaker.failed()
+            elif delivery.is_answered and not method.inbound:
+                self.breaker.answered()
+            elif is_trial:
+                self.breaker.allow_another_trial()
+
+    def retire(self) -> None:
+        """End the streams, which then open again under the next release."""
+        self.is_retired = True
+        for timeout in self._streams:
+            if not timeout.expired():
+                timeout.reschedule(0)
+
+    def budget_holds(self, caller: Caller, pinned: Pinned) -> list[BudgetHold]:
+        """Return a hold on each budget that a call's price counts against."""
+        return [
+            BudgetHold.of(name, budget, caller, pinned.price, pinned.most_attempts)
+            for name, budget in self._settings.budgets.items()
+            if pinned.price
+            and self._name in (budget.upstreams or [self._name])
+            and caller.tenant in (budget.tenants or [caller.tenant])
+        ]
+
+    def _limits(self, caller: Caller) -> list[Limit]:
+        """The narrowest comes first, so a flooding caller takes nothing from their tenant."""
+        limits = self._settings.limits
+        own = Limit("This caller", caller.key, limits.caller, CALLER_CONCURRENCY)
+        upstream = Limit(self._name, (self._name,), self._settings.upstreams[self._name].limits)
+        if caller.tenant is None:
+            return [own, upstream]
+        return [own, Limit("This tenant", (caller.issuer, caller.tenant), limits.tenant), upstream]

@@ -1,0 +1,97 @@
+"""How the proxy proves itself, or a caller, to one upstream, and keeps that proof from hosts."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from pratique.approvals.prompt import ELICIT, ask
+from pratique.core.exchange import (
+    ClientContext,
+    Credential,
+    Host,
+    Operation,
+    Question,
+    Target,
+    Unanswered,
+)
+from pratique.core.jsonrpc import member
+from pratique.core.masking import ends_within, scrub
+from pratique.core.refusals import Refusal
+from pratique.core.steps import Wait, WaitKind
+from pratique.credentials.credentials import Credentials
+from pratique.credentials.held import HeldSecrets
+from pratique.workspace.settings import UpstreamSettings
+
+T = TypeVar("T")
+
+SIGN_IN_POLL = 0.25
+
+
+@dataclass(frozen=True)
+class UpstreamCredentials:
+    """Where one upstream's credentials come from."""
+
+    name: str
+    settings: UpstreamSettings
+    issuer: Credentials
+    secrets: HeldSecrets
+    sign_in_wait: float
+    """The seconds for which a call waits while its person signs in."""
+
+    def wait_for_sign_in(self, refusal: Refusal, operation: Operation, host: Host) -> Wait:
+        """Ask a host that can open links to send its person to the upstream's sign-in page."""
+        url = refusal.details.get("login_url")
+        if url is None or "url" not in member(operation.client.capabilities, "elicitation"):
+            raise refusal
+        params = {"mode": "url", "url": url, "elicitationId": secrets.token_hex(16)}
+        question = Question(ELICIT, {**params, "message": f"Sign in to {self.name}."})
+
+        async def until_signed_in() -> None:
+            try:
+                answer = await ask(host, question)
+            except Unanswered:
+                answer = {}
+            if answer.get("action") != "accept":
+                raise replace(refusal)
+            give_up_at = time.monotonic() + self.sign_in_wait
+            while not await self.issuer.is_signed_in(self.name, self.settings, operation.caller):
+                if time.monotonic() >= give_up_at:
+                    raise replace(refusal)
+                await asyncio.sleep(SIGN_IN_POLL)
+
+        return Wait(WaitKind.SIGN_IN, refusal, until_signed_in)
+
+
+class CallerAuth:
+    """One client's credentials at the upstream. It remembers their secrets, to mask them."""
+
+    def __init__(
+        self, source: UpstreamCredentials, client: ClientContext, revisions: Collection[str]
+    ) -> None:
+        self.client = client
+        self.revisions = revisions
+        self._source = source
+        self._last_target: Target | None = None
+        self._secrets = {client.caller.token} if client.caller.token else set()
+
+    async def credential(self, target: Target | None = None) -> Credential:
+        """Return the credential for a call of `target`, or else for discovery and connecting."""
+        source, self._last_target = self._source, target
+        issued = await source.issuer.issue(source.name, source.settings, self.client.caller, target)
+        self._secrets.update(issued.secrets)
+        return issued
+
+    def credential_failed(self) -> None:
+        source = self._source
+        source.issuer.forget(source.name, source.settings, self.client.caller, self._last_target)
+
+    def may_begin_secret(self, text: str) -> bool:
+        """Return whether the end of a text could be the start of one of this client's secrets."""
+        return any(ends_within(text, secret) for secret in self._secrets)
+
+    def scrub(self, value: T, encoded: bytes = b"") -> T:
+        """Mask this client's secrets, and any other that the proxy holds or has issued."""
+        return scrub(value, self._secrets, self._source.secrets.found_in, encoded)

@@ -1,0 +1,63 @@
+"""Asks policy whether a caller may do something, and which entries of a list they may see."""
+
+from msgspec import structs
+
+from pratique.containment.provenance import HistoryCheck
+from pratique.core.descriptors import LISTED, Descriptor, Effect, Kind
+from pratique.core.exchange import ClientContext, Method, Offer, Operation, Target
+from pratique.core.refusals import Refusal, RefusalType
+from pratique.core.steps import Verdict, reasons_in_words
+from pratique.core.strictjson import Object
+from pratique.credentials.credentials import audience
+from pratique.policy.engine import Engine
+from pratique.policy.input import PolicyInput, encoded_input
+from pratique.workspace.release import Release
+
+
+class PolicyCheck:
+    def __init__(self, name: str, release: Release, engine: Engine, history: HistoryCheck) -> None:
+        settings = release.settings.upstreams[name]
+        self._upstream = name, audience(settings), settings.labels
+        self._pins = release.registry[name]
+        self._is_enforced = release.settings.mode != "observe"
+        self._engine = engine
+        self._history = history
+
+    async def decide(self, operation: Operation, target: Target) -> Verdict:
+        """Return what policy says. A policy that fails refuses the operation, in either mode."""
+        asked = await self._input(operation.method, operation.client, operation.arguments)
+        document = encoded_input(asked, target, operation.arguments, operation.shown_metadata)
+        decision = await self._engine.decide_on(document)
+        return Verdict(decision, document, asked.provenance, self._is_enforced)
+
+    async def without_hidden(self, method: Method, client: ClientContext, offer: Offer) -> Offer:
+        listed = [each for each in offer.served.values() if each.kind in (*LISTED, Kind.CARD)]
+        if not listed or not self._is_enforced:
+            return offer
+        targets = [self._target(method, descriptor) for descriptor in listed]
+        indices = await self._engine.hidden(await self._input(method, client, {}), targets)
+        hidden = {listed[index].key for index in indices}
+        served = {key: value for key, value in offer.served.items() if key not in hidden}
+        return structs.replace(offer, served=served)
+
+    def _target(self, method: Method, descriptor: Descriptor) -> Target:
+        if descriptor.kind is Kind.RESOURCE:
+            return Target(method.target, descriptor.name, Effect.READ)
+        pin = self._pins[descriptor.key]
+        return Target(method.target, descriptor.name, pin.effect, descriptor.digest, pin.labels)
+
+    async def _input(self, method: Method, client: ClientContext, arguments: Object) -> PolicyInput:
+        past = await self._history.recall(client.caller, arguments)
+        request = method.protocol, client.revision, method.name, client.caller
+        return PolicyInput(*request, *self._upstream, *past)
+
+
+def enforce(verdict: Verdict) -> None:
+    """Refuse unless `allow` holds. Every other rule can only narrow what that permits."""
+    decision = verdict.decision
+    if verdict.is_enforced and (decision.deny or decision.hide or not decision.allow):
+        # The reasons of a denial would show that a hidden target exists.
+        has_reasons = decision.deny and not decision.hide
+        why = f"denies this: {reasons_in_words(decision.deny)}"
+        message = f"Policy {why if has_reasons else 'does not allow this'}."
+        raise Refusal(RefusalType.DENIED, f"{message} Do not retry it unchanged.")

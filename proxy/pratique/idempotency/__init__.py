@@ -1,0 +1,1 @@
+"""Keeps a repeated call from taking effect twice."""

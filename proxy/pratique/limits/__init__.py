@@ -1,0 +1,1 @@
+"""Rates, concurrency, budgets and the circuit breaker."""

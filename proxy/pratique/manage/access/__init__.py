@@ -1,0 +1,1 @@
+"""Manages who may do what: approvals of calls, tokens, sign-ins and keys."""

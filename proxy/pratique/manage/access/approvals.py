@@ -1,0 +1,137 @@
+"""Grants and denies the calls that policy holds, and lifts denials.
+
+Where a function takes `seen`, that is the version of the approval that the person was shown. The
+answer is refused if the approval has changed since.
+"""
+
+from pratique.approvals.authority import Person, objection_to_grant, objection_to_lift
+from pratique.approvals.machine import Deny, Grant, denial_holds
+from pratique.core.approvals import CONFIRM, Approval, ApprovalState
+from pratique.core.cache import until_seen_everywhere
+from pratique.core.errors import UsageError
+from pratique.core.strictjson import Object
+from pratique.core.tasks import closing
+from pratique.core.text import one_line
+from pratique.identity.authenticator import Authenticator
+from pratique.net.egress import Egress
+from pratique.runtime.services import Services
+from pratique.runtime.survey import public_url
+from pratique.store.statements import timestamp_of
+from pratique.workspace.load import load_settings
+
+LONGEST_ALLOWANCE = 7 * 86400
+
+
+async def person_with(services: Services, token: str) -> Person:
+    """Verify an approver's bearer token, and return the person whom it identifies."""
+    settings = load_settings(services.workspace)
+    if settings.auth is None:
+        raise UsageError("A token can't be verified, because pratique.yaml has no auth.")
+    audience = f"{await public_url(services, settings)}/approvals"
+    async with (
+        closing(Egress(services.http, settings.egress.allow)) as egress,
+        closing(
+            Authenticator(settings.auth, egress, services.references, services.tokens)
+        ) as authenticator,
+    ):
+        caller = await authenticator.authenticate(f"Bearer {token}", audience)
+    return Person(caller.subject, caller)
+
+
+async def find_approval(services: Services, approval_id: str) -> Approval:
+    approval = await services.approvals.get(one_line(approval_id))
+    if approval is None:
+        raise UsageError(
+            f"There is no approval {one_line(approval_id)}, or it has expired. "
+            "Run: pratique approvals list"
+        )
+    return approval
+
+
+def grantable(approval: Approval, person: Person, seconds: float | None = None) -> list[str]:
+    """Return the rules that this person's consent would satisfy."""
+    if approval.state is ApprovalState.DENIED:
+        raise denial_holds(approval)
+    if approval.state is not ApprovalState.PENDING:
+        raise UsageError(f"That approval has been {approval.state} already.")
+    objections = {rule: objection_to_grant(approval, rule, person) for rule in approval.missing}
+    rules = [rule for rule, objection in objections.items() if objection is None]
+    if not rules:
+        raise UsageError(" ".join(filter(None, objections.values())))
+    if seconds is not None and (CONFIRM not in rules or not 0 < seconds <= LONGEST_ALLOWANCE):
+        raise UsageError("Only a confirmation can be given for a time, and for at most 7d.")
+    return rules
+
+
+async def grant(
+    services: Services,
+    approval_id: str,
+    person: Person,
+    seconds: float | None = None,
+    *,
+    seen: str | None = None,
+) -> None:
+    """Agree to a call. With `seconds`, also confirm the caller's next calls of the same tool."""
+    approval = await find_approval(services, approval_id)
+    event = Grant(tuple(grantable(approval, person, seconds)), person.to_json())
+    await services.approvals.grant(
+        approval, event, seconds, _act_of(person), seen or approval.version
+    )
+
+
+async def deny(
+    services: Services, approval_id: str, person: Person, *, seen: str | None = None
+) -> bool:
+    """Refuse a call and end its allowance. Return False if only the allowance was left to end."""
+    was_open = await services.approvals.deny(
+        one_line(approval_id), Deny(person.to_json()), _act_of(person), seen
+    )
+    await until_seen_everywhere()
+    return was_open
+
+
+async def lift(
+    services: Services, approval_id: str, person: Person, *, seen: str | None = None
+) -> None:
+    """Withdraw a denial. The call is pending again, and is not granted by this."""
+    approval = await find_approval(services, approval_id)
+    if approval.state is ApprovalState.DENIED and (
+        objection := objection_to_lift(approval, person)
+    ):
+        raise UsageError(objection)
+    await services.approvals.lift(approval, _act_of(person), seen or approval.version)
+    await until_seen_everywhere()
+
+
+async def overview(services: Services) -> Object:
+    """Return the `approvals` that wait or are granted, the `denials`, and the `allowances`."""
+    approvals = services.approvals
+    waiting = await approvals.listed(ApprovalState.PENDING, ApprovalState.GRANTED)
+    return {
+        "approvals": [approval_json(each) for each in waiting],
+        "denials": [approval_json(each) for each in await approvals.listed(ApprovalState.DENIED)],
+        "allowances": [
+            {"id": each.approval_id, "expires_at": timestamp_of(each.expires_at), **each.about}
+            for each in await approvals.allowances()
+        ],
+    }
+
+
+def approval_json(approval: Approval) -> Object:
+    request = {name: value for name, value in approval.request.items() if name != "tool_binding"}
+    return {
+        "id": approval.id,
+        "state": approval.state,
+        "version": approval.version,
+        "needs": approval.missing,
+        "consents": approval.consents,
+        "denied_by": approval.denied_by,
+        "created_at": timestamp_of(approval.created_at),
+        "expires_at": timestamp_of(approval.expires_at),
+        "metadata": {},
+        **request,
+    }
+
+
+def _act_of(person: Person) -> Object:
+    return {"by": person.name, "person": person.to_json()}

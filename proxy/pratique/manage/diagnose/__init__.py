@@ -1,0 +1,1 @@
+"""Reports on the state of a workspace, and on what happened to an operation."""

@@ -1,0 +1,104 @@
+"""Reads the evidence of one operation, resolves an unknown outcome, and erases stored payloads."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from functools import partial
+from typing import Any
+
+from pratique.core.digests import value_digest
+from pratique.core.errors import UsageError
+from pratique.core.strictjson import Object
+from pratique.core.text import one_line
+from pratique.evidence.queries import StoredRecord, operation_records
+from pratique.idempotency import claims
+from pratique.manage.access.acts import local_person
+from pratique.runtime.services import Services
+from pratique.store.statements import timestamp
+from pratique.workspace.load import load_settings
+
+
+@dataclass(frozen=True)
+class Account:
+    """Holds everything that is stored about one operation."""
+
+    operation_id: str
+    records: list[StoredRecord]
+    payloads: dict[str, Any]
+    """Maps `arguments` and `result` to their values, if those are still stored."""
+    altered: list[str]
+    """The names of the payloads whose digests differ from those in the evidence chain."""
+
+    def to_json(self) -> Object:
+        return {
+            "operation_id": self.operation_id,
+            "records": [record.to_json() for record in self.records],
+            "arguments": self.payloads.get("arguments"),
+            "result": self.payloads.get("result"),
+            "payloads_match": not self.altered,
+        }
+
+
+async def account_of(services: Services, operation_id: str) -> Account:
+    records = await _records(services, operation_id)
+    asked = await services.payloads.get(operation_id, "input") or {}
+    stored = await services.payloads.get(operation_id, "result") or {}
+    values = {
+        "arguments": asked.get("arguments"),
+        "result": stored.get("result", stored.get("error")),
+    }
+    payloads = {name: value for name, value in values.items() if value is not None}
+    altered = [
+        name
+        for name, value in payloads.items()
+        if {each.fields[f"{name}_digest"] for each in records if f"{name}_digest" in each.fields}
+        != {value_digest(value)}
+    ]
+    return Account(operation_id, records, payloads, altered)
+
+
+async def resolve(services: Services, operation_id: str, *, happened: bool) -> None:
+    """Record whether a call with an unknown outcome had its effect."""
+    records = await _records(services, operation_id)
+    outcomes = [record.fields["outcome"] for record in records if "outcome" in record.fields]
+    if outcomes[-1:] != ["unknown"]:
+        state = (
+            f"its outcome is {outcomes[-1]}"
+            if outcomes
+            else "it is still running, or its process has only just died"
+        )
+        raise UsageError(f"There is nothing to resolve: {state}.")
+    fields = {
+        "act": "resolve",
+        "by": local_person(),
+        "outcome": "happened" if happened else "did-not-happen",
+    }
+    lifetime = load_settings(services.workspace).idempotency.keys
+    hooks = partial(
+        claims.resolve,
+        proofs=services.proofs,
+        operation_id=operation_id,
+        happened=happened,
+        lifetime=lifetime,
+    )
+    await services.ledger.append("act", operation_id, fields, sync=True, hooks=[hooks])
+
+
+async def erase(services: Services, what: str | datetime) -> int:
+    """Erase the payloads of one operation, or of all before a time, and return how many went."""
+    fields = {"act": "erase", "by": local_person()}
+    if isinstance(what, datetime):
+        await services.ledger.act({**fields, "before": timestamp(what)})
+        return await services.payloads.erase_before(what.timestamp(), "input", "result")
+    await _records(services, what)
+    await services.ledger.append("act", what, fields, sync=True)
+    return await services.payloads.erase(what)
+
+
+async def _records(services: Services, operation_id: str) -> list[StoredRecord]:
+    records = await operation_records(services.store, operation_id)
+    if not records:
+        raise UsageError(
+            f"No record has the operation id {one_line(operation_id)}. "
+            "To list them, run: pratique log"
+        )
+    return records

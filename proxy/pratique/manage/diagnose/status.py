@@ -1,0 +1,109 @@
+"""Reports the state of a workspace, without starting any upstream or changing anything."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+
+from pratique.core.approvals import ApprovalState
+from pratique.core.descriptors import Kind
+from pratique.core.strictjson import Object
+from pratique.evidence.queries import StoredRecord, unknown_outcomes
+from pratique.manage import report
+from pratique.manage.diagnose.capabilities import pairings
+from pratique.manage.diagnose.servers import RunningServer, live_servers
+from pratique.manage.releases.published import enforced
+from pratique.manage.review.naming import mentions
+from pratique.manage.review.reviews import Review, reviews
+from pratique.runtime.services import Services
+from pratique.store.statements import timestamp_of
+from pratique.workspace.problems import BrokenWorkspace
+from pratique.workspace.release import Release
+
+MOST_UNKNOWN = 10
+WARN_AHEAD = 14 * 86400
+
+
+@dataclass(frozen=True)
+class Status:
+    """Holds the results of `pratique status`."""
+
+    release: Release | None
+    """The release that is enforced, or None while the files are broken."""
+    problems: Sequence[str]
+    servers: Sequence[RunningServer]
+    reviews: Sequence[Review]
+    unknown: Sequence[StoredRecord]
+    """The newest calls that may or may not have had their effect."""
+    pending: int
+    """How many calls wait for approval."""
+    warnings: Sequence[str] = ()
+
+    @property
+    def needs_attention(self) -> bool:
+        expires = self.release and _expiry_warnings(self.release)
+        stuck = any(server.problem for server in self.servers)
+        waits = self.pending or any(review.waiting for review in self.reviews)
+        return bool(self.problems or self.unknown or expires or stuck or waits)
+
+
+async def status(services: Services) -> Status:
+    servers = await live_servers(services)
+    unknown = await unknown_outcomes(services.store, MOST_UNKNOWN)
+    pending = len(await services.approvals.listed(ApprovalState.PENDING))
+    try:
+        release = await enforced(services)
+    except BrokenWorkspace as broken:
+        return Status(
+            None, [str(problem) for problem in broken.problems], servers, [], unknown, pending
+        )
+    stored = await reviews(services, release, release.settings.upstreams, survey=False)
+    barred = [f"The caller {each} is revoked." for each in await services.revocations.barred()]
+    warnings = [*_expiry_warnings(release), *barred]
+    return Status(release, [], servers, stored, unknown, pending, warnings)
+
+
+def _expiry_warnings(release: Release) -> list[str]:
+    if release.expires_at - time.time() > WARN_AHEAD:
+        return []
+    tense = "expires" if release.expires_at > time.time() else "expired"
+    return [
+        f"The release {tense} at {timestamp_of(release.expires_at)[:19]}Z, "
+        "and then refuses calls. Publish another."
+    ]
+
+
+def status_json(status: Status) -> Object:
+    return report(
+        ok=not status.needs_attention,
+        release=status.release and status.release.digest,
+        mode=status.release and status.release.settings.mode,
+        problems=status.problems,
+        warnings=status.warnings,
+        servers=[asdict(server) for server in status.servers],
+        upstreams=[
+            _upstream_json(review, status.release) for review in status.reviews if status.release
+        ],
+        pending_approvals=status.pending,
+        unknown_outcomes=[record.to_json() for record in status.unknown],
+    )
+
+
+def _upstream_json(review: Review, release: Release) -> Object:
+    upstream = release.settings.upstreams[review.upstream]
+    durations = {
+        name: getattr(upstream, name) for name in ("startup", "deadline", "recheck", "idle")
+    }
+    return {
+        "name": review.upstream,
+        "origin": review.origin.body,
+        "origin_approved": review.is_bound,
+        "pins": {
+            kind.value: sum(key.kind is kind for key in review.pins)
+            for kind in Kind
+            if kind is not Kind.RESOURCE
+        },
+        # A duration of `never` is infinity, which is written to JSON as null.
+        "seconds": durations,
+        "capabilities": pairings(release, review.upstream),
+        "waiting": mentions(entry.descriptor for entry in review.waiting),
+    }

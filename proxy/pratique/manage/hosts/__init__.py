@@ -1,1 +1,0 @@
-"""The configuration files of agent hosts: importing their servers, and pointing them at the proxy."""

@@ -1,0 +1,1 @@
+"""Helps policy authors to test rules, explain a decision and replay recorded decisions."""

@@ -1,0 +1,1 @@
+"""Adds upstreams to a workspace, and connects hosts to it."""

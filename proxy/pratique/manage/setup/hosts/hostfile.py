@@ -1,0 +1,148 @@
+"""Reads the server entries of a host's configuration file, and edits them in its text."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import tomlkit
+from tomlkit.exceptions import TOMLKitError
+
+from pratique.core import strictjson
+from pratique.core.jsonrpc import member
+from pratique.core.strictjson import Object
+from pratique.core.text import one_line
+from pratique.manage.setup.hosts import jsonc
+from pratique.manage.setup.hosts.known import HOSTS, KnownHost, host_of, project_of
+from pratique.workspace.files import normalised, read_verbatim
+from pratique.workspace.folder import Workspace
+from pratique.workspace.problems import BrokenWorkspace, Problem
+
+Place: TypeAlias = tuple[str, ...]
+"""The keys that lead to an entry in a host's file. The last key is the server's name."""
+UNKNOWN_SHAPE = 'lists no servers in a form that pratique knows, such as under "mcpServers"'
+
+
+@dataclass(frozen=True)
+class HostFile:
+    """Holds a host's configuration file, both as text and parsed."""
+
+    path: Path
+    host: KnownHost
+    text: str
+    """The text exactly as it is on disk, or an empty string if there is no file yet."""
+    document: Object
+
+    @classmethod
+    def read(cls, path: Path, host: KnownHost | None = None) -> "HostFile":
+        """Read a file. If `host` is given, a missing file counts as empty."""
+        text = (
+            "" if host and not path.exists() else read_verbatim(Workspace(path.parent), str(path))
+        )
+        return cls.of(path, text, host)
+
+    @classmethod
+    def of(cls, path: Path, text: str, host: KnownHost | None) -> "HostFile":
+        """Parse a file's text.
+
+        Without `host`, the host is guessed from the path and the content.
+        """
+        try:
+            plain = normalised(text)
+            document = (
+                tomlkit.loads(plain).unwrap() if path.suffix == ".toml" else jsonc.loads(plain)
+            )
+        except (strictjson.MalformedJson, TOMLKitError) as error:
+            raise _broken(path, f"can't be read: {one_line(str(error))}") from None
+        if not isinstance(document, dict):
+            raise _broken(path, "is not a host's configuration, which is an object")
+        host = host or host_of(path, document)
+        if host is None and document and not _is_bare_map(document):
+            raise _broken(path, UNKNOWN_SHAPE)
+        host = host or HOSTS["claude-code"]
+        if not isinstance(document.get(host.key, {}), dict):
+            raise _broken(path, f'has a "{host.key}" that is not an object of servers by name')
+        return cls(path, host, text, document)
+
+    @property
+    def section(self) -> Place:
+        """Return the keys that lead to the file's main list of servers."""
+        if self.host.name == "opencode":
+            # Its second version moved the servers one level down.
+            nested = member(self.document, "mcp").get("servers")
+            if isinstance(nested, dict) and not isinstance(nested.get("type"), str):
+                return "mcp", "servers"
+        is_bare = self.host.name == "claude-code" and self.host.key not in self.document
+        return () if is_bare and _is_bare_map(self.document) else (self.host.key,)
+
+    @property
+    def entries(self) -> dict[Place, Any]:
+        """Return every server entry, also under Claude Code's `projects` and VS Code's `mcp`."""
+        key = self.host.key
+        sections = [
+            self.section,
+            *([("mcp", key)] if self.host.name == "vscode" else []),
+            *(("projects", folder, key) for folder in member(self.document, "projects")),
+        ]
+        return {
+            (*place, name): entry
+            for place in sections
+            for name, entry in member(self.document, *place).items()
+        }
+
+    def project(self, place: Place) -> Path | None:
+        """Return the folder in which the host starts the server, if the file fixes one."""
+        if len(place) == 1 and (self.path.parent / ".claude-plugin").is_dir():
+            return None
+        return Path(place[1]) if len(place) == 4 else project_of(self.path, self.host)
+
+    def with_entries(self, changes: Mapping[Place, Any]) -> "HostFile":
+        """Return the file with these entries set, or removed where the value is None.
+
+        The byte-order mark and the line endings are kept.
+        """
+        text = normalised(self.text)
+        for place, entry in changes.items():
+            text = (_with_toml_value if self.path.suffix == ".toml" else jsonc.with_value)(
+                text, place, entry
+            )
+        mark = "\ufeff" if self.text.startswith("\ufeff") else ""
+        edited = HostFile.of(
+            self.path, mark + text.replace("\n", "\r\n" if "\r\n" in self.text else "\n"), self.host
+        )
+        if edited.entries != {
+            place: entry
+            for place, entry in {**self.entries, **changes}.items()
+            if entry is not None
+        }:
+            raise _broken(
+                self.path,
+                "is unchanged: the entries do not fit into its layout. Paste them in an editor.",
+            )
+        return edited
+
+
+def _is_bare_map(document: Object) -> bool:
+    """Return whether the servers stand at the top of the file, as in a Claude Code plugin."""
+    return all(isinstance(entry, dict) for entry in document.values()) and any(
+        isinstance(entry.get(key), str) for entry in document.values() for key in ("command", "url")
+    )
+
+
+def _with_toml_value(text: str, place: Place, entry: Object | None) -> str:
+    document = tomlkit.loads(text)
+    servers = document.setdefault(place[0], tomlkit.table(is_super_table=True))
+    if entry is None or place[1] not in servers:
+        servers.pop(place[1], None)
+        servers.update({place[1]: entry} if entry else {})
+    else:
+        for key in servers[place[1]].keys() - entry.keys():
+            del servers[place[1]][key]
+        servers[place[1]].update(
+            {key: value for key, value in entry.items() if servers[place[1]].get(key) != value}
+        )
+    return tomlkit.dumps(document)
+
+
+def _broken(path: Path, cause: str) -> BrokenWorkspace:
+    return BrokenWorkspace(Problem(str(path), None, cause))

@@ -1,1 +1,0 @@
-"""For policy authors: testing rules, explaining a decision, and replaying recorded ones."""

@@ -1,1 +1,0 @@
-"""The upstream side: clearances, translated to each era and transport."""

@@ -1,0 +1,227 @@
+"""Which upstream a request on `/mcp` is for. A name is looked up in a table, and never split."""
+
+import asyncio
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from msgspec import structs
+
+from pratique.core.cache import Cache
+from pratique.core.caller import Caller
+from pratique.core.descriptors import Key, Kind
+from pratique.core.exchange import ClientContext, Offer, Operation
+from pratique.core.jsonrpc import member
+from pratique.core.refusals import Refusal, RefusalType
+from pratique.core.strictjson import Object
+from pratique.core.tasks import TaskSet
+from pratique.gate.gateway import Gateway
+from pratique.mcp import apps, methods
+from pratique.mcp.methods import Listing
+from pratique.workspace.release import Release
+from pratique.workspace.settings import UpstreamSettings
+
+PREFIXED = (Kind.TOOL, Kind.PROMPT)
+BRIEF_WAIT = 0.25
+"""The seconds for which a list waits for an upstream that is known to be late."""
+MAX_LATE = 256
+"""The most fetches from one upstream that are left running after their list was answered."""
+MAX_REMEMBERED = 20_000
+"""The most URIs of one upstream that are remembered for when it does not answer."""
+
+
+@dataclass(frozen=True)
+class Names:
+    claims: Mapping[Key, list[tuple[str, str]]]
+    """For each name that a host sees, the upstreams that have it and their own names for it."""
+    app_only: frozenset[Key]
+    """The tools that only an MCP App's page may call."""
+
+    @classmethod
+    def of(cls, release: Release) -> "Names":
+        claims: dict[Key, list[tuple[str, str]]] = {}
+        app_only = set()
+        for upstream, pins in release.registry.items():
+            for key, pin in pins.items():
+                if key.kind not in (*PREFIXED, Kind.TEMPLATE):
+                    continue
+                name = shown(release, upstream, key)
+                if any(apps.is_app_only(form.descriptor.body) for form in pin.forms.values()):
+                    app_only.add(name)
+                else:
+                    claims.setdefault(name, []).append((upstream, key.name))
+        return cls(claims, frozenset(app_only - claims.keys()))
+
+    @property
+    def collisions(self) -> dict[Key, list[str]]:
+        """The names that several upstreams claim. Such a name belongs to none of them."""
+        several = {key: claims for key, claims in self.claims.items() if len(claims) > 1}
+        return {key: [upstream for upstream, _ in claims] for key, claims in several.items()}
+
+
+class Catalog:
+    """Lists and routes for all callers. An upstream that is dead or slow hides only itself."""
+
+    def __init__(self, gateway: Gateway) -> None:
+        self.gateway = gateway
+        self._names: Cache[str, Names] = Cache(4)
+        self._late: Counter[str] = Counter()
+        self._fetches = TaskSet()
+        self._linked: Cache[tuple[str, str], str] = Cache(50_000)
+        """For a caller and a URI, the upstream whose result gave them that URI."""
+        self._listed: dict[str, Cache[str, bool]] = defaultdict(lambda: Cache(MAX_REMEMBERED))
+        """For each upstream, the URIs that it has listed to any caller."""
+
+    async def close(self) -> None:
+        await self._fetches.close()
+
+    def names(self, release: Release) -> Names:
+        if (names := self._names.get(release.digest)) is None:
+            self._names.put(release.digest, names := Names.of(release))
+        return names
+
+    async def route(self, operation: Operation) -> tuple[str, Operation]:
+        """Return an operation's upstream, and the operation under that upstream's own name."""
+        release, target = self.gateway.release(operation.caller), operation.method.target
+        if operation.pin is not None:
+            return _renamed(operation, operation.pin, self.names(release))
+        if target == "resource":
+            owners = await self._resource_owners(release, operation.client, operation.name)
+        elif operation.held:
+            caller, task = operation.caller, operation.held[0]
+            owners = {
+                name for name in servers(release) if await self.gateway.owns(name, caller, task)
+            }
+        else:
+            message = f"{operation.method.name} needs an upstream's own endpoint."
+            raise Refusal(RefusalType.UNSUPPORTED, message)
+        if len(owners) > 1:
+            advice = "Use one upstream's own endpoint, /mcp/NAME."
+            raise Refusal(
+                RefusalType.NOT_FOUND, f"Several upstreams have such a {target}. {advice}"
+            )
+        if not owners:
+            raise Refusal(RefusalType.NOT_FOUND, f"There is no such {target}.")
+        return owners.pop(), operation
+
+    def note_links(self, upstream: str, caller: Caller, result: Object) -> None:
+        """Remember the resources that a result links to, since no list need have them."""
+        content = result.get("content")
+        for block in content if isinstance(content, list) else ():
+            uri = member(block).get("uri") or member(block, "resource").get("uri")
+            if isinstance(uri, str) and len(uri) <= methods.MAX_NAME:
+                self._linked.put((caller.key, uri), upstream)
+
+    async def offers(
+        self, release: Release, client: ClientContext, listing: Listing, *, fresh: bool
+    ) -> list[tuple[str, Offer]]:
+        """Return one list of each upstream that answers in time."""
+        names = [name for name in servers(release) if _may_list(release, name, listing)]
+        fetching = (self._offer(release, name, client, listing, fresh) for name in names)
+        offers = zip(names, await asyncio.gather(*fetching), strict=True)
+        return [(name, offer) for name, offer in offers if isinstance(offer, Offer)]
+
+    async def _resource_owners(self, release: Release, client: ClientContext, uri: str) -> set[str]:
+        """Return every upstream that claims a URI, so that none can take another's reads.
+
+        An upstream whose list is missing or incomplete still claims what it has listed before.
+        """
+        if methods.is_page(uri):
+            raise Refusal(RefusalType.UNSUPPORTED, apps.ADVICE)
+        claims, capability = self.names(release).claims, Key(Kind.CAPABILITY, "resources")
+        capable = {name for name, pins in release.registry.items() if capability in pins}
+        if len(capable) < 2:
+            return capable
+        templates = [key for key in claims if key.kind is Kind.TEMPLATE and _fits(uri, key.name)]
+        offers = await self.offers(release, client, methods.LISTINGS[Kind.RESOURCE], fresh=False)
+        owners = {name for key in templates for name, _ in claims[key]}
+        owners |= {name for name, offer in offers if Key(Kind.RESOURCE, uri) in offer.served}
+        silent = capable - {name for name, offer in offers if not offer.survey.gaps}
+        owners |= {name for name in silent if self._listed[name].get(uri)}
+        linked = self._linked.get((client.caller.key, uri))
+        return owners or ({linked} if linked else set())
+
+    async def _offer(
+        self, release: Release, name: str, client: ClientContext, listing: Listing, fresh: bool
+    ) -> Offer | Refusal | None:
+        is_late = self._late[name] > 0
+        wait = BRIEF_WAIT if is_late else release.settings.limits.list_wait
+        max_age = 0 if fresh and not is_late else release.settings.upstreams[name].recheck
+        fetch = self._fetches.start(self._fetch(name, client, listing, max_age))
+        await asyncio.wait([fetch], timeout=wait)
+        if fetch.done():
+            return fetch.result()
+        if self._late[name] >= MAX_LATE:
+            fetch.cancel()
+        self._late[name] += 1
+
+        def arrived(_: object) -> None:
+            has_arrived = not fetch.cancelled() and isinstance(fetch.result(), Offer)
+            if has_arrived:
+                self.gateway.announce(name, client.caller, listing.kind)
+            # It stays late for a while, so the lists that the announcement causes use this fetch.
+            asyncio.get_running_loop().call_later(2 * has_arrived, self._late.subtract, [name])
+
+        fetch.add_done_callback(arrived)
+        return None
+
+    async def _fetch(
+        self, name: str, client: ClientContext, listing: Listing, max_age: float
+    ) -> Offer | Refusal:
+        offer = await self.gateway.offer(name, listing.method, client, listing.kind, max_age)
+        if isinstance(offer, Offer) and listing.kind is Kind.RESOURCE:
+            for key in offer.served:
+                if key.kind is Kind.RESOURCE:
+                    self._listed[name].put(key.name, True)
+        return offer
+
+
+def servers(release: Release) -> dict[str, UpstreamSettings]:
+    """Return the upstreams that speak MCP."""
+    upstreams = release.settings.upstreams
+    return {name: upstream for name, upstream in upstreams.items() if upstream.protocol == "mcp"}
+
+
+def shown(release: Release, upstream: str, key: Key) -> Key:
+    """Return the name under which `/mcp` lists a descriptor."""
+    if key.kind not in PREFIXED:
+        return key
+    prefix = release.settings.upstreams[upstream].prefix
+    if prefix is None:
+        prefix = upstream.replace(".", "_") + "_"  # Some hosts reject a name with a dot.
+    return Key(key.kind, prefix + key.name)
+
+
+def _renamed(operation: Operation, key: Key, names: Names) -> tuple[str, Operation]:
+    if key in names.app_only:
+        raise Refusal(RefusalType.UNSUPPORTED, apps.ADVICE)
+    claims = names.claims.get(key, [])
+    if len(claims) != 1:
+        cause = f"No single upstream has an approved {key.kind} of this name."
+        raise Refusal(RefusalType.UNAPPROVED, f"{cause} A maintainer can run: pratique check")
+    [(upstream, name)], params = claims, operation.params
+    if operation.method.invokes:
+        params = {**params, "name": name}
+    elif key.kind is Kind.PROMPT:
+        params = {**params, "ref": {**params["ref"], "name": name}}
+    return upstream, structs.replace(operation, name=name, params=params, pin=Key(key.kind, name))
+
+
+def _may_list(release: Release, name: str, listing: Listing) -> bool:
+    """An upstream is not started for a list in which nothing of its own could be served."""
+    pins, capability = release.registry[name], Key(Kind.CAPABILITY, listing.method.capability or "")
+    return capability in pins or any(key.kind is listing.kind for key in pins)
+
+
+def _fits(uri: str, template: str) -> bool:
+    """Return whether the fixed parts of a URI template are in the URI, in their order."""
+    start, *rest = (part.rpartition("}")[2] for part in template.split("{"))
+    if not uri.startswith(start):
+        return False
+    place = len(start)
+    for fixed in rest:
+        found = uri.find(fixed, place)
+        if found < 0:
+            return False
+        place = found + len(fixed)
+    return uri.endswith(rest[-1]) if rest else uri == start

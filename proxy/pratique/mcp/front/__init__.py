@@ -1,1 +1,0 @@
-"""The host side: each era and transport, translated to operations."""

@@ -1,0 +1,174 @@
+"""The stdio transport, which exchanges one JSON message per line with a child process."""
+
+import asyncio
+import os
+import tempfile
+from collections import deque
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+from pratique.core import strictjson
+from pratique.core.exchange import Credential
+from pratique.core.jsonrpc import member
+from pratique.core.masking import mask_line
+from pratique.core.refusals import RefusalType
+from pratique.core.strictjson import MalformedJson, Object
+from pratique.core.tasks import TaskSet
+from pratique.core.text import one_line
+from pratique.mcp.upstream.demultiplexer import Demultiplexer, PendingRequest
+from pratique.mcp.upstream.sandbox import NO_NAMESPACES, NO_NAMESPACES_ADVICE, confined
+from pratique.mcp.upstream.transport import Headers
+from pratique.net.children import Child, log_line
+from pratique.net.http import TooLarge, Unreachable
+from pratique.net.sandbox_proxy import SandboxProxy
+from pratique.normalize import messages
+from pratique.workspace.context import UpstreamContext
+
+EXIT_POLL = 0.5
+_NOT_LOGGED = "(It prints other text among its messages on stdout. That text is not logged.)"
+
+
+class _MessageFinder:
+    """Finds the messages in a child's lines, which may hold other text too.
+
+    A child that logs its traffic to stdout prints copies of messages, and those are left out.
+    """
+
+    def __init__(self) -> None:
+        self.sent: deque[str] = deque(maxlen=256)
+        """The outlines of the latest messages to the child."""
+        self._previous: tuple[int, bool] = (0, False)
+        """A hash of the last line's requests and notifications, and whether it had other text."""
+
+    def read(self, line: bytes) -> list[Any]:
+        try:
+            found, has_text = messages.in_body(line), False
+        except strictjson.TooManyValues:
+            raise
+        except MalformedJson:
+            found, has_text = messages.amid_text(line), True
+            if not found:
+                raise
+            found = [each for each in found if messages.outline(each) not in self.sent]
+        found = [each for each in found if "jsonrpc" in member(each)]
+        # A second copy of a response does no harm, since its request is settled by then.
+        if asking := [each for each in found if "method" in each]:
+            before, had_text = self._previous
+            self._previous = hash(strictjson.dumps(asking)), has_text
+            if before == self._previous[0] and had_text != has_text:
+                self._previous = (0, False)
+                return [each for each in found if "method" not in each]
+        return found
+
+
+class StdioTransport:
+    def __init__(self, context: UpstreamContext, credential: Credential) -> None:
+        self._context = context
+        self._credential = credential
+        self._child: Child | None = None
+        self._sandbox_proxy: SandboxProxy | None = None
+        self._cleanup = ExitStack()
+        self._background = TaskSet()
+        self._finder = _MessageFinder()
+
+    async def open(self, demultiplexer: Demultiplexer) -> None:
+        written = self._context.upstream.command or ()
+        folder = self._folder()
+        command = [self._context.expand(part) for part in written]
+        if sandbox := self._context.upstream.sandbox:
+            if isinstance(sandbox.network, tuple):
+                self._sandbox_proxy = SandboxProxy(sandbox.network, self._output)
+            command = confined(
+                self._context,
+                sandbox,
+                command,
+                folder,
+                self._sandbox_proxy.path if self._sandbox_proxy else None,
+            )
+        try:
+            self._child = await Child.start(command, self._credential.env, folder, self._output)
+        except (OSError, ValueError) as error:
+            cause = error.strerror if isinstance(error, OSError) else "its command holds a NUL"
+            where = "" if folder.is_dir() else " in its cwd"
+            raise Unreachable(
+                f"{one_line(written[0])} can't be started{where}: {cause}", sent=False
+            ) from None
+        self._background.start(self._read(self._child, demultiplexer))
+        self._background.start(self._await_exit(self._child, demultiplexer))
+
+    async def send(
+        self, message: Object, headers: Headers, call: PendingRequest | None = None
+    ) -> None:
+        if self._child is None or self._child.stdin.is_closing():
+            raise Unreachable("its process has ended", sent=False)
+        self._finder.sent.append(messages.outline(message))
+        self._child.stdin.write(strictjson.dumps(message) + b"\n")
+        # If the pipe broke, the reader will say why.
+        with suppress(OSError):
+            await self._child.stdin.drain()
+
+    async def close(self, headers: Headers) -> None:
+        with self._cleanup:
+            try:
+                if self._child:
+                    await self._child.stop()
+            finally:
+                await self._background.close()
+                if self._sandbox_proxy:
+                    await self._sandbox_proxy.close()
+
+    def _folder(self) -> Path:
+        context = self._context
+        if context.upstream.cwd is not None:
+            return context.root / os.path.expanduser(context.expand(context.upstream.cwd))
+        if context.host_folder is not None:
+            return context.host_folder
+        private = tempfile.TemporaryDirectory(prefix="pratique-", ignore_cleanup_errors=True)
+        return Path(self._cleanup.enter_context(private))
+
+    def _output(self, line: str) -> None:
+        self._context.output(mask_line(line, self._credential.secrets))
+        if self._context.upstream.sandbox and NO_NAMESPACES.match(line):
+            self._context.output(NO_NAMESPACES_ADVICE)
+
+    async def _read(self, child: Child, demultiplexer: Demultiplexer) -> None:
+        """Route the child's messages, and log what it prints before the first of them.
+
+        Later text is not logged, because it could be a piece of a result that other output cut.
+        """
+        has_spoken = has_strayed = False
+        try:
+            while True:
+                try:
+                    line = await child.stdout.read(self._context.limits.result_size)
+                except TooLarge as error:
+                    demultiplexer.fail(str(error), RefusalType.TOO_LARGE)
+                    continue
+                if not line:
+                    break
+                if messages.MARK in line:
+                    has_spoken = True
+                    await demultiplexer.receive(line, None, self._finder.read)
+                elif line.strip() and not has_strayed:
+                    self._output(_NOT_LOGGED if has_spoken else log_line(line))
+                    has_strayed = has_spoken
+            with suppress(TimeoutError):
+                await asyncio.wait_for(child.exited(), EXIT_POLL)
+        finally:
+            demultiplexer.connection.end(_ending(child))
+
+    async def _await_exit(self, child: Child, demultiplexer: Demultiplexer) -> None:
+        """End the connection when the child exits, even if a grandchild keeps the pipe open."""
+        while child.status is None:  # noqa: ASYNC110
+            await asyncio.sleep(EXIT_POLL)
+        await asyncio.sleep(EXIT_POLL)
+        demultiplexer.connection.end(_ending(child))
+
+
+def _ending(child: Child) -> str:
+    if child.status is None:
+        return "its process closed its output"
+    if child.status < 0:
+        return f"its process was killed by signal {-child.status}"
+    return f"its process exited with status {child.status}"

@@ -1,0 +1,85 @@
+"""Caches the lists that one connection offers, until they grow old or change."""
+
+import time
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
+
+from pratique.core import strictjson
+from pratique.core.descriptors import Descriptor, Kind, Survey
+from pratique.core.exchange import UpstreamAuth
+from pratique.core.tasks import SingleFlight
+
+MAX_ENTRIES = 64
+
+_Key = tuple[Kind | None, bytes]
+"""The kind of list, and the client capabilities with which it was requested."""
+
+
+@dataclass(frozen=True, slots=True)
+class _CachedSurvey:
+    survey: Survey
+    began: float
+    generation: int
+    auth: UpstreamAuth
+
+
+class SurveyCache:
+    def __init__(self, fetch: Callable[[UpstreamAuth, Kind | None], Awaitable[Survey]]) -> None:
+        self._fetch = fetch
+        self._entries: dict[_Key, _CachedSurvey] = {}
+        self._generations: Counter[Kind | None] = Counter()
+        self._fetching: SingleFlight[_Key, _CachedSurvey] = SingleFlight()
+
+    async def survey(
+        self, auth: UpstreamAuth, kind: Kind | None, variant: bytes, max_age: float
+    ) -> Survey:
+        key = kind, variant
+        oldest, generation = time.monotonic() - max_age, self._generations[kind]
+        entry = self._entries.get(key)
+        # This is a loop because a survey that is already under way may have begun too early.
+        while entry is None or entry.began < oldest or entry.generation < generation:
+            entry = await self._fetching.run(key, lambda: self._refresh(key, auth))
+        return entry.survey
+
+    def holds(self, survey: Survey, variant: bytes, *, despite_changes: bool) -> bool:
+        entry = self._entries.get((survey.kind, variant))
+        if entry is None or entry.survey is not survey:
+            return False
+        return despite_changes or entry.generation == self._generations[survey.kind]
+
+    def invalidate(self, kind: Kind) -> None:
+        self._generations[kind] += 1
+
+    def fetched_with(self, kind: Kind) -> list[UpstreamAuth]:
+        """Return the access with which each cached copy of this list was fetched."""
+        return [entry.auth for (its_kind, _), entry in self._entries.items() if its_kind is kind]
+
+    async def _refresh(self, key: _Key, auth: UpstreamAuth) -> _CachedSurvey:
+        began, generation = time.monotonic(), self._generations[key[0]]
+        survey = await self._fetch(auth, key[0])
+        earlier = self._entries.pop(key, None)
+        entry = self._entries[key] = _CachedSurvey(
+            _reusing(earlier.survey, survey) if earlier else survey, began, generation, auth
+        )
+        if len(self._entries) > MAX_ENTRIES:
+            del self._entries[next(iter(self._entries))]
+        return entry
+
+
+def _reusing(old: Survey, new: Survey) -> Survey:
+    """Return `new` with the unchanged objects of `old`, which have cached their digests."""
+    known = {descriptor.key: descriptor for descriptor in old.descriptors}
+
+    def reused(descriptor: Descriptor) -> Descriptor:
+        earlier = known.get(descriptor.key)
+        # Compare the bytes, because Python treats 1, 1.0 and True as equal.
+        is_same = earlier and strictjson.dumps(earlier.body) == strictjson.dumps(descriptor.body)
+        return earlier if earlier and is_same else descriptor
+
+    descriptors = tuple(map(reused, new.descriptors))
+    same_details = (old.version, old.absent, old.ttl_ms) == (new.version, new.absent, new.ttl_ms)
+    same_entries = list(map(id, descriptors)) == list(map(id, old.descriptors))
+    if same_details and same_entries and old.gaps == new.gaps:
+        return old
+    return replace(new, descriptors=descriptors)

@@ -1,0 +1,1 @@
+"""Turns what honest peers send in unusual forms into the usual form. Every function is pure."""

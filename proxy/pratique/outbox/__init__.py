@@ -1,0 +1,1 @@
+"""Delivers what the proxy sends by itself, and tries again after a failure."""

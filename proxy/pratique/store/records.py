@@ -1,0 +1,172 @@
+"""The table of evidence records. Nothing here checks a digest: `evidence/` does that."""
+
+from collections.abc import Collection, Generator, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from sqlalchemy import Select, Text, bindparam, delete, exists, func, literal_column, select
+
+from pratique.store.statements import insert_rows, timestamp
+from pratique.store.tables import IS_UNKNOWN, records
+from pratique.store.transactions import Transaction
+
+MAX_PAGE = 1000
+
+
+class RecordRow(NamedTuple):
+    """A record as it is stored. After tampering, a field may not even have the type given here."""
+
+    position: int
+    writer: str
+    sequence: int
+    digest: str
+    time: str
+    kind: str
+    operation_id: str | None
+    outcome: str | None
+    upstream: str | None
+    subject: str | None
+    target: str | None
+    body: str
+
+
+@dataclass(frozen=True)
+class Filter:
+    """Selects the records that match every field that is not None."""
+
+    kind: str | None = None
+    outcome: str | None = None
+    upstream: str | None = None
+    subject: str | None = None
+    """This matches a caller's subject, or the person who did an act."""
+    target: str | None = None
+    since: datetime | None = None
+
+
+_position = records.c.position
+_OLDEST_FIRST = select(records).order_by(_position)
+_NEWEST_FIRST = select(records).order_by(_position.desc())
+_other = records.alias()
+_SAME_OPERATION = exists().where(_other.c.operation_id == records.c.operation_id)
+_HAS_LATER_OUTCOME = _SAME_OPERATION.where(
+    _other.c.position > _position, _other.c.outcome.is_not(None)
+)
+
+
+def column_text(value: Any) -> str | None:
+    """Return a text as it is indexed: short, and without NUL, which PostgreSQL refuses."""
+    return value[:200].replace("\0", " ") if isinstance(value, str) else None
+
+
+def append(tx: Transaction, rows: Sequence[Sequence[Any]]) -> None:
+    """Insert records. Each row has the fields of `RecordRow`, except for the position."""
+    insert_rows(tx, records.name, RecordRow._fields[1:], rows)
+
+
+def remove(tx: Transaction, positions: Collection[int]) -> None:
+    if positions:
+        one = delete(records).where(_position == bindparam("one"))
+        tx.execute(one, [{"one": position} for position in positions])
+
+
+def last_position(tx: Transaction) -> int:
+    return tx.scalar(select(func.max(_position))) or 0
+
+
+def scan(tx: Transaction) -> Generator[list[RecordRow], None, None]:
+    """Yield all records in pages, oldest first. Close the iterator before the transaction ends."""
+    with tx.execute(_OLDEST_FIRST.execution_options(yield_per=MAX_PAGE)) as result:
+        for page in result.partitions():
+            yield list(map(RecordRow._make, page))
+
+
+def after(tx: Transaction, position: int, limit: int) -> list[RecordRow]:
+    return _rows(tx, _OLDEST_FIRST.where(_position > position).limit(limit))
+
+
+def of_operation(tx: Transaction, operation_id: str) -> list[RecordRow]:
+    its = records.c.operation_id == column_text(operation_id)
+    return _rows(tx, _OLDEST_FIRST.where(its).limit(MAX_PAGE))
+
+
+def newest(tx: Transaction, wanted: Filter, limit: int, before: int | None) -> list[RecordRow]:
+    positions = _positions(wanted, limit).order_by(_position.desc())
+    if before is not None:
+        positions = positions.where(_position < before)
+    return _rows(tx, _NEWEST_FIRST.where(_position.in_(positions)))
+
+
+def between(tx: Transaction, wanted: Filter, after: int, until: int) -> list[RecordRow]:
+    positions = _positions(wanted, MAX_PAGE).where(_position.between(after + 1, until))
+    return _rows(tx, _OLDEST_FIRST.where(_position.in_(positions.order_by(_position))))
+
+
+def position_before(wanted: Filter, count: int, until: int, tx: Transaction) -> int:
+    """Return the position after which there are only `count` matches, up to `until`."""
+    query = _positions(wanted, 1).where(_position <= until).order_by(_position.desc())
+    return tx.scalar(query.offset(min(count, until))) or 0
+
+
+def unresolved(tx: Transaction, limit: int) -> list[RecordRow]:
+    """Return the newest `unknown` receipts that no later record has given an outcome."""
+    query = _NEWEST_FIRST.where(IS_UNKNOWN, ~_HAS_LATER_OUTCOME)
+    return _rows(tx, query.limit(min(limit, MAX_PAGE)))
+
+
+def unresolved_operations(tx: Transaction) -> set[str]:
+    return set(tx.scalars(select(records.c.operation_id).where(IS_UNKNOWN, ~_HAS_LATER_OUTCOME)))
+
+
+def at(tx: Transaction, writer: str, sequence: int | None) -> RecordRow | None:
+    return next(iter(_rows(tx, select(records).filter_by(writer=writer, sequence=sequence))), None)
+
+
+def chain_after(tx: Transaction, writer: str, sequence: int) -> list[RecordRow]:
+    return _rows(tx, _chain_after(writer, sequence))
+
+
+def open_intents(tx: Transaction, writer: str, settled: int) -> list[RecordRow]:
+    """Return the writer's intents after the sequence number `settled` that have no receipt."""
+    has_receipt = _SAME_OPERATION.where(_other.c.kind == "receipt")
+    return _rows(tx, _chain_after(writer, settled).where(records.c.kind == "intent", ~has_receipt))
+
+
+def sequences(tx: Transaction, writer: str, first: int, last: int) -> Iterator[int]:
+    """Yield the sequence numbers in this range that the writer's chain has, in order."""
+    query = _chain_after(writer, first - 1).where(records.c.sequence <= last)
+    yield from tx.scalars(query.with_only_columns(records.c.sequence))
+
+
+def outcomes_by_minute(tx: Transaction, since: str) -> list[tuple[str, str, int]]:
+    """Return how many receipts and refusals each minute has of each outcome."""
+    minute = literal_column("substr(time, 1, 16)", Text)
+    query = select(minute, records.c.outcome, func.count()).group_by(minute, records.c.outcome)
+    recent = query.where(records.c.kind.in_(("receipt", "refusal")), records.c.time >= since)
+    return [(moment, outcome, count) for moment, outcome, count in tx.execute(recent)]
+
+
+def sample_receipts(tx: Transaction, since: str, stride: int) -> list[str]:
+    """Return the bodies of the receipts whose position is a multiple of `stride`."""
+    some = select(_position).where(
+        records.c.kind == "receipt", records.c.time >= since, _position % stride == 0
+    )
+    return list(tx.scalars(select(records.c.body).where(_position.in_(some.correlate(None)))))
+
+
+def _chain_after(writer: str, sequence: int) -> Select[*tuple[Any, ...]]:
+    later = select(records).where(records.c.writer == writer, records.c.sequence > sequence)
+    return later.order_by(records.c.sequence)
+
+
+def _positions(wanted: Filter, limit: int) -> Select[Any]:
+    """Select matches from the index alone, so that a rare one is found without reading bodies."""
+    query = select(_position).limit(min(limit, MAX_PAGE)).correlate(None)
+    for name in ("kind", "outcome", "upstream", "subject", "target"):
+        if (value := getattr(wanted, name)) is not None:
+            query = query.where(records.c[name] == column_text(value))
+    return query.where(records.c.time >= timestamp(wanted.since)) if wanted.since else query
+
+
+def _rows(tx: Transaction, query: Select[*tuple[Any, ...]]) -> list[RecordRow]:
+    return list(map(RecordRow._make, tx.execute(query)))
