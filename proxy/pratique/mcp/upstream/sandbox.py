@@ -37,7 +37,7 @@ NO_NAMESPACES = re.compile(
 """Matches what bubblewrap prints when the system denies it user namespaces."""
 NO_NAMESPACES_ADVICE = (
     "This system denies bubblewrap user namespaces. On Ubuntu 24.04 and later, give bwrap an "
-    "AppArmor profile with the rule `userns,`. The manual's page on containment has one."
+    "AppArmor profile with the rule `userns,`. The manual's page on the sandbox has one."
 )
 
 
