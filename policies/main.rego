@@ -9,8 +9,5 @@ hide if not permitted
 
 confirm contains "this cannot be undone" if input.target.effect == "irreversible"
 
-# To hold the calls that a prompt injection would make, take the `#` off the next line.
-# confirm contains reason if some reason in data.lib.containment.reasons
-
 # Only a role in data.yaml permits a caller anything.
 permitted if data.lib.roles.permits(data.roles, input)

@@ -11,7 +11,6 @@ from pratique.keys.keyring import Keyring
 from tests.harness.host import ASKABLE
 from tests.harness.sql import bytes_on_disk
 
-SWITCH = "confirm contains reason if some reason in data.lib.containment.reasons"
 MALLORY = "mallory@evil.example"
 
 
@@ -37,9 +36,6 @@ async def web(proxy, calendar, start_upstream):
 
     web.tool("fetch")(fetch)
     calendar.tool("contacts")(contacts)
-    await proxy.policy(
-        (proxy.root / "policies/main.rego").read_text().replace(f"# {SWITCH}", SWITCH), "main.rego"
-    )
     await proxy.add("web", web, approve=True)
     await proxy.approve("calendar")
     await proxy.approve("web", "fetch", labels=["untrusted"])
@@ -186,10 +182,10 @@ async def test_a_result_that_can_not_be_noted_is_withheld(proxy, web):
     assert reply.refusal == "store-unavailable" and MALLORY not in reply.text
 
 
-async def test_check_says_when_the_policy_has_no_labels_to_work_with(proxy, web):
-    (await proxy.cli("approve", "web", "fetch", "--remove-label", "untrusted", "--yes")).succeeded()
+async def test_check_says_when_containment_has_no_history_to_work_with(proxy, web):
+    await proxy.configure(history={"window": "0s"})
     assert (
-        "containment holds no call"
+        "containment can't tell"
         in (await proxy.cli("check", "--no-survey", "--json")).json["warnings"][-1]
     )
 

@@ -2,7 +2,6 @@
 
 from pratique.core.caller import Caller
 from pratique.core.descriptors import Effect
-from pratique.core.digests import value_digest
 from pratique.core.exchange import Target
 from pratique.policy.input import PolicyInput
 from pratique.workspace.release import Policies, Release
@@ -25,7 +24,7 @@ def tool(name, effect=Effect.READ):
 def policies(rules, data=None, **modules):
     sources = {"policies/main.rego": "package pratique\n" + rules}
     sources |= {f"policies/{name}.rego": source for name, source in modules.items()}
-    return Policies(sources, data or {}, value_digest([sources, data]))
+    return Policies(sources, data or {})
 
 
 def release(given, **policy):

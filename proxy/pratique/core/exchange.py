@@ -44,7 +44,7 @@ class Target(Struct, frozen=True):
     labels: tuple[str, ...] = ()
 
 
-SET_RULES = ("deny", "confirm", "escalate", "approvers", "redact")
+SET_RULES = ("deny", "confirm", "escalate", "approvers", "redact", "observed")
 """The rules whose value is a set of strings."""
 
 
@@ -58,6 +58,8 @@ class Decision(Struct, frozen=True):
     escalate: tuple[str, ...] = ()
     approvers: tuple[str, ...] = ()
     redact: tuple[str, ...] = ()
+    observed: tuple[str, ...] = ()
+    """The reasons for which containment would hold the call, if it did not only observe."""
 
     @property
     def verdict(self) -> str:

@@ -33,6 +33,13 @@ class Verdict(Struct, frozen=True):
     is_enforced: bool
     """It is false in `observe` mode, where the decision is only recorded."""
 
+    @property
+    def observed(self) -> str | None:
+        """Return what would have been done with the operation, had everything been enforced."""
+        if self.decision.verdict == "allow":
+            return "confirm" if self.decision.observed else None
+        return None if self.is_enforced else self.decision.verdict
+
 
 class Replay(Struct, frozen=True):
     """The stored answer of an earlier operation with the same idempotency key."""

@@ -1,5 +1,7 @@
 """Asks policy whether a caller may do something, and which entries of a list they may see."""
 
+from collections.abc import Sequence
+
 from msgspec import structs
 
 from pratique.containment.provenance import HistoryCheck
@@ -23,9 +25,11 @@ class PolicyCheck:
         self._engine = engine
         self._history = history
 
-    async def decide(self, operation: Operation, target: Target) -> Verdict:
+    async def decide(
+        self, operation: Operation, target: Target, hazards: Sequence[str] = ()
+    ) -> Verdict:
         """Return what policy says. A policy that fails refuses the operation, in either mode."""
-        asked = await self._input(operation.method, operation.client, operation.arguments)
+        asked = await self._input(operation.method, operation.client, operation.arguments, hazards)
         document = encoded_input(asked, target, operation.arguments, operation.shown_metadata)
         decision = await self._engine.decide_on(document)
         return Verdict(decision, document, asked.provenance, self._is_enforced)
@@ -46,10 +50,12 @@ class PolicyCheck:
         pin = self._pins[descriptor.key]
         return Target(method.target, descriptor.name, pin.effect, descriptor.digest, pin.labels)
 
-    async def _input(self, method: Method, client: ClientContext, arguments: Object) -> PolicyInput:
+    async def _input(
+        self, method: Method, client: ClientContext, arguments: Object, hazards: Sequence[str] = ()
+    ) -> PolicyInput:
         past = await self._history.recall(client.caller, arguments)
         request = method.protocol, client.revision, method.name, client.caller
-        return PolicyInput(*request, *self._upstream, *past)
+        return PolicyInput(*request, *self._upstream, *past, hazards)
 
 
 def enforce(verdict: Verdict) -> None:

@@ -232,8 +232,8 @@ def describe(call: CallState, attempts: int) -> Object:
         fields["waived"] = {"refusal": waived.type.slug, "reason": waived.message[:MAX_TEXT]}
     if verdict := found.verdict:
         fields["decision"] = verdict.decision.summary()
-        if not verdict.is_enforced and verdict.decision.verdict != "allow":
-            fields["observed"] = verdict.decision.verdict
+        if observed := verdict.observed:
+            fields["observed"] = observed
     if found.approval:
         fields |= found.approval.citation()
     if call.delivery.retries:

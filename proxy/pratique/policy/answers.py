@@ -75,6 +75,8 @@ def read_answers(status: int, body: bytes, policies: Policies, *, same_lines: bo
 
 def read_decision(answer: Object) -> Decision:
     fired = {rule: _read_strings(answer, rule) for rule in SET_RULES if answer[rule] not in _SILENT}
+    if contained := _read_strings(answer, "contained"):
+        fired["confirm"] = tuple(dict.fromkeys((*fired.get("confirm", ()), *contained)))
     return Decision(read_flag(answer, "allow"), read_flag(answer, "hide"), **fired)
 
 

@@ -12,12 +12,17 @@ from pratique.workspace.problems import BrokenWorkspace, Problem
 from pratique.workspace.release import Policies
 
 QUERY_PACKAGE = "pratique_query"
-QUERY = Path(__file__).with_name("query.rego")
+QUERY = "query.rego"
+OWN_MODULES = {
+    name: Path(__file__).with_name(name).read_text() for name in (QUERY, "containment.rego")
+}
+"""The Rego that is part of pratique, which is loaded beside a workspace's policies."""
 COMMAND_TIMEOUT = 60
 
 
 def data_document(policies: Policies) -> Object:
-    return {**policies.data, QUERY_PACKAGE: {"digest": policies.digest}}
+    own = {"digest": policies.digest, "containment": policies.containment}
+    return {**policies.data, QUERY_PACKAGE: own}
 
 
 @contextmanager
@@ -25,10 +30,9 @@ def bundle_folder(policies: Policies) -> Iterator[Path]:
     """Yield a folder with the policies. They keep their paths, which OPA's errors then name."""
     with tempfile.TemporaryDirectory(prefix="pratique-") as name:
         folder = Path(name)
-        for path, source in policies.modules.items():
+        for path, source in {**policies.modules, **OWN_MODULES}.items():
             (folder / path).parent.mkdir(parents=True, exist_ok=True)
             (folder / path).write_bytes(source.encode())
-        (folder / QUERY.name).write_bytes(QUERY.read_bytes())
         (folder / "data.json").write_bytes(dumps(data_document(policies)))
         yield folder
 

@@ -31,6 +31,7 @@ class PolicyInput(Struct, frozen=True):
     upstream_labels: tuple[str, ...] = ()
     history: Object = field(default_factory=lambda: NO_HISTORY)
     provenance: Sequence[Object] = ()
+    hazards: Sequence[str] = ()
     time: float = field(default_factory=time.time)
 
 
@@ -91,6 +92,7 @@ def context_document(policy_input: PolicyInput) -> Object:
         },
         "history": policy_input.history,
         "provenance": list(policy_input.provenance),
+        "hazards": list(policy_input.hazards),
     }
 
 

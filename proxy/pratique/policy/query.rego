@@ -20,12 +20,20 @@ rules := {
 	"allow": [value | value := data.pratique.allow],
 	"hide": [value |
 		value := data.pratique.hide with input.arguments as {} with input.metadata as {} with input.provenance as []
+			with input.hazards as []
 	],
 	"deny": [value | value := data.pratique.deny],
 	"confirm": [value | value := data.pratique.confirm],
 	"escalate": [value | value := data.pratique.escalate],
 	"approvers": [value | value := data.pratique.approvers],
 	"redact": [value | value := data.pratique.redact],
+	"contained": [containment_in("confirm")],
+	"observed": [containment_in("observe")],
 }
+
+# Containment's reasons to hold the call, if the setting `containment` has this value.
+containment_in(mode) := data.pratique_containment.reasons if {
+	data.pratique_query.containment == mode
+} else := set()
 
 hide := [value | value := data.pratique.hide]

@@ -16,6 +16,7 @@ from pratique.net.http import HttpClient, Unreachable
 from pratique.net.oauth import object_in
 from pratique.policy.answers import MAX_ANSWER, STRICT, Stale, read_answers
 from pratique.policy.bundle import (
+    OWN_MODULES,
     QUERY,
     QUERY_PACKAGE,
     broken,
@@ -49,7 +50,7 @@ class RemoteServer:
         self._headers = {"authorization": f"Bearer {token}"} if token else {}
         self._http = http
         # Proxies of the same version share a release's namespace, so nothing in it is ever removed.
-        self._name = "r" + value_digest([policies.digest, QUERY.read_text()])[-32:]
+        self._name = "r" + value_digest([policies.digest, OWN_MODULES])[-32:]
         self._data_url = f"{self._url}/v1/data/{ROOT}/{self._name}"
         self._modules: dict[str, str] = {}
         self._loading: SingleFlight[None, None] = SingleFlight()
@@ -165,7 +166,7 @@ class RemoteServer:
 async def _relocate(opa: Path, policies: Policies, prefix: str) -> dict[str, str]:
     """Return the modules and the query, with their packages and `data` moved under `prefix`."""
     with bundle_folder(policies) as folder:
-        paths = [*policies.modules, QUERY.name]
+        paths = [*policies.modules, *OWN_MODULES]
         status, _ = await run_opa(
             opa, folder, "refactor", "move", "--write", f"--path=data:{prefix}", "."
         )
@@ -175,10 +176,8 @@ async def _relocate(opa: Path, policies: Policies, prefix: str) -> dict[str, str
     # A server that lacks the module with a `deny` must not answer. The query calls a function in
     # every module, so OPA neither accepts the query without them all, nor lets one be deleted
     # afterwards.
-    for number, path in enumerate(policies.modules):
+    for number, path in enumerate(path for path in paths if path != QUERY):
         package = _PACKAGE.findall(modules[path])[0]
         modules[path] += f"\npratique_module_{number}(_) := true\n"
-        modules[QUERY.name] += (
-            f"\nhas_module_{number} := data.{package}.pratique_module_{number}(0)\n"
-        )
+        modules[QUERY] += f"\nhas_module_{number} := data.{package}.pratique_module_{number}(0)\n"
     return modules

@@ -44,7 +44,7 @@ def unpack(bundle: bytes) -> tuple[Object, Policies, dict[str, Pins]]:
         raise _broken("has a policy outside policies/")
     return (
         read.settings,
-        Policies.of(read.modules, read.data),
+        Policies(read.modules, read.data),
         {name: parse_pins(f"registry/{name}.json", text) for name, text in read.registry.items()},
     )
 

@@ -1,6 +1,7 @@
 """Reads a workspace's files into a release."""
 
 import re
+from dataclasses import replace
 from itertools import islice
 
 from pratique.core.digests import bytes_digest
@@ -22,7 +23,7 @@ SETTINGS = "pratique.yaml"
 def load_release(workspace: Workspace) -> Release:
     document = _read_settings(workspace)
     settings = _validated(document)
-    policies = load_policies(workspace)
+    policies = replace(load_policies(workspace), containment=settings.containment)
     registry = {name: read_pins(workspace, name) for name in settings.upstreams}
     digest = bytes_digest(pack(document.value, policies, registry))
     return Release(digest, settings, policies, registry, document.value)
@@ -31,6 +32,7 @@ def load_release(workspace: Workspace) -> Release:
 def release_in(bundle: bytes) -> Release:
     written, policies, registry = unpack(bundle)
     settings = _validated(Document(f"{SETTINGS} in the bundle", written, lambda place: 1))
+    policies = replace(policies, containment=settings.containment)
     pins = {name: registry.get(name, {}) for name in settings.upstreams}
     return Release(bytes_digest(bundle), settings, policies, pins, written)
 

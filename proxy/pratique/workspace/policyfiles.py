@@ -40,7 +40,7 @@ def parse_policies(texts: Mapping[str, str]) -> Policies:
                 read_json(file, text) if file.endswith(".json") else read_yaml(file, text, _plain)
             )
             _add(data, documents[-1])
-    policies = Policies.of(modules, data)
+    policies = Policies(modules, data)
     if problems := [
         _problem(documents, *fault) for fault in islice(role_faults(policies), MAX_PROBLEMS)
     ]:

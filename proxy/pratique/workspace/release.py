@@ -19,11 +19,12 @@ class Policies:
     """The Rego source of each module except tests, by a path such as `policies/main.rego`."""
     data: Object
     """The data files merged as `opa test policies` merges them."""
-    digest: str
+    containment: str = "confirm"
+    """The value of the setting `containment`, which pratique's own Rego reads."""
 
-    @classmethod
-    def of(cls, modules: Mapping[str, str], data: Object) -> "Policies":
-        return cls(modules, data, value_digest({"modules": modules, "data": data}))
+    @cached_property
+    def digest(self) -> str:
+        return value_digest([self.modules, self.data, self.containment])
 
 
 @dataclass(frozen=True)

@@ -341,6 +341,8 @@ class Settings(Section):
     version: Literal[1]
     mode: Literal["enforce", "observe"] = "enforce"
     """With `observe`, what policy or a schema would refuse or hold is recorded and allowed."""
+    containment: Literal["confirm", "observe", "off"] = "confirm"
+    """Whether a call that a prompt injection could have caused is held, or only recorded."""
     public_url: Origin | None = None
     """The URL at which hosts reach the proxy. The default is the loopback port that it serves."""
     tls: ListenerTlsSettings | None = None

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import asdict
 from typing import Any
 
-from pratique.core.descriptors import UNTRUSTED, Kind
+from pratique.core.descriptors import Kind
 from pratique.core.strictjson import Object
 from pratique.core.text import one_line
 from pratique.manage import report
@@ -118,16 +118,8 @@ def _unused_prices(release: Release) -> Iterator[str]:
 
 
 def _unused_containment(release: Release) -> Iterator[str]:
-    """Yield a warning if policy uses containment, but no label would ever trigger it."""
-    is_on = any(
-        re.search(r"(?m)^[^#\n]*data\.lib\.containment", each)
-        for each in release.policies.modules.values()
-    )
-    if is_on and UNTRUSTED not in release.labels:
-        yield (
-            "Nothing is labelled untrusted, so containment holds no call. "
-            "Run: pratique approve --suggested-labels"
-        )
+    if release.settings.containment != "off" and not release.settings.history.window:
+        yield "history.window is 0s, so containment can't tell what followed untrusted content."
 
 
 def _collisions(release: Release, kinds: Collection[Kind]) -> Iterator[str]:

@@ -1,5 +1,7 @@
-# Why a call should wait for a person, once its caller has been given untrusted content.
-package lib.containment
+# Why pratique holds a call for a person, whatever a workspace's own policies say.
+package pratique_containment
+
+reasons contains hazard if some hazard in input.hazards
 
 reasons contains sprintf("the %s %s came only from untrusted content", [found.kind, found.value]) if {
 	is_exposed
