@@ -70,6 +70,12 @@ STEPS = {
         "[]",
         "promises/test_bound_to_caller",
     ),
+    "protected files": (
+        "gate/gate",
+        "await self.paths.check(operation, pinned.target)",
+        "[]",
+        "containment/test_protection",
+    ),
     "history": (
         "gate/policy",
         "await self._history.recall(client.caller, arguments)",

@@ -10,10 +10,10 @@ from pratique.core.errors import UsageError
 from pratique.manage.review.upgrade import Upgrade, hand_over_data
 from pratique.manage.setup.hosts.handover import return_data, take_data
 from pratique.manage.setup.hosts.hostfile import HostFile
-from pratique.manage.setup.hosts.journal import Import, Journal, Rewrite
 from pratique.manage.setup.package_data import carry_data
 from pratique.runtime.packages import Launch
 from pratique.workspace.folder import Workspace
+from pratique.workspace.journal import Import, Journal, Rewrite
 from pratique.workspace.references import References
 from pratique.workspace.settings import Settings
 from tests.cli.test_hosts import save

@@ -1,7 +1,11 @@
 """A server in real bubblewrap. Each limit is shown beside what the same server may do."""
 
 import os
+import platform
+import re
 import shutil
+import socket
+import subprocess
 import sys
 from pathlib import Path
 
@@ -9,9 +13,11 @@ import psutil
 import pytest
 
 from pratique.manage.diagnose.check import check
+from pratique.mcp.upstream import seccomp
 from tests.harness import programs
 from tests.harness.receiver import Receiver
 from tests.harness.waiting import eventually
+from tests.outside import published
 
 pytestmark = [
     pytest.mark.slow,
@@ -29,6 +35,8 @@ def confine(proxy, monkeypatch):
     )
 
     async def call(tool, **arguments):
+        if "path" in arguments:  # The gate would refuse some paths before the sandbox saw them.
+            tool, arguments = "run", {"code": f"result = TOOLS[{tool!r}]({arguments['path']!r})"}
         return (await proxy.call("jail", tool, **arguments)).text
 
     async def confine(read=(), **sandbox):
@@ -80,6 +88,60 @@ async def test_the_network_is_off_on_or_limited_to_listed_hosts(confine, receive
             assert (await call(way, port=good)).startswith("did: 20")
             assert "Not among the sandbox's hosts" in (await call(way, port=bad)).replace("\\", "")
         assert "ConnectionRefused" in await call("connect", port=bad)
+
+
+@pytest.mark.parametrize("limits", [{}, {"processes": 8, "network": ["example.com"]}])
+async def test_dangerous_system_calls_fail_and_threads_still_start(confine, limits):
+    call = await confine(**limits)
+
+    async def outcome(name, *arguments):
+        number = seccomp.NUMBERS[name][seccomp.MACHINES[platform.machine()][0]]
+        code = (
+            "import ctypes, errno; libc = ctypes.CDLL(None, use_errno=True); "
+            f"failed = libc.syscall({number}, *map(ctypes.c_long, {arguments})) < 0; "
+            "result = errno.errorcode[ctypes.get_errno()] if failed else 'ok'"
+        )
+        return (await call("run", code=code)).removeprefix("did: ")
+
+    # With no filter, these arguments give another error, or none.
+    assert await outcome("ptrace", 2, 1 << 30, 0, 0) == "EPERM"
+    assert await outcome("unshare", 0) == "EPERM"
+    assert await outcome("process_vm_readv", 0, 0, 0, 0, 0, 0) == "EPERM"
+    assert await outcome("clone", 0x10000200, 0, 0, 0, 0) == "EPERM"
+    assert await outcome("clone3", 0, 0) == "ENOSYS"
+    assert await outcome("socket", socket.AF_PACKET.value, socket.SOCK_RAW.value, 0) == (
+        "EAFNOSUPPORT"
+    )
+    assert await outcome("socket", socket.AF_INET.value, socket.SOCK_STREAM.value, 0) == "ok"
+    thread = "import threading; t = threading.Thread(); t.start(); t.join(); result = 'joined'"
+    assert await call("run", code=thread) == "did: joined"
+
+
+@pytest.mark.parametrize(
+    ("column", "header"), [(0, "*/asm/unistd_64.h"), (1, "asm-generic/unistd.h")]
+)
+def test_system_call_numbers_are_the_kernels(column, header):
+    found = next(Path("/usr/include").glob(header), None) or pytest.skip("It has no such header")
+    defined = dict(re.findall(r"#define __NR_(\w+)\s+(\d+)", found.read_text()))
+
+    for name, row in seccomp.NUMBERS.items():
+        assert str(row[column]) == str(defined.get(name)), name
+
+
+async def test_real_node_and_python_servers_run_in_it(proxy, confine, tmp_path):
+    work = tmp_path / "work"
+    subprocess.run(["git", "init", "--quiet", work], check=True)
+    installed = [programs.TOOLS, programs.conda(programs.NODE).parent, sys.base_prefix]
+    sandbox = {"read": list(map(str, installed)), "write": [str(work)]}
+    await proxy.add("files", command=published.command("filesystem", work), sandbox=sandbox)
+    await proxy.add("git", command=published.command("mcp-server-git"), sandbox=sandbox)
+    await proxy.approve("files")
+    await proxy.approve("files", "write_file", effect="write")
+    await proxy.approve("git")
+
+    await proxy.call("files", "write_file", path=str(work / "note.md"), content="Milk")
+
+    assert "note.md" in (await proxy.call("git", "git_status", repo_path=str(work))).text
 
 
 async def test_processes_and_memory_are_limited(confine):

@@ -102,3 +102,9 @@ OTHERS = [
               "fetch_docs", {"url": "FOLDER/note.md"}, "Milk"),
 ]
 # fmt: on
+
+
+def command(name, folder=""):
+    """Return the words that start one of the servers in the suite."""
+    [server] = [each for each in IN_THE_SUITE if each.name == name]
+    return [word.replace("FOLDER", str(folder)) for word in server.install()]

@@ -1,16 +1,18 @@
 import pytest
 
-from pratique.workspace.exposure import exposure_warnings
+from pratique.mcp.upstream.confinement import exposure_warnings
 from pratique.workspace.settings import Settings
 
 
-def warnings(folder, *arguments, default_cwd=None, **fields):
+def warnings(folder, *arguments, **fields):
     command = [
         "server",
         *(argument.replace("PARENT", str(folder.root.parent)) for argument in arguments),
     ]
-    settings = Settings(version=1, upstreams={"files": {"command": command, **fields}})
-    return exposure_warnings(folder, settings, default_cwd)
+    settings = Settings(
+        version=1, upstreams={"files": {"command": command, "confine": False, **fields}}
+    )
+    return exposure_warnings(folder, settings)
 
 
 @pytest.mark.parametrize(
@@ -32,7 +34,7 @@ def test_folder_that_contains_the_workspace_is_warned_of(folder, monkeypatch, ar
 
     [warning] = warnings(folder, argument)
     assert warning.startswith("files is given")
-    assert "contains the workspace" in warning
+    assert warning.endswith("It is not confined, because it has confine: false.")
 
 
 def test_other_ways_in_are_warned_of(folder):
@@ -40,7 +42,6 @@ def test_other_ways_in_are_warned_of(folder):
     assert warnings(folder, cwd="${workspace}")
     assert warnings(folder, "..", cwd="data")
     assert warnings(folder, env={"ROOT": "${workspace}"})
-    assert warnings(folder, default_cwd=folder.root.parent)
 
 
 @pytest.mark.parametrize(

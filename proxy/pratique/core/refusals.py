@@ -39,6 +39,12 @@ class RefusalType(Enum):
         "They do not fit the method or the pinned schema.",
     )
     DENIED = "denied", 403, False, "Policy does not allow it."
+    PROTECTED = (
+        "protected",
+        403,
+        False,
+        "It would read pratique's private state, or change the workspace's own files.",
+    )
     APPROVAL_PENDING = "approval-pending", 403, True, "A person must approve it first."
     RATE_LIMITED = "rate-limited", 429, True, "A limit on calls or connections is reached."
     BUDGET_EXCEEDED = "budget-exceeded", 429, True, "It costs more than is left of a budget."

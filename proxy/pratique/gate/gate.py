@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from msgspec import Struct
 
 from pratique.approvals.check import ApprovalCheck
+from pratique.containment.protection import PathCheck
 from pratique.core.descriptors import Kind
 from pratique.core.exchange import (
     Clearance,
@@ -52,6 +53,7 @@ class Gate:
     admission: Admission
     pins: PinCheck
     ownership: OwnershipCheck
+    paths: PathCheck
     policy: PolicyCheck
     idempotency: IdempotencyCheck
     approvals: ApprovalCheck
@@ -91,8 +93,11 @@ class Gate:
         call.operation = operation = self.pins.check_request(operation, pinned, found)
         tasks = await self.ownership.require(operation)
 
+        # Does it leave pratique's own files alone, and which sensitive files would it change?
+        hazards = await self.paths.check(operation, pinned.target)
+
         # Does policy allow it?
-        found.verdict = verdict = await self.policy.decide(operation, pinned.target)
+        found.verdict = verdict = await self.policy.decide(operation, pinned.target, hazards)
         call.decided = time.perf_counter()
         enforce(verdict)
         screen = Screen(self.screening, auth, host, terms_of(pinned, verdict, tasks), call)

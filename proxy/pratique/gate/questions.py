@@ -4,10 +4,11 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import AbstractContextManager, asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from pratique.approvals.check import ApprovalCheck
+from pratique.containment.roots import HostRoots
 from pratique.core.digests import parsed_digest
 from pratique.core.exchange import ClientContext, Host, Operation, Question, Unanswered
 from pratique.core.refusals import Refusal, RefusalType
@@ -38,6 +39,7 @@ class QuestionCheck:
     """Leases the newest release, which may be newer than that of the call that is running."""
     recorder: Recorder
     throttles: Throttles
+    roots: HostRoots = field(default_factory=HostRoots)
 
     @asynccontextmanager
     async def cleared(
@@ -66,6 +68,7 @@ class QuestionCheck:
             why = unanswered if isinstance(failure, Unanswered) else failure
             await _all(self.recorder.refused(call, why) for call in calls)
             raise
+        self.roots.note(upstream, client, answers)
         await _all(map(self.recorder.answered_by_host, calls, map(parsed_digest, answers)))
 
     async def _attempt(self, call: CallState, host: Host) -> Wait | None:

@@ -41,10 +41,18 @@ class Child:
 
     @classmethod
     async def start(
-        cls, command: Sequence[str], env: Mapping[str, str], cwd: Path, log: Callable[[str], None]
+        cls,
+        command: Sequence[str],
+        env: Mapping[str, str],
+        cwd: Path,
+        log: Callable[[str], None],
+        files: Sequence[int] = (),
     ) -> "Child":
-        """Start a program, or raise `OSError`. `log` is called with each line of its stderr."""
-        child = cls(*_spawn(command, env, cwd))
+        """Start a program, or raise `OSError`. `log` is called with each line of its stderr.
+
+        `files` are descriptors that it inherits.
+        """
+        child = cls(*_spawn(command, env, cwd, files))
         process = child._process
         assert process.stdin and process.stdout and process.stderr
         try:
@@ -75,7 +83,10 @@ class Child:
             self.stdin.close()
             if not (reads_stdin and await self._exits_in_time()):
                 self._signal(signal.SIGTERM)
-                await self._exits_in_time()
+                # A wrapper such as bubblewrap ends at once, while its child holds stderr open.
+                await asyncio.gather(
+                    self._exits_in_time(), asyncio.wait([self._logging], timeout=GRACE)
+                )
             self._kill()
             await asyncio.wait([self._logging], timeout=0.2)
         finally:
@@ -126,7 +137,7 @@ def inherited_environment() -> dict[str, str]:
 
 
 def _spawn(
-    command: Sequence[str], env: Mapping[str, str], cwd: Path
+    command: Sequence[str], env: Mapping[str, str], cwd: Path, files: Sequence[int]
 ) -> tuple[subprocess.Popen[bytes], subprocess.Popen[bytes]]:
     watchdog = subprocess.Popen(
         _WATCHDOG, stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL, env={}, process_group=0
@@ -139,6 +150,7 @@ def _spawn(
             stderr=PIPE,
             env={**inherited_environment(), **env},
             cwd=cwd,
+            pass_fds=files,
             process_group=watchdog.pid,
         )
     except BaseException:

@@ -10,6 +10,7 @@ from pathlib import Path
 from pratique.a2a.push.relays import Relays
 from pratique.a2a.upstream.agent import Agent
 from pratique.approvals.check import ApprovalCheck
+from pratique.containment.protection import PathCheck, ProtectedFiles
 from pratique.containment.provenance import HistoryCheck
 from pratique.core.descriptors import Survey
 from pratique.credentials.credentials import Credentials
@@ -28,6 +29,7 @@ from pratique.idempotency.check import IdempotencyCheck
 from pratique.identity.authenticator import Authenticator
 from pratique.identity.perimeter import Perimeter
 from pratique.limits.breaker import CircuitBreaker
+from pratique.mcp.upstream.confinement import exposure_warnings
 from pratique.mcp.upstream.pool import Pool
 from pratique.net.egress import Egress
 from pratique.outbox.webhook import WebhookSink
@@ -35,7 +37,6 @@ from pratique.policy.engine import Engine, open_policy
 from pratique.runtime.services import Services
 from pratique.runtime.shared import SharedParts
 from pratique.workspace.context import UpstreamContext
-from pratique.workspace.exposure import exposure_warnings
 from pratique.workspace.release import Release
 from pratique.workspace.settings import DEFAULT_PORT, OBSERVING
 
@@ -118,12 +119,13 @@ class Builder:
                 partial(WebhookSink, settings.webhook, references, http, services.store, keyring),
             )
             secrets = HeldSecrets(settings, references, issuer.issued)
+            files = ProtectedFiles(services.workspace)
             gates = {}
             for name, upstream in settings.upstreams.items():
                 source = UpstreamCredentials(
                     name, upstream, issuer, secrets, settings.approvals.wait
                 )
-                gates[name] = self._gate(uses, release, url, source, engine, webhook)
+                gates[name] = self._gate(uses, release, url, source, engine, webhook, files)
             for warning in exposure_warnings(services.workspace, settings):
                 log.warning("%s", warning)
             if settings.mode == "observe":
@@ -139,6 +141,7 @@ class Builder:
         credentials: UpstreamCredentials,
         engine: Engine,
         webhook: WebhookSink,
+        files: ProtectedFiles,
     ) -> Gate:
         """Give each step of an upstream's gate what it uses, and nothing more."""
         services, settings = self._services, release.settings
@@ -159,6 +162,7 @@ class Builder:
             Admission(name, settings, self._throttles, breaker),
             pins,
             ownership,
+            PathCheck(name, upstream, files, self._questions.roots, self._listen.host_folder),
             policy,
             IdempotencyCheck(
                 name,

@@ -133,6 +133,10 @@ class UpstreamSettings(Section):
     """
     sandbox: SandboxSettings | None = None
     """Confines the command. If that is not possible on this system, the command does not start."""
+    confine: bool = True
+    """Whether a command with no `sandbox` is kept from pratique's own files, where bubblewrap
+    works. Turn it off for a server that needs `sudo` or another setuid program.
+    """
     credential: CredentialSettings | None = None
     """The credential with which the proxy, or the caller, is identified to the upstream."""
     survey_credential: StaticCredentialSettings | None = None

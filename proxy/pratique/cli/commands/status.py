@@ -98,7 +98,8 @@ def _print_status(status: Status, reasons: bool) -> None:
             say_lines(server.problem, margin=_UNDER)
     for review in status.reviews if release else ():
         assert release
-        _print_upstream(review, release.settings.upstreams[review.upstream])
+        name = review.upstream
+        _print_upstream(review, release.settings.upstreams[name], status.isolation[name])
         print_statement(pairings(release, review.upstream), reasons=reasons)
     if status.pending:
         say()
@@ -109,7 +110,7 @@ def _print_status(status: Status, reasons: bool) -> None:
     _print_unknown(status)
 
 
-def _print_upstream(review: Review, upstream: UpstreamSettings) -> None:
+def _print_upstream(review: Review, upstream: UpstreamSettings, isolation: str | None) -> None:
 
     say()
     say(
@@ -128,6 +129,8 @@ def _print_upstream(review: Review, upstream: UpstreamSettings) -> None:
         for name in ("deadline", "startup", "recheck", "idle")
     )
     say(", ".join(limits), margin=_label("  times"))
+    if isolation:
+        say(isolation, margin=_label("  process"))
 
 
 def _print_unknown(status: Status) -> None:

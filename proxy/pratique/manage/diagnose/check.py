@@ -17,10 +17,10 @@ from pratique.manage.review.naming import mentions
 from pratique.manage.review.reports import survey_json
 from pratique.manage.review.reviews import Progress, Review, quietly, reviews
 from pratique.mcp.catalog import PREFIXED, Names
+from pratique.mcp.upstream.confinement import exposure_warnings
 from pratique.policy.engine import check_policy
 from pratique.runtime.services import Services
 from pratique.runtime.survey import outbound_clients
-from pratique.workspace.exposure import exposure_warnings
 from pratique.workspace.load import load_release
 from pratique.workspace.problems import BrokenWorkspace
 from pratique.workspace.references import REFERENCE, MissingSecret, References

@@ -1,8 +1,8 @@
 """Reports the state of a workspace, without starting any upstream or changing anything."""
 
 import time
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
 
 from pratique.core.approvals import ApprovalState
 from pratique.core.descriptors import Kind
@@ -14,6 +14,7 @@ from pratique.manage.diagnose.servers import RunningServer, live_servers
 from pratique.manage.releases.published import enforced
 from pratique.manage.review.naming import mentions
 from pratique.manage.review.reviews import Review, reviews
+from pratique.mcp.upstream.confinement import isolation
 from pratique.runtime.services import Services
 from pratique.store.statements import timestamp_of
 from pratique.workspace.problems import BrokenWorkspace
@@ -37,6 +38,8 @@ class Status:
     pending: int
     """How many calls wait for approval."""
     warnings: Sequence[str] = ()
+    isolation: Mapping[str, str | None] = field(default_factory=dict)
+    """What keeps each upstream's process from the workspace."""
 
     @property
     def needs_attention(self) -> bool:
@@ -59,7 +62,11 @@ async def status(services: Services) -> Status:
     stored = await reviews(services, release, release.settings.upstreams, survey=False)
     barred = [f"The caller {each} is revoked." for each in await services.revocations.barred()]
     warnings = [*_expiry_warnings(release), *barred]
-    return Status(release, [], servers, stored, unknown, pending, warnings)
+    isolated = {
+        name: isolation(upstream, services.workspace.root)
+        for name, upstream in release.settings.upstreams.items()
+    }
+    return Status(release, [], servers, stored, unknown, pending, warnings, isolated)
 
 
 def _expiry_warnings(release: Release) -> list[str]:
@@ -81,7 +88,9 @@ def status_json(status: Status) -> Object:
         warnings=status.warnings,
         servers=[asdict(server) for server in status.servers],
         upstreams=[
-            _upstream_json(review, status.release) for review in status.reviews if status.release
+            {**_upstream_json(review, status.release), "process": status.isolation[review.upstream]}
+            for review in status.reviews
+            if status.release
         ],
         pending_approvals=status.pending,
         unknown_outcomes=[record.to_json() for record in status.unknown],

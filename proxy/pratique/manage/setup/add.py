@@ -12,10 +12,10 @@ from pratique.manage.access.acts import local_person, record_act
 from pratique.manage.diagnose.servers import RunningServer, servers_behind
 from pratique.manage.review.naming import mentions
 from pratique.manage.setup.literal_secrets import SECRET_NAME
+from pratique.mcp.upstream.confinement import exposure_warnings
 from pratique.runtime import launchers, packages
 from pratique.runtime.services import Services
 from pratique.workspace import edit
-from pratique.workspace.exposure import exposure_warnings
 from pratique.workspace.load import load_settings
 from pratique.workspace.problems import BrokenWorkspace
 from pratique.workspace.references import REFERENCE

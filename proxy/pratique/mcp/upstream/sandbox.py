@@ -2,13 +2,16 @@
 
 import math
 import os
+import platform
 import re
 import secrets
 import shutil
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import IO
 
+from pratique.mcp.upstream.seccomp import MACHINES, system_call_filter
 from pratique.net import sandbox_proxy
 from pratique.net.http import Unreachable
 from pratique.workspace.context import UpstreamContext
@@ -41,19 +44,25 @@ NO_NAMESPACES_ADVICE = (
 )
 
 
-def confined(
+def sandboxed(
     context: UpstreamContext,
     sandbox: SandboxSettings,
     command: Sequence[str],
     cwd: Path,
     proxy_socket: Path | None,
+    filter_file: IO[bytes],
 ) -> list[str]:
     """Return the command line that runs `command` in its sandbox.
 
     `proxy_socket` is the socket through which the child reaches the hosts that it is allowed.
+    The system-call filter is written to `filter_file`, which the command must inherit.
     Raises `Unreachable` if any part of the sandbox is unavailable.
     """
     bwrap = [_program("bwrap"), "--die-with-parent"]
+    if platform.machine() not in MACHINES:
+        raise _refused(f"there is no system-call filter for {platform.machine()} processors")
+    filter_file.write(system_call_filter(platform.machine()))
+    filter_file.seek(0)
     mounts = sorted(
         [
             *_declared(context, sandbox.read, "--ro-bind"),
@@ -68,6 +77,7 @@ def confined(
         *bwrap,
         *_APART,
         *privileges,
+        *("--seccomp", str(filter_file.fileno())),
         *(["--unshare-net"] if sandbox.network != "on" and proxy_socket is None else []),
         *_files(context.root, mounts, sandbox.memory),
         *_environment(proxy_socket is not None),

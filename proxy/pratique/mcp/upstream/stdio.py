@@ -2,9 +2,10 @@
 
 import asyncio
 import os
+import signal
 import tempfile
 from collections import deque
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +17,9 @@ from pratique.core.refusals import RefusalType
 from pratique.core.strictjson import MalformedJson, Object
 from pratique.core.tasks import TaskSet
 from pratique.core.text import one_line
+from pratique.mcp.upstream.confinement import Confinement, obstacle
 from pratique.mcp.upstream.demultiplexer import Demultiplexer, PendingRequest
-from pratique.mcp.upstream.sandbox import NO_NAMESPACES, NO_NAMESPACES_ADVICE, confined
+from pratique.mcp.upstream.sandbox import NO_NAMESPACES, NO_NAMESPACES_ADVICE, sandboxed
 from pratique.mcp.upstream.transport import Headers
 from pratique.net.children import Child, log_line
 from pratique.net.http import TooLarge, Unreachable
@@ -27,6 +29,7 @@ from pratique.workspace.context import UpstreamContext
 
 EXIT_POLL = 0.5
 _NOT_LOGGED = "(It prints other text among its messages on stdout. That text is not logged.)"
+_STOPPED = "it was stopped, because the workspace could no longer be protected from it"
 
 
 class _MessageFinder:
@@ -68,6 +71,8 @@ class StdioTransport:
         self._credential = credential
         self._child: Child | None = None
         self._sandbox_proxy: SandboxProxy | None = None
+        self._confinement: Confinement | None = None
+        self._has_spoken = False
         self._cleanup = ExitStack()
         self._background = TaskSet()
         self._finder = _MessageFinder()
@@ -76,18 +81,10 @@ class StdioTransport:
         written = self._context.upstream.command or ()
         folder = self._folder()
         command = [self._context.expand(part) for part in written]
-        if sandbox := self._context.upstream.sandbox:
-            if isinstance(sandbox.network, tuple):
-                self._sandbox_proxy = SandboxProxy(sandbox.network, self._output)
-            command = confined(
-                self._context,
-                sandbox,
-                command,
-                folder,
-                self._sandbox_proxy.path if self._sandbox_proxy else None,
-            )
         try:
-            self._child = await Child.start(command, self._credential.env, folder, self._output)
+            command, files = await self._wrapped(command, folder)
+            env = self._credential.env
+            self._child = await Child.start(command, env, folder, self._output, files)
         except (OSError, ValueError) as error:
             cause = error.strerror if isinstance(error, OSError) else "its command holds a NUL"
             where = "" if folder.is_dir() else " in its cwd"
@@ -97,11 +94,31 @@ class StdioTransport:
         self._background.start(self._read(self._child, demultiplexer))
         self._background.start(self._await_exit(self._child, demultiplexer))
 
+    async def _wrapped(self, command: list[str], folder: Path) -> tuple[list[str], list[int]]:
+        """Return the command in its sandbox or confinement, with the files that it inherits."""
+        context = self._context
+        if sandbox := context.upstream.sandbox:
+            if isinstance(sandbox.network, tuple):
+                self._sandbox_proxy = SandboxProxy(sandbox.network, self._output)
+            door = self._sandbox_proxy.path if self._sandbox_proxy else None
+            file = self._cleanup.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+            return sandboxed(context, sandbox, command, folder, door, file), [file.fileno()]
+        if await asyncio.to_thread(obstacle, context.upstream, context.root):
+            return command, []
+        self._confinement = self._cleanup.enter_context(closing(Confinement(context.root)))
+        search_path = self._credential.env.get("PATH", os.environ.get("PATH", os.defpath))
+        wrapped = self._confinement.wrap(command, folder, search_path)
+        return wrapped, [self._confinement.report.fileno()]
+
     async def send(
         self, message: Object, headers: Headers, call: PendingRequest | None = None
     ) -> None:
         if self._child is None or self._child.stdin.is_closing():
             raise Unreachable("its process has ended", sent=False)
+        # Until the child has spoken, bubblewrap may still be making its mounts.
+        if self._confinement and self._has_spoken and not self._confinement.renew():
+            await self._child.stop()
+            raise Unreachable(_STOPPED, sent=False)
         self._finder.sent.append(messages.outline(message))
         self._child.stdin.write(strictjson.dumps(message) + b"\n")
         # If the pipe broke, the reader will say why.
@@ -137,7 +154,7 @@ class StdioTransport:
 
         Later text is not logged, because it could be a piece of a result that other output cut.
         """
-        has_spoken = has_strayed = False
+        has_strayed = False
         try:
             while True:
                 try:
@@ -148,27 +165,29 @@ class StdioTransport:
                 if not line:
                     break
                 if messages.MARK in line:
-                    has_spoken = True
+                    self._has_spoken = True
                     await demultiplexer.receive(line, None, self._finder.read)
                 elif line.strip() and not has_strayed:
-                    self._output(_NOT_LOGGED if has_spoken else log_line(line))
-                    has_strayed = has_spoken
+                    self._output(_NOT_LOGGED if self._has_spoken else log_line(line))
+                    has_strayed = self._has_spoken
             with suppress(TimeoutError):
                 await asyncio.wait_for(child.exited(), EXIT_POLL)
         finally:
-            demultiplexer.connection.end(_ending(child))
+            demultiplexer.connection.end(self._ending(child))
 
     async def _await_exit(self, child: Child, demultiplexer: Demultiplexer) -> None:
         """End the connection when the child exits, even if a grandchild keeps the pipe open."""
         while child.status is None:  # noqa: ASYNC110
             await asyncio.sleep(EXIT_POLL)
         await asyncio.sleep(EXIT_POLL)
-        demultiplexer.connection.end(_ending(child))
+        demultiplexer.connection.end(self._ending(child))
 
-
-def _ending(child: Child) -> str:
-    if child.status is None:
-        return "its process closed its output"
-    if child.status < 0:
-        return f"its process was killed by signal {-child.status}"
-    return f"its process exited with status {child.status}"
+    def _ending(self, child: Child) -> str:
+        status = child.status
+        if status is None:
+            return "its process closed its output"
+        if self._confinement and 128 < status < 128 + signal.NSIG:
+            status = 128 - status  # Bubblewrap reports a signal as a shell does.
+        if status < 0:
+            return f"its process was killed by signal {-status}"
+        return f"its process exited with status {status}"

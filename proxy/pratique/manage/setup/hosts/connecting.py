@@ -22,7 +22,6 @@ from pratique.manage.review.reviews import Progress, reviews
 from pratique.manage.setup.hosts.handover import destinations, return_data, take_data
 from pratique.manage.setup.hosts.hostfile import HostFile, Place
 from pratique.manage.setup.hosts.importing import is_ours
-from pratique.manage.setup.hosts.journal import Journal, Rewrite, journal_of
 from pratique.manage.setup.hosts.known import KnownHost, project_of
 from pratique.manage.setup.hosts.translation import LAUNCH_KEYS, Translation
 from pratique.policy.engine import check_policy
@@ -30,6 +29,7 @@ from pratique.runtime.services import Services
 from pratique.runtime.survey import public_url
 from pratique.workspace.files import normalised, replace_file, write_private
 from pratique.workspace.folder import Workspace
+from pratique.workspace.journal import Journal, Rewrite, journal_of
 from pratique.workspace.load import load_release, load_settings
 from pratique.workspace.problems import BrokenWorkspace
 from pratique.workspace.references import REFERENCE

@@ -11,12 +11,12 @@ from pratique.core.errors import UsageError
 from pratique.core.jsonrpc import member
 from pratique.manage.setup.hosts.hostfile import HostFile, Place
 from pratique.manage.setup.hosts.importing import is_ours
-from pratique.manage.setup.hosts.journal import Import, Journal, Rewrite
 from pratique.manage.setup.hosts.known import HOSTS, project_of
 from pratique.manage.setup.hosts.translation import SECRETS, Translation
 from pratique.manage.setup.package_data import SANDBOXED, carry_data, upstreams_sharing
 from pratique.runtime.packages import Launch
 from pratique.workspace.folder import Workspace
+from pratique.workspace.journal import Import, Journal, Rewrite
 from pratique.workspace.load import load_settings
 from pratique.workspace.problems import BrokenWorkspace
 from pratique.workspace.references import References

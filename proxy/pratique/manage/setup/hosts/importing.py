@@ -25,7 +25,6 @@ from pratique.credentials.service import challenge_of
 from pratique.manage.setup.add import NewUpstream, add_upstream
 from pratique.manage.setup.hosts.disabled import awaits_acceptance, is_disabled
 from pratique.manage.setup.hosts.hostfile import UNKNOWN_SHAPE, HostFile, Place
-from pratique.manage.setup.hosts.journal import Import, Journal, journal_of
 from pratique.manage.setup.hosts.known import HOSTS
 from pratique.manage.setup.hosts.translation import SECRETS, Translation
 from pratique.manage.setup.literal_secrets import SECRET_NAME
@@ -36,6 +35,7 @@ from pratique.runtime.services import Services
 from pratique.runtime.survey import outbound_clients
 from pratique.workspace.access import OAuthSettings
 from pratique.workspace.files import write_private
+from pratique.workspace.journal import Import, Journal, journal_of
 from pratique.workspace.load import load_settings
 from pratique.workspace.problems import BrokenWorkspace
 from pratique.workspace.references import REFERENCE

@@ -50,19 +50,19 @@ class Journal(msgspec.Struct):
         )
 
 
+def read_journal(workspace: Workspace) -> Journal:
+    if not (workspace.root / FILE).exists():
+        return Journal()
+    try:
+        return msgspec.json.decode(read_text(workspace, FILE), type=Journal)
+    except msgspec.DecodeError:
+        raise BrokenWorkspace(
+            Problem(FILE, None, "is damaged, or was written by a newer pratique")
+        ) from None
+
+
 @contextmanager
 def journal_of(workspace: Workspace) -> Iterator[Journal]:
     """Yield the journal, and hold a lock on it that makes other commands wait."""
     with locked(workspace, "hosts"):
-        try:
-            exists = (workspace.root / FILE).exists()
-            journal = (
-                msgspec.json.decode(read_text(workspace, FILE), type=Journal)
-                if exists
-                else Journal()
-            )
-        except msgspec.DecodeError:
-            raise BrokenWorkspace(
-                Problem(FILE, None, "is damaged, or was written by a newer pratique")
-            ) from None
-        yield journal
+        yield read_journal(workspace)
