@@ -100,6 +100,8 @@ async def test_private_state_is_not_read_by_any_spelling(home, path):
         ("move_file", {"source": "gate", "destination": "old"}),
         ("move_file", {"source": "~", "destination": "/tmp/old"}),
         ("move_file", {"source": "a.rego", "destination": "gate/policies/a.rego"}),
+        ("git_mv", {"repo_path": "HOME/", "source": "gate", "destination": "old"}),
+        ("git_worktree_add", {"path": "gate/policies/tree"}),
         ("deleteDirectory", {"target": "app/.."}),
         ("file_operation", {"action": "delete", "path": "gate"}),
         ("run", {"command": f"cat $HOME/{KEYS} | head"}),

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from pratique.core.strictjson import Object
 
 MAX_COMMAND = 1 << 16
-"""Only this many characters of a shell command are looked at."""
+"""Only this many characters of a call's shell commands are looked at."""
 
 
 class Use(IntEnum):
@@ -57,7 +57,9 @@ _REMOVING = _set("move mv rename delete remove rm rmdir unlink trash")
 _COPYING = _set("copy cp")
 _PLACING = _COPYING | _set("move mv rename link ln symlink rsync")
 _CHANGING = _REMOVING | _PLACING | _set("tee touch chmod chown truncate install dd")
-_ONLY_RECORDING = _set("add commit")
+_ONLY_RECORDING = (_set("git add"), _set("git commit"))
+_OF_A_REPOSITORY = _set("branch tag remote stash worktree")
+"""A tool that deletes or renames one of these is given the repository, and leaves it in place."""
 
 _CAMEL_OR_PLAIN = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _LOOKS_LIKE_A_PATH = re.compile(
@@ -78,15 +80,16 @@ def mentions(tool: str, arguments: Object, *, is_read: bool) -> Iterator[Mention
             if key in _ACTION and isinstance(value, str)
         )
     )
-    if "git" in verbs:
-        # These tools are given a repository, in which they may delete a branch or stage a file.
-        is_read = is_read or not verbs.isdisjoint(_ONLY_RECORDING)
+    is_read = is_read or verbs in _ONLY_RECORDING
+    if not verbs.isdisjoint(_OF_A_REPOSITORY):
         verbs = frozenset()
+    room = MAX_COMMAND
     for key, text in _strings("", arguments):
         kind = _kind(key)
-        if kind == "command":
-            for mention in _in_command(text):
+        if kind == "command" and room > 0:
+            for mention in _in_command(text[:room]):
                 yield mention._replace(use=Use.READ) if is_read else mention
+            room -= len(text)
         elif kind == "path" or (kind == "unknown" and _LOOKS_LIKE_A_PATH.fullmatch(text)):
             words = _words(key)
             use = Use.READ if is_read else _use(verbs, words)
@@ -125,7 +128,7 @@ def _use(verbs: frozenset[str], key: frozenset[str]) -> Use:
 
 def _in_command(command: str) -> Iterator[Mention]:
     """Yield the words of a shell command. This catches only the plainest commands."""
-    for simple in _SHELL_BREAK.split(command[:MAX_COMMAND]):
+    for simple in _SHELL_BREAK.split(command):
         words = _SHELL_WORD.findall(simple)
         # The program may come after `sudo`, or after `sh -c`.
         programs = frozenset(word.rpartition("/")[2] for _, word in words[:3])

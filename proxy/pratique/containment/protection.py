@@ -22,7 +22,7 @@ from pratique.workspace.references import MissingSecret, References
 from pratique.workspace.settings import UpstreamSettings
 
 MOST_LOOKUPS = 100_000
-"""The most names that one call may have looked up in the file system."""
+"""The most names that one call may have looked up in the file system. A long name counts more."""
 MOST_BASES = 4
 
 _PRIVATE = (
@@ -94,7 +94,7 @@ class PathCheck:
         changed: dict[str, Use] = {}
         lookups = 0
         for mention, paths in self._located(found, roots):
-            lookups += 1 + sum(path.count("/") for path in paths)
+            lookups += 1 + sum(path.count("/") + len(path) // 64 for path in paths)
             if lookups > MOST_LOOKUPS and mention.is_certain:
                 raise Refusal(RefusalType.TOO_LARGE, _TOO_MANY)
             if lookups > MOST_LOOKUPS:
