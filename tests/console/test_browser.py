@@ -97,7 +97,7 @@ async def test_a_denial_is_lifted_and_an_allowance_is_given_and_ended(browser, p
     await press(page, "Lift the denial")
     assert (await host.request("tools/call", call)).refusal == "approval-pending"
 
-    await press(page, "Allow this tool for 10 minutes")
+    await press(page, "Allow for 10 minutes")
     await expect(page.locator("tbody")).to_contain_text("delete_event on calendar")
     for title in ("Retro", "Lunch"):
         assert (await host.call("delete_event", title=title)).text == f"Deleted {title}"
@@ -110,6 +110,24 @@ async def test_a_denial_is_lifted_and_an_allowance_is_given_and_ended(browser, p
     await expect(page.locator(".timeline")).to_contain_text(
         f"under an allowance from {local_person()}"
     )
+
+
+async def test_an_allowance_for_always_is_ended_before_its_call_was_repeated(
+    browser, proxy, calendar
+):
+    await proxy.approve("calendar")
+    await proxy.call("calendar", "delete_event", title="Retro")
+    page = await signed_in(browser, proxy)
+    await press(page, "Approvals")
+
+    await press(page, "Always allow")
+    await expect(page.locator("tbody")).to_contain_text("this cannot be undone")
+    await expect(page.locator("tbody")).to_contain_text("Always")
+    await press(page, "End now")
+
+    await expect(page.get_by_role("status").first).to_contain_text("The allowance has ended")
+    assert (await proxy.call("calendar", "delete_event", title="x")).refusal == "approval-pending"
+    assert not (await proxy.call("calendar", "delete_event", title="Retro")).refusal
 
 
 async def test_a_page_says_when_its_call_has_changed_since(browser, proxy, calendar):

@@ -37,6 +37,9 @@ async def test_everything_moves_from_sqlite_to_postgresql_and_back(
     await proxy.grant(
         (await proxy.call("calendar", "delete_event", title="é")).refusal_details["approval_id"]
     )
+    await proxy.policy('confirm contains "it is new" if input.target.name == "create_event"')
+    held = await proxy.call("calendar", "create_event", title="first")
+    await proxy.grant(held.refusal_details["approval_id"], "always")
     before = await proxy.records()
 
     for name, store in (("up", {"url": postgresql.new_database()}), ("down", None)):
@@ -57,6 +60,7 @@ async def test_everything_moves_from_sqlite_to_postgresql_and_back(
         assert (await proxy.call("calendar", "delete_event", title="é")).refusal == (
             None if store else "approval-pending"
         )
+        assert not (await proxy.call("calendar", "create_event", title=name)).refusal
         assert (await verified(proxy)).faults == []
     assert (await proxy.cli("store", "export", tmp_path / "up")).status == 1 and (
         tmp_path / "up"

@@ -244,7 +244,8 @@ async def test_every_order_of_answers_has_the_documented_effect(
     clock = SimpleNamespace(
         ahead=0, monotonic=time.monotonic, time=lambda: time.time() + clock.ahead
     )
-    for module in ("approvals.service", "store.approvals", "store.withdrawals", "approvals.check"):
+    approving = ("approvals.service", "approvals.allowances", "approvals.check")
+    for module in (*approving, "store.approvals", "store.withdrawals"):
         monkeypatch.setattr(f"pratique.{module}.time", clock)
     monkeypatch.setattr("pratique.core.cache.FRESH_FOR", 0.001)
     await proxy.configure(approvals={"wait": "0s", "expiry": f"{EXPIRY}s"})

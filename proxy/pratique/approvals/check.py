@@ -130,8 +130,8 @@ class ApprovalCheck:
             raise _pending(approval)
         # If somebody else has answered meanwhile, their answer stands.
         with suppress(IllegalEvent):
-            grant, seconds = Grant((CONFIRM,), person), prompt.allowed_seconds(answer)
-            await self.approvals.grant(approval, grant, seconds, act, None)
+            grant, period = Grant((CONFIRM,), person), prompt.allowed_period(answer)
+            await self.approvals.grant(approval, grant, period, act, None)
         return True
 
 

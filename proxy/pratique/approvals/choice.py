@@ -1,6 +1,6 @@
-"""What happens to a call that policy holds, given its approvals and any allowance."""
+"""What happens to a call that policy holds, given its approvals and allowances."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from pratique.core.approvals import CONFIRM, ESCALATE, Allowance, Approval, ApprovalState
@@ -26,28 +26,33 @@ class Permitted:
     """The call may run. It uses up the approval, if it has one."""
 
     approval: Approval | None
-    allowance: Allowance | None
+    allowances: Mapping[str, Allowance]
+    """The allowance for each reason that nobody confirmed for this very call."""
 
 
 def choose(
-    request: Object, approvals: Sequence[Approval], allowance: Allowance | None
+    request: Object, approvals: Sequence[Approval], allowances: Mapping[str, Allowance]
 ) -> Blocked | Unasked | Permitted:
-    """Decide from the unused approvals of the call, and the allowance that covers its reasons."""
+    """Decide from the unused approvals of the call, and the allowances of some of its reasons."""
     if denied := denial_among(approvals):
         return Blocked(denied)
 
-    # Under an allowance, only an escalation is left to ask for.
-    needed = {**request, CONFIRM: []} if allowance else request
+    # People are asked only about what no allowance covers.
+    unallowed = [reason for reason in request[CONFIRM] if reason not in allowances]
     fitting = [
-        each for each in approvals if _terms(each.request) in (_terms(request), _terms(needed))
+        each
+        for each in approvals
+        if _terms(each.request) == _terms(request)
+        and set(unallowed) <= set(each.request[CONFIRM]) <= set(request[CONFIRM])
     ]
     for approval in fitting:
         if approval.state is ApprovalState.GRANTED:
-            return Permitted(approval, None if approval.request[CONFIRM] else allowance)
-    if allowance and not request[ESCALATE]:
+            unconfirmed = allowances.keys() - approval.request[CONFIRM]
+            return Permitted(approval, {reason: allowances[reason] for reason in unconfirmed})
+    if allowances and not unallowed and not request[ESCALATE]:
         # A request that is still open is closed, or it could be granted for one more run.
-        return Permitted(fitting[0] if fitting else None, allowance)
-    return Blocked(fitting[0]) if fitting else Unasked(needed)
+        return Permitted(fitting[0] if fitting else None, allowances)
+    return Blocked(fitting[0]) if fitting else Unasked({**request, CONFIRM: unallowed})
 
 
 def denial_among(approvals: Sequence[Approval]) -> Approval | None:
@@ -56,5 +61,5 @@ def denial_among(approvals: Sequence[Approval]) -> Approval | None:
 
 
 def _terms(request: Object) -> list[object]:
-    """What a consent is bound to, beside the call itself."""
-    return [request[name] for name in ("tool_binding", CONFIRM, ESCALATE, "approvers")]
+    """What a consent is bound to, beside the call itself and the reasons to confirm it."""
+    return [request[name] for name in ("tool_binding", ESCALATE, "approvers")]

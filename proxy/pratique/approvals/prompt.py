@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection
 from datetime import UTC, datetime
 
 from pratique.core import strictjson
+from pratique.core.approvals import ALWAYS, Period
 from pratique.core.descriptors import UNTRUSTED
 from pratique.core.exchange import ClientContext, Host, Method, Question
 from pratique.core.jsonrpc import member
@@ -17,7 +18,12 @@ QUICKEST_PERSON = 1.0
 """The fewest seconds in which a person can read a prompt and decline it."""
 
 ELICIT = Method("mcp", "elicitation/create", "elicitation", capability="elicitation")
-_CHOICES = {"this call only": 0, "10 minutes": 600, "1 hour": 3600}
+_CHOICES: dict[str, Period] = {
+    "this call only": 0,
+    "10 minutes": 600,
+    "1 hour": 3600,
+    "always": ALWAYS,
+}
 
 
 def can_ask(client: ClientContext) -> bool:
@@ -60,9 +66,15 @@ def question(request: Object) -> Question:
             else []
         ),
     ]
+    reasons = "this reason" if len(request["confirm"]) == 1 else "these reasons"
     choice = {
         "type": "string",
-        "title": f"Allow {name} for",
+        "title": f"Allow {name} when it is held for {reasons}",
+        "description": (
+            f'With a time or "always", later calls of {name} run without asking, whatever their '
+            f"arguments, if they are held only for {reasons}. Any other reason asks again. "
+            "To see or end what you have allowed, run: pratique approvals list"
+        ),
         "enum": list(_CHOICES),
         "default": next(iter(_CHOICES)),
     }
@@ -70,7 +82,7 @@ def question(request: Object) -> Question:
     return Question(ELICIT, {"message": "\n".join(lines), "requestedSchema": schema})
 
 
-def allowed_seconds(answer: Object) -> int:
+def allowed_period(answer: Object) -> Period:
     content = answer.get("content")
     return _CHOICES.get(str(content.get("allow_for")), 0) if isinstance(content, dict) else 0
 

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
+from pratique.approvals.allowances import Allowances, allowances_json
 from pratique.approvals.choice import Blocked, Permitted, Unasked, choose, denial_among
 from pratique.approvals.machine import (
     ApprovalEvent,
@@ -19,8 +20,8 @@ from pratique.approvals.machine import (
     apply,
     denial_holds,
 )
-from pratique.core.approvals import CONFIRM, Allowance, Approval, ApprovalState
-from pratique.core.digests import value_digest
+from pratique.core.approvals import Allowance, Approval, ApprovalState, Period
+from pratique.core.descriptors import ORIGIN, Descriptor
 from pratique.core.exchange import new_operation_id
 from pratique.core.polling import Poller
 from pratique.core.refusals import Refusal, RefusalType
@@ -47,6 +48,7 @@ class Approvals:
         self._tables = tables
         self._ledger = ledger
         self._withdrawals = withdrawals
+        self._allowances = Allowances(tables, withdrawals)
         self.poller = Poller(lambda ids: store.read(lambda tx: queries.still_pending(tx, ids)))
         """Lets a call wait until its approval is no longer pending."""
 
@@ -57,18 +59,47 @@ class Approvals:
         return await self._store.read(lambda tx: self._tables.in_states(tx, states))
 
     async def allowances(self) -> list[Allowance]:
-        rows = await self._store.read(self._tables.allowances)
-        return list({each.approval_id: each for each in rows}.values())
+        return await self._store.read(self._allowances.in_force)
 
-    async def end_allowances(self, upstream: str, digests: Collection[str]) -> None:
-        """End the allowances of tools that were revoked, so that no later approval revives one."""
+    async def allowances_covering(self, approval: Approval) -> Mapping[str, Allowance]:
+        return await self._store.read(lambda tx: self._allowances.covering(tx, approval.request))
+
+    async def end_allowance(self, approval_id: str, act: Object) -> Object:
+        """End what was allowed with an approval, and return it as JSON. This denies nothing."""
+        given = await self._store.read(lambda tx: self._allowances.given_with(tx, approval_id))
+        if not given:
+            raise IllegalEvent(
+                f"There is no allowance {approval_id}, or it has ended. "
+                "Run: pratique approvals list"
+            )
 
         def end(tx: Transaction) -> None:
-            for each in self._tables.allowances(tx):
-                if each.about["upstream"] == upstream and each.about["target"]["digest"] in digests:
-                    queries.end_allowance(tx, each.approval_id)
+            self._allowances.end(tx, self._allowances.given_with(tx, approval_id))
 
-        await self._store.write(end, sync=True)
+        [ended] = allowances_json(given)
+        fields = {"act": "end-allowance", **act, "upstream": ended["upstream"]}
+        await self._act(approval_id, await self.get(approval_id), fields, end)
+        return ended
+
+    async def end_allowances(self, upstream: str, forms: Collection[Descriptor]) -> None:
+        """End the allowances of forms that were revoked or have changed, so that none comes back.
+
+        An origin stands for everything of its upstream.
+        """
+        digests = {each.digest for each in forms}
+        is_whole = any(each.key == ORIGIN for each in forms)
+
+        def end(tx: Transaction) -> None:
+            outdated = [
+                each
+                for each in self._allowances.in_force(tx)
+                if each.about["upstream"] == upstream
+                and (is_whole or each.about["target"]["digest"] in digests)
+            ]
+            self._allowances.end(tx, outdated)
+
+        if forms:
+            await self._store.write(end, sync=True)
 
     async def denied_calls(self) -> Mapping[str, float]:
         """Return the digest of each denied call, with the time at which its denial ends."""
@@ -107,22 +138,18 @@ class Approvals:
         return choice
 
     async def grant(
-        self, approval: Approval, grant: Grant, seconds: float | None, act: Object, seen: str | None
+        self, approval: Approval, grant: Grant, period: Period | None, act: Object, seen: str | None
     ) -> None:
-        """Record a consent. With `seconds`, also allow the tool for the reasons that were shown."""
+        """Record a consent. With `period`, also allow the tool for the reasons that were shown."""
 
         def change(tx: Transaction) -> None:
             self.change(tx, approval.id, grant, seen)
             if denied := denial_among(self._tables.of_call(tx, approval.call)):
                 raise denial_holds(denied)
-            if seconds:
-                about = {name: approval.request[name] for name in ("caller", "upstream", "target")}
-                allowance = Allowance(
-                    approval.id, time.time() + seconds, {**about, "by": grant.person}
-                )
-                self._tables.save_allowance(tx, _allowance_ids(approval.request), allowance)
+            if period:
+                self._allowances.give(tx, approval, period, grant.person)
 
-        fields = {"act": "grant", **act, "rules": grant.rules, "allowed_for": seconds}
+        fields = {"act": "grant", **act, "rules": grant.rules, "allowed_for": period}
         await self._act(approval.id, approval, fields, change)
 
     async def deny(self, approval_id: str, deny: Deny, act: Object, seen: str | None) -> bool:
@@ -133,7 +160,9 @@ class Approvals:
             nonlocal was_open
             approval = self._tables.get(tx, approval_id)
             was_open = approval is not None and approval.state is not ApprovalState.USED
-            if not queries.end_allowance(tx, approval_id) or was_open:
+            given = self._allowances.given_with(tx, approval_id)
+            self._allowances.end(tx, given)
+            if was_open or not given:
                 self.change(tx, approval_id, deny, seen)
 
         await self._act(approval_id, await self.get(approval_id), {"act": "deny", **act}, change)
@@ -149,14 +178,12 @@ class Approvals:
         """Make a change together with its record, which is filed under the held call."""
         operation_id = approval.request["operation_id"] if approval else new_operation_id()
         upstream = approval.request["upstream"] if approval else None
-        fields = {**act, "approval_id": approval_id, "upstream": upstream}
+        fields = {"upstream": upstream, **act, "approval_id": approval_id}
         await self._ledger.append("act", operation_id, fields, sync=True, hooks=[change])
 
     def choose(self, tx: Transaction, call: str, request: Object) -> Blocked | Unasked | Permitted:
-        ids = _allowance_ids(request)
-        covering = self._tables.allowances(tx, ids) if ids else []
-        allowance = covering[0] if ids and len(covering) == len(ids) else None
-        return choose(request, self._tables.of_call(tx, call), allowance)
+        allowances = self._allowances.covering(tx, request)
+        return choose(request, self._tables.of_call(tx, call), allowances)
 
     def change(
         self, tx: Transaction, approval_id: str, event: ApprovalEvent, seen: str | None = None
@@ -189,14 +216,16 @@ class ApprovalUse:
 
     def citation(self) -> Object:
         """Return the fields of a record that say on whose word the call was sent."""
-        approval, allowance, fields = self.permitted.approval, self.permitted.allowance, {}
+        approval = self.permitted.approval
+        fields: Object = {}
         if approval and approval.state is ApprovalState.GRANTED:
             fields["approval"] = {"id": approval.id, **approval.consents}
-        if allowance:
-            fields["allowance"] = {
-                "approval_id": allowance.approval_id,
-                "by": allowance.about["by"],
-            }
+        cited: dict[str, Object] = {}
+        for reason, each in sorted(self.permitted.allowances.items()):
+            first = {"approval_id": each.approval_id, "by": each.about["by"], "reasons": []}
+            cited.setdefault(each.approval_id, first)["reasons"].append(reason)
+        if allowances := list(cited.values()):
+            fields |= {"allowance": allowances[0], "allowances": allowances}
         return fields
 
     def place(self, tx: Transaction) -> None:
@@ -204,7 +233,7 @@ class ApprovalUse:
             raise LostRace
         if approval := self.permitted.approval:
             try:
-                self.approvals.change(tx, approval.id, Use(self.permitted.allowance is not None))
+                self.approvals.change(tx, approval.id, Use(bool(self.permitted.allowances)))
             except IllegalEvent:
                 raise LostRace from None
 
@@ -212,8 +241,3 @@ class ApprovalUse:
         if self.permitted.approval and not ending.attempts:
             with suppress(IllegalEvent):  # It has expired meanwhile.
                 self.approvals.change(tx, self.permitted.approval.id, GiveBack())
-
-
-def _allowance_ids(request: Object) -> set[str]:
-    """An allowance has a row for each reason, so a call held for another reason asks again."""
-    return {value_digest([request["tool_binding"], reason]) for reason in request[CONFIRM]}

@@ -14,6 +14,7 @@ import msgspec
 from pratique.approvals.authority import Person
 from pratique.approvals.prompt import origins_in_words
 from pratique.console.passes import Role
+from pratique.core.approvals import ALWAYS, Period
 from pratique.core.descriptors import Kind
 from pratique.core.errors import UsageError
 from pratique.core.strictjson import Object
@@ -116,6 +117,7 @@ class SeenVersion(_Fields):
 
 class Consent(SeenVersion):
     seconds: float | None = None
+    always: bool = False
 
 
 async def overview(request: ApiRequest) -> Object:
@@ -200,13 +202,14 @@ async def held_calls(request: ApiRequest) -> Object:
 
 
 async def grant(request: ApiRequest) -> Object:
-    """Grants the call. Takes `seen`, and `seconds` to confirm the caller's next calls of the tool
-    too.
+    """Grants the call. Takes `seen`. With `seconds` or `always: true`, it also gives an allowance
+    for the reasons shown.
     """
     consent = request.read(Consent)
-    await approvals.grant(
-        request.services, request.name, request.person, consent.seconds, seen=consent.seen
-    )
+    if consent.always and consent.seconds is not None:
+        raise UsageError('Give either "seconds" or "always".')
+    period: Period | None = ALWAYS if consent.always else consent.seconds
+    await approvals.grant(request.services, request.name, request.person, period, seen=consent.seen)
     return {"granted": request.name}
 
 
@@ -218,6 +221,11 @@ async def deny(request: ApiRequest) -> Object:
         request.services, request.name, request.person, seen=request.read(SeenVersion).seen
     )
     return {"denied": request.name, "only_allowance": not was_open}
+
+
+async def end(request: ApiRequest) -> Object:
+    """Ends the allowance, and denies nothing. Returns it as `ended`."""
+    return {"ended": await approvals.end_allowance(request.services, request.name, request.person)}
 
 
 async def lift(request: ApiRequest) -> Object:
@@ -303,6 +311,7 @@ ENDPOINTS = [
     ApiRoute("GET", "/approvals", Role.VIEWER, held_calls, "approvals.html"),
     ApiRoute("POST", "/approvals/ID/grant", Role.APPROVER, grant),
     ApiRoute("POST", "/approvals/ID/deny", Role.APPROVER, deny),
+    ApiRoute("POST", "/approvals/ID/end", Role.APPROVER, end),
     ApiRoute("POST", "/approvals/ID/lift", Role.APPROVER, lift),
     ApiRoute("GET", "/activity", Role.VIEWER, activity, "activity.html"),
     ApiRoute("GET", "/activity/ID", Role.VIEWER, operation, "operation.html"),

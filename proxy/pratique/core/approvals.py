@@ -1,13 +1,18 @@
-"""Approvals of single calls, and allowances of a tool for a time. `approvals/` has their rules."""
+"""Approvals of single calls, and allowances of later ones. `approvals/` has their rules."""
 
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import Final, Literal, TypeAlias
 
 from pratique.core.digests import value_digest
 from pratique.core.strictjson import Object
 
 CONFIRM, ESCALATE = RULES = ("confirm", "escalate")
 """The policy rules that hold a call until a person agrees."""
+
+ALWAYS: Final = "always"
+Period: TypeAlias = float | Literal["always"]
+"""How long an allowance is given for: a number of seconds, or until somebody ends it."""
 
 
 class ApprovalState(StrEnum):
@@ -49,13 +54,31 @@ class Approval:
 
 @dataclass(frozen=True)
 class Allowance:
-    """A person's confirmation of one caller's calls of one tool, for a time."""
+    """A person's confirmation of one caller's later calls of one tool, for one reason.
 
+    A grant gives one for each reason that was shown. People see those as a single allowance.
+    """
+
+    key: str
+    """The `allowance_key` of what it covers. No two allowances have the same."""
     approval_id: str
     """The approval with which it was given. The allowance may outlast that."""
     expires_at: float
     about: Object
-    """The `caller`, `upstream` and `target` that it covers, and the person it was given `by`."""
+    """Its `caller`, `upstream`, `target` and `reason`, whom it was given `by`, and `created_at`.
+
+    The first release stored neither `reason` nor `created_at`.
+    """
+
+    @property
+    def digest(self) -> str:
+        """A name for this very allowance, which one that is given again later does not share."""
+        return value_digest([self.key, self.approval_id, self.expires_at, self.about])
+
+
+def allowance_key(request: Object, reason: str) -> str:
+    """Return the digest of a caller, their client, a tool's form, its price and one reason."""
+    return value_digest([request["tool_binding"], reason])
 
 
 def call_digest(owner: str, upstream: str, method: str, name: str, arguments_digest: str) -> str:

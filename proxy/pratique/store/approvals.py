@@ -57,24 +57,24 @@ class ApprovalTables:
         if not tx.execute(update(approvals).where(approvals.c.id == approval.id), signed).rowcount:
             tx.execute(insert(approvals), signed)
 
-    def allowances(self, tx: Transaction, ids: Collection[str] | None = None) -> list[Allowance]:
-        """Return one allowance for each of these row ids that has one, or else for every row."""
-        conditions = [] if ids is None else [allowances.c.id.in_(ids)]
-        rows = self._authentic(tx, allowances, allowances.c.expires_at, *conditions)
+    def allowances(self, tx: Transaction, keys: Collection[str] | None = None) -> list[Allowance]:
+        """Return the allowances that have these keys, or else all. Some may have been withdrawn."""
+        conditions = [] if keys is None else [allowances.c.id.in_(keys)]
+        rows = self._authentic(tx, allowances, allowances.c.expires_at, *conditions, limit=None)
         return [
-            Allowance(row.approval_id, row.expires_at, strictjson.loads(row.about.encode()))
+            Allowance(row.id, row.approval_id, row.expires_at, strictjson.loads(row.about.encode()))
             for row in rows
         ]
 
-    def save_allowance(self, tx: Transaction, ids: Collection[str], allowance: Allowance) -> None:
-        about = strictjson.dumps(allowance.about).decode()
-        tx.execute(delete(allowances).where(allowances.c.id.in_(ids)))
-        for row_id in ids:
-            row = {"id": row_id, "approval_id": allowance.approval_id, "about": about}
-            tx.execute(
-                insert(allowances),
-                self._proofs.signed(allowances, {**row, "expires_at": allowance.expires_at}),
-            )
+    def save_allowance(self, tx: Transaction, allowance: Allowance) -> None:
+        row = {
+            "id": allowance.key,
+            "approval_id": allowance.approval_id,
+            "about": strictjson.dumps(allowance.about).decode(),
+            "expires_at": allowance.expires_at,
+        }
+        remove_allowance(tx, allowance.key)
+        tx.execute(insert(allowances), self._proofs.signed(allowances, row))
 
     def _approvals(self, tx: Transaction, *conditions: ColumnElement[bool]) -> list[Approval]:
         found = []
@@ -99,6 +99,7 @@ class ApprovalTables:
         table: Table,
         order: ColumnElement[Any],
         *conditions: ColumnElement[bool],
+        limit: int | None = MAX_LISTED,
     ) -> list[Row[Any]]:
         query = (
             select(table)
@@ -106,7 +107,7 @@ class ApprovalTables:
             .order_by(order, table.c.id)
         )
         rows = []
-        for row in tx.execute(query.limit(MAX_LISTED)):
+        for row in tx.execute(query.limit(limit)):
             if self._proofs.is_authentic(table, row):
                 rows.append(row)
             else:
@@ -118,10 +119,8 @@ class ApprovalTables:
         return rows
 
 
-def end_allowance(tx: Transaction, approval_id: str) -> bool:
-    """End the allowance that was given with an approval, and return whether there was one."""
-    its = allowances.c.approval_id == approval_id, allowances.c.expires_at > time.time()
-    return tx.execute(delete(allowances).where(*its)).rowcount > 0
+def remove_allowance(tx: Transaction, key: str) -> None:
+    tx.execute(delete(allowances).where(allowances.c.id == key))
 
 
 def count(tx: Transaction, owner: str, state: ApprovalState) -> int:

@@ -13,6 +13,8 @@ from pratique.cli.output import ask_person, exit_if, print_report, say
 from pratique.cli.running import with_services
 from pratique.cli.values import print_value
 from pratique.cli.workspace import WorkspaceOption
+from pratique.core.approvals import ALWAYS, Period
+from pratique.core.errors import UsageError
 from pratique.core.strictjson import Object
 from pratique.manage.access import approvals
 from pratique.manage.access.acts import local_person
@@ -24,27 +26,19 @@ IdArgument = Annotated[str, typer.Argument(metavar="ID", help="The approval.")]
 
 @app.command("list")
 def list_approvals(as_json: JsonOption = False, workspace: WorkspaceOption = None) -> None:
-    """Show exactly what each waiting call would run, the denied calls, and the tools that are
-    allowed for a time.
-    """
-
+    """Show exactly what each waiting call would run, the denied calls, and the allowances."""
     listed = with_services(workspace, approvals.overview)
     if as_json:
         print_report(**listed)
         return
     for approval in listed["approvals"]:
         _print_approval(approval)
-    for state, colour, entries in (
-        ("denied", "red", listed["denials"]),
-        ("allowed", "green", listed["allowances"]),
-    ):
-        for each in entries:
-            what = f"{each['upstream']} {each['target']['name']} for {each['caller']['subject']}"
-            say(
-                (each["id"], "bold"),
-                (f"  {state}  ", colour),
-                f"{what}, until {each['expires_at'][:19]}Z",
-            )
+    for denial in listed["denials"]:
+        _print_entry(denial, "denied", "red")
+    for allowance in listed["allowances"]:
+        _print_allowance(allowance)
+    if listed["allowances"]:
+        say("To end an allowance: ", ("pratique approvals end ID", "cyan"))
     if not listed["approvals"]:
         say("No call waits for approval.")
 
@@ -55,34 +49,61 @@ def grant(
     allow_for: Annotated[
         str | None,
         typer.Option(
-            "--for", metavar="TIME", help="Also confirm this caller's next calls of the tool."
+            "--for",
+            metavar="TIME",
+            help="Also allow this caller's later calls of the tool, for the reasons shown.",
         ),
     ] = None,
+    always: Annotated[
+        bool, typer.Option("--always", help="Like --for, until the allowance is ended.")
+    ] = False,
     yes: YesOption = False,
     workspace: WorkspaceOption = None,
 ) -> None:
     """Let one call run, once. An escalation needs your token in PRATIQUE_TOKEN."""
-
-    seconds = None if allow_for is None else seconds_of("--for", allow_for)
+    if always and allow_for is not None:
+        raise UsageError("Give either --for or --always.")
+    period: Period | None = ALWAYS if always else None
+    if allow_for is not None:
+        period = seconds_of("--for", allow_for)
     approval = with_services(workspace, approvals.find_approval, approval_id)
     person = _person(workspace)
-    rules = approvals.grantable(approval, person, seconds)
+    rules = approvals.grantable(approval, person, period)
     _print_approval(approvals.approval_json(approval))
-    if seconds:
+    if period:
         tool, whose = approval.request["target"]["name"], approval.request["caller"]["subject"]
-        say(f"This also confirms every call of {tool} by {whose} for {allow_for}.")
+        how_long = "from now on" if always else f"for {allow_for}"
+        say(
+            f"This also confirms every call of {tool} by {whose} {how_long}, whatever its "
+            "arguments, if it is held only for reasons that are shown above."
+        )
     exit_if(not (yes or ask_person("Grant?", "granted")))
-    with_services(workspace, approvals.grant, approval.id, person, seconds, seen=approval.version)
+    allowances = with_services(
+        workspace, approvals.grant, approval.id, person, period, seen=approval.version
+    )
     left = [rule for rule in approval.missing if rule not in rules]
     say(
         ("Granted.", "bold green"),
         f" It still needs: {left[0]}." if left else " The call may now run, once.",
     )
-    if seconds:
-        say(
-            f"Its tool is allowed for {allow_for}. "
-            f"To end that: pratique approvals deny {approval.id}"
-        )
+    for allowance in allowances:
+        _print_allowance(allowance)
+        say("To end that: ", (f"pratique approvals end {allowance['id']}", "cyan"))
+
+
+@app.command()
+def end(
+    allowance_id: Annotated[str, typer.Argument(metavar="ID", help="The allowance.")],
+    as_json: JsonOption = False,
+    workspace: WorkspaceOption = None,
+) -> None:
+    """End an allowance, so that the calls which it covered ask again. This denies nothing."""
+    ended = with_services(workspace, approvals.end_allowance, allowance_id, _person(workspace))
+    if as_json:
+        print_report(ended=ended)
+        return
+    say(f"The allowance of {_subject(ended)} has ended. Its calls ask again.")
+    _print_reasons(ended)
 
 
 @app.command()
@@ -111,8 +132,26 @@ def _person(workspace: Path | None) -> Person:
     )
 
 
-def _print_approval(approval: Object) -> None:
+def _subject(entry: Object) -> str:
+    return f"{entry['upstream']} {entry['target']['name']} for {entry['caller']['subject']}"
 
+
+def _print_entry(entry: Object, state: str, colour: str) -> None:
+    until = f"until {entry['expires_at'][:19]}Z" if entry["expires_at"] else ALWAYS
+    say((entry["id"], "bold"), (f"  {state}  ", colour), f"{_subject(entry)}, {until}")
+
+
+def _print_reasons(allowance: Object) -> None:
+    for reason in allowance["reasons"] or ["the reasons that were shown when it was given"]:
+        say(reason, margin=(f"  {'reason':<10} ", "dim"))
+
+
+def _print_allowance(allowance: Object) -> None:
+    _print_entry(allowance, "allowed", "green")
+    _print_reasons(allowance)
+
+
+def _print_approval(approval: Object) -> None:
     target, caller = approval["target"], approval["caller"]
     state = (f"  {approval['state']}  ", "yellow" if approval["needs"] else "green")
     say(

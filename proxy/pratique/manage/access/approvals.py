@@ -1,12 +1,13 @@
-"""Grants and denies the calls that policy holds, and lifts denials.
+"""Grants and denies the calls that policy holds, lifts denials and ends allowances.
 
 Where a function takes `seen`, that is the version of the approval that the person was shown. The
 answer is refused if the approval has changed since.
 """
 
+from pratique.approvals.allowances import allowances_json
 from pratique.approvals.authority import Person, objection_to_grant, objection_to_lift
 from pratique.approvals.machine import Deny, Grant, denial_holds
-from pratique.core.approvals import CONFIRM, Approval, ApprovalState
+from pratique.core.approvals import ALWAYS, CONFIRM, Approval, ApprovalState, Period
 from pratique.core.cache import until_seen_everywhere
 from pratique.core.errors import UsageError
 from pratique.core.strictjson import Object
@@ -48,7 +49,7 @@ async def find_approval(services: Services, approval_id: str) -> Approval:
     return approval
 
 
-def grantable(approval: Approval, person: Person, seconds: float | None = None) -> list[str]:
+def grantable(approval: Approval, person: Person, period: Period | None = None) -> list[str]:
     """Return the rules that this person's consent would satisfy."""
     if approval.state is ApprovalState.DENIED:
         raise denial_holds(approval)
@@ -58,8 +59,10 @@ def grantable(approval: Approval, person: Person, seconds: float | None = None) 
     rules = [rule for rule, objection in objections.items() if objection is None]
     if not rules:
         raise UsageError(" ".join(filter(None, objections.values())))
-    if seconds is not None and (CONFIRM not in rules or not 0 < seconds <= LONGEST_ALLOWANCE):
-        raise UsageError("Only a confirmation can be given for a time, and for at most 7d.")
+    if period is not None and CONFIRM not in rules:
+        raise UsageError("Only a confirmation can be given for a time, or always.")
+    if period is not None and period != ALWAYS and not 0 < period <= LONGEST_ALLOWANCE:
+        raise UsageError("A confirmation can be given for at most 7d, or else always.")
     return rules
 
 
@@ -67,16 +70,25 @@ async def grant(
     services: Services,
     approval_id: str,
     person: Person,
-    seconds: float | None = None,
+    period: Period | None = None,
     *,
     seen: str | None = None,
-) -> None:
-    """Agree to a call. With `seconds`, also confirm the caller's next calls of the same tool."""
+) -> list[Object]:
+    """Agree to a call. With `period`, also allow the caller's later calls of the same tool.
+
+    Return the allowances that cover its reasons then. An earlier one stays if it lasts as long.
+    """
     approval = await find_approval(services, approval_id)
-    event = Grant(tuple(grantable(approval, person, seconds)), person.to_json())
+    event = Grant(tuple(grantable(approval, person, period)), person.to_json())
     await services.approvals.grant(
-        approval, event, seconds, _act_of(person), seen or approval.version
+        approval, event, period, _act_of(person), seen or approval.version
     )
+    return allowances_json((await services.approvals.allowances_covering(approval)).values())
+
+
+async def end_allowance(services: Services, approval_id: str, person: Person) -> Object:
+    """End an allowance and return it. Calls that it covered ask again, and none is denied."""
+    return await services.approvals.end_allowance(one_line(approval_id), _act_of(person))
 
 
 async def deny(
@@ -110,10 +122,7 @@ async def overview(services: Services) -> Object:
     return {
         "approvals": [approval_json(each) for each in waiting],
         "denials": [approval_json(each) for each in await approvals.listed(ApprovalState.DENIED)],
-        "allowances": [
-            {"id": each.approval_id, "expires_at": timestamp_of(each.expires_at), **each.about}
-            for each in await approvals.allowances()
-        ],
+        "allowances": allowances_json(await approvals.allowances()),
     }
 
 

@@ -98,6 +98,9 @@ async def admit(
         _require_same_pins(proposal, read_pins(services.workspace, name))
         # The record is written first, so that nothing is ever approved without one.
         await record_act(services, "approve", by, name, _mention_terms(proposal))
+        changed = {key for key, _ in admitted}
+        outdated = [each for each in proposal.review.approved if each.key in changed]
+        await services.approvals.end_allowances(name, outdated)
         with edit_pins(services.workspace, name) as pins:
             _require_same_pins(proposal, pins)
             _pin(pins, proposal, by)

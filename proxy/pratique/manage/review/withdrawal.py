@@ -74,7 +74,7 @@ async def revoke(
 
     await record_act(services, "revoke", by, name, mentions(chosen))
     await services.revocations.revoke(name, list(withdrawn), by)
-    await services.approvals.end_allowances(name, {each.digest for each in chosen})
+    await services.approvals.end_allowances(name, chosen)
     _unpin(services, name, chosen)
     if descriptors:
         # A form that was revoked by name is also rejected, so that it does not come back when the
