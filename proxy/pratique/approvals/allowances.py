@@ -77,7 +77,7 @@ def allowances_json(allowances: Iterable[Allowance]) -> list[Object]:
         about = {"created_at": None, **each.about}
         reason = about.pop("reason", None)
         end = None if each.expires_at == FOREVER else timestamp_of(each.expires_at)
-        first = {"id": each.approval_id, "expires_at": end, **about, "reasons": []}
+        first: Object = {"id": each.approval_id, "expires_at": end, **about, "reasons": []}
         entry = entries.setdefault(each.approval_id, first)
         if reason is not None:
             entry["reasons"] = sorted([*entry["reasons"], reason])
