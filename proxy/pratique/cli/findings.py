@@ -11,7 +11,6 @@ from pratique.manage.review.items import BINDING, ReviewItem, grouped
 from pratique.manage.review.naming import short
 from pratique.manage.review.reviews import Review
 from pratique.registry.diff import ABSENT, SCHEMA_TITLES, Change
-from pratique.registry.effects import hinted_effect
 
 EFFECT_STYLES = {Effect.READ: "green", Effect.WRITE: "yellow", Effect.IRREVERSIBLE: "bold red"}
 
@@ -155,11 +154,11 @@ def _effect(entry: ReviewItem) -> list[Part]:
         ]
     if entry.effect is not entry.pin.effect:
         return ["  ", (f"effect rises from {entry.pin.effect} to ", "bold"), effect]
-    hinted = hinted_effect(entry.descriptor)
+    hinted = entry.inferred.effect
     return [
         "  effect stays ",
         effect,
-        "" if hinted is entry.effect else f", though its hints say {hinted}",
+        "" if hinted is entry.effect else f", though it looks like {hinted}",
     ]
 
 

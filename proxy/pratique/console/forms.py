@@ -33,11 +33,12 @@ def _choice(typed: dict[str, str], version: str) -> Object:
     Each field's name includes the version that was shown. So a browser that goes back never refills
     the fields of a descriptor that has changed since.
     """
+    labels = typed.get(f"labels-{version}")
     return {
         "descriptor": unquote(typed[f"pick-{version}"]),
         "seen": version,
         "effect": typed.get(f"effect-{version}"),
-        "labels": _words(typed.get(f"labels-{version}", "")),
+        "labels": None if labels is None else _words(labels),
     }
 
 

@@ -1,23 +1,25 @@
 """Notes what each caller is given, and tells policy where the values in a call came from."""
 
 import asyncio
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from typing import TypeVar
 
 from pratique.containment.history import History, Seen, Sightings
-from pratique.containment.identifiers import Identifier, identifiers_in
+from pratique.containment.identifiers import Identifier
+from pratique.containment.tracing import Found, as_argument, fields_of, find
+from pratique.core import strictjson
 from pratique.core.caller import Caller
 from pratique.core.descriptors import PRIVATE, UNTRUSTED, Descriptor
 from pratique.core.exchange import Operation
-from pratique.core.strictjson import Object, texts
+from pratique.core.strictjson import Object
 from pratique.policy.input import NO_HISTORY
 from pratique.workspace.release import Release
 
-MAX_TEXT = 1 << 20
-"""The most characters of one message that are searched for identifiers."""
-MAX_IN_RESULT = 5000
+T = TypeVar("T")
+
 MAX_IN_ARGUMENTS = 200
-_SLICE = 20_000
-"""After this many characters have been searched, other calls get a turn."""
+_SMALL = 2000
+"""A message of more bytes is searched in a thread, so that other calls go on meanwhile."""
 
 
 class HistoryCheck:
@@ -37,11 +39,16 @@ class HistoryCheck:
         """Return `input.history` and `input.provenance` for a call."""
         if not self._is_kept:
             return NO_HISTORY, []
-        found, is_whole = await self._find(arguments, MAX_IN_ARGUMENTS)
-        seen = await self._history.look_up(caller, _values(found), self._window)
-        labels, is_complete = seen[Seen.LABEL], is_whole and not seen[Seen.GAP]
+        found = await _search(find, arguments) if self._traces_values else Found([], True)
+        # If there are too many, mere mentions are the first to be left out.
+        ranked = sorted(map(as_argument, found.identifiers), key=lambda each: not each.whole)
+        kept = ranked[:MAX_IN_ARGUMENTS]
+        asked = {value for each in kept for value in (each.value, *each.broader)}
+        seen = await self._history.look_up(caller, asked, self._window)
+        labels = seen[Seen.LABEL]
+        is_complete = found.is_complete and kept == ranked and not seen[Seen.GAP]
         history = {"labels": sorted(labels), "sources": labels, "complete": is_complete}
-        return history, [_provenance(each, seen) for each in found]
+        return history, [_provenance(each, seen) for each in kept]
 
     async def note(
         self,
@@ -60,57 +67,63 @@ class HistoryCheck:
         pin = self._pins.get(pinned.key) if pinned else None
         labels = {*self._labels, *(pin.labels if pin else self._labels_without_pin)}
         seen: dict[Seen, Collection[str]] = {Seen.LABEL: labels}
+        arguments = operation.arguments if operation else {}
         if UNTRUSTED in labels:
-            found, is_whole = await self._find(body, MAX_IN_RESULT)
-            # A value that the caller brought along did not come from this result.
-            brought, _ = await self._find(
-                operation.arguments if operation else {}, MAX_IN_ARGUMENTS
-            )
-            seen[Seen.UNTRUSTED] = _values(found) - _values(brought)
-            seen[Seen.GAP] = () if is_whole else [""]
-        elif vouches and operation and (found := (await self._find(body, MAX_IN_RESULT))[0]):
-            echoed, is_whole = await self._find(operation.arguments, MAX_IN_RESULT)
-            seen[Seen.TRUSTED] = _values(found) - _values(echoed) if is_whole else ()
+            seen |= await _search(_in_untrusted, body, arguments)
+        elif vouches and operation and self._traces_values:
+            seen[Seen.TRUSTED] = await _search(_in_trusted, body, arguments)
         if any(seen.values()):
             name = operation.method.name if operation else "a notification"
             source = {
                 "operation_id": operation and operation.id,
                 "upstream": self._name,
                 "name": pinned.name if pinned else name,
+                "labels": sorted(labels),
             }
             await self._history.note(caller, seen, source, self._window)
 
-    async def _find(self, value: Object, limit: int) -> tuple[list[Identifier], bool]:
-        """Return up to `limit` identifiers in `value`, and False if the search stopped early."""
-        if not self._traces_values:
-            return [], True
-        found: dict[tuple[str, bool], Identifier] = {}
-        read = last_turn = 0
-        for path, text in texts(value):
-            part, read = text[: MAX_TEXT - read], read + len(text) + 1
-            if read - last_turn > _SLICE:
-                last_turn, new = read, await asyncio.to_thread(list, identifiers_in(part, path))
-            else:
-                new = list(identifiers_in(part, path))
-            found |= {(each.value, each.whole): each for each in new}
-            if read > MAX_TEXT or len(found) > limit:
-                return list(found.values())[:limit], False
-        return list(found.values()), True
+
+async def _search(search: Callable[..., T], *messages: Object) -> T:
+    if len(strictjson.dumps(messages)) > _SMALL:
+        return await asyncio.to_thread(search, *messages)
+    return search(*messages)
 
 
-def _values(found: Collection[Identifier]) -> set[str]:
-    return {value for each in found for value in (each.value, each.host) if value}
+def _in_untrusted(body: Object, arguments: Object) -> dict[Seen, set[str]]:
+    found = find(body)
+    # A value that the caller brought along did not come from this result.
+    values = found.values - find(arguments).values if found.identifiers else set()
+    fields = fields_of(body, found) & values if found.is_complete else set()
+    hosts = values - {each.value for each in found.identifiers}
+    return {
+        Seen.UNTRUSTED: values - fields - hosts,
+        Seen.FIELD: fields,
+        Seen.HOST: hosts,
+        Seen.GAP: set() if found.is_complete else {""},
+    }
+
+
+def _in_trusted(body: Object, arguments: Object) -> set[str]:
+    if not (values := find(body).values):
+        return values
+    echoed = find(arguments)
+    return values - echoed.values if echoed.is_complete else set()
 
 
 def _provenance(identifier: Identifier, seen: Sightings) -> Object:
     """Return where a value came from.
 
-    A new URL is untrusted if only untrusted content named its host. A trusted host does not make
-    the URLs on it trusted.
+    A new value is untrusted if only untrusted content named its host or a parent domain. A trusted
+    host does not make the URLs on it trusted.
     """
-    trusted, untrusted, host = seen[Seen.TRUSTED], seen[Seen.UNTRUSTED], identifier.host or ""
-    source = trusted.get(identifier.value) or untrusted.get(identifier.value)
-    origin = "trusted" if identifier.value in trusted else UNTRUSTED
-    if source is None and host not in trusted:
-        source = untrusted.get(host)
-    return {**identifier._asdict(), "origin": origin if source else "none", "source": source}
+    fields = {**identifier._asdict(), "origin": "none", "seen_as": None, "source": None}
+    if source := seen[Seen.TRUSTED].get(identifier.value):
+        return {**fields, "origin": "trusted", "source": source}
+    for value in (identifier.value, *identifier.broader):
+        if value in seen[Seen.TRUSTED]:
+            break
+        for kind, seen_as in ((Seen.UNTRUSTED, "text"), (Seen.FIELD, "field"), (Seen.HOST, "host")):
+            if source := seen[kind].get(value):
+                seen_as = seen_as if value == identifier.value else "host"
+                return {**fields, "origin": UNTRUSTED, "seen_as": seen_as, "source": source}
+    return fields

@@ -17,6 +17,10 @@ class Effect(StrEnum):
     IRREVERSIBLE = "irreversible"
 
 
+def highest(*effects: Effect) -> Effect:
+    return max(effects, key=list(Effect).index)
+
+
 class Kind(StrEnum):
     """Lists the kinds of descriptor. Everything about an upstream is pinned the same way."""
 
@@ -51,17 +55,24 @@ class Key(NamedTuple):
     kind: Kind
     name: str
 
+    @property
+    def takes_labels(self) -> bool:
+        kinds = Kind.TOOL, Kind.PROMPT, Kind.TEMPLATE, Kind.PAGE, Kind.CARD
+        return self.kind in kinds or self == RESOURCES
+
 
 ORIGIN = Key(Kind.ORIGIN, "origin")
 SERVER = Key(Kind.SERVER, "server")
 INSTRUCTIONS = Key(Kind.INSTRUCTIONS, "instructions")
 CARD = Key(Kind.CARD, "public")
 EXTENDED_CARD = Key(Kind.CARD, "extended")
+RESOURCES = Key(Kind.CAPABILITY, "resources")
+"""A resource has no pin, so this capability carries the labels of an upstream's resources."""
 ACTING = (Kind.TOOL, Kind.CARD)
 """A pin of these kinds has an effect."""
-UNTRUSTED, PRIVATE, EXTERNAL = "untrusted", "private", "external"
+UNTRUSTED, PRIVATE, EXTERNAL, PUBLIC = "untrusted", "private", "external", "public"
 """These labels say that a stranger may have written a tool's results, that its results are not for
-everybody, and that a call reaches the outside.
+everybody, that a call reaches the outside, and that anybody may read what a call sends.
 """
 LISTED = (Kind.TOOL, Kind.PROMPT, Kind.TEMPLATE, Kind.RESOURCE)
 
@@ -101,6 +112,8 @@ class Pin:
     """The forms are keyed by digest, and the oldest approval comes first."""
     effect: Effect = Effect.READ
     labels: tuple[str, ...] = ()
+    labels_approved: bool = True
+    """This is false if the pin's file gives it no labels, so that these were inferred."""
 
 
 Pins = Mapping[Key, Pin]

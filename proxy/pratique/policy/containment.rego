@@ -1,43 +1,168 @@
 # Why pratique holds a call for a person, whatever a workspace's own policies say.
+# A reason names its destination, so that a person can allow that destination alone.
 package pratique_containment
 
 reasons contains hazard if some hazard in input.hazards
-
-reasons contains sprintf("the %s %s came only from untrusted content", [found.kind, found.value]) if {
-	is_exposed
-	acts
-	some found in input.provenance
-	found.origin == "untrusted"
-	leads_somewhere(found)
-}
-
-reasons contains "there are too many values to tell where each came from" if {
-	is_exposed
-	acts
-	not input.history.complete
-}
-
-reasons contains "private data could go outward, after untrusted content was read" if {
-	is_exposed
-	"private" in input.history.labels
-	is_external
-}
 
 reasons contains "this cannot be undone, and untrusted content was read before it" if {
 	is_exposed
 	input.target.effect == "irreversible"
 }
 
+reasons contains sprintf("%s came only from untrusted content", [in_words(found)]) if {
+	is_exposed
+	some found in destinations
+	is_planted(found)
+}
+
+# A model can be told a destination in a form that no search finds, so an unknown one counts too.
+reasons contains sprintf("private data could go to %s, after untrusted content was read", [in_words(found)]) if {
+	could_leak
+	is_external
+	some found in destinations
+	is_address(found)
+	not is_opened_link(found)
+	found.origin != "trusted"
+}
+
+reasons contains "private data could be published, after untrusted content was read" if {
+	could_leak
+	"public" in labels
+}
+
+reasons contains "private data of another upstream could go outward, after untrusted content was read" if {
+	could_leak
+	is_external
+	input.target.effect != "read"
+	not "public" in labels
+	not names_recipient
+	private_from != {input.upstream.name}
+}
+
+reasons contains "there are too many values to tell where each came from" if {
+	is_exposed
+	not input.history.complete
+	could_reach_a_stranger
+}
+
+# What the caller has been given.
+
 is_exposed if "untrusted" in input.history.labels
 
-is_external if "external" in array.concat(input.target.labels, input.upstream.labels)
+# A single result that is both private and untrusted, such as one mail, does not count.
+could_leak if {
+	is_exposed
+	"private" in input.history.labels
+	not has_one_source
+}
 
-acts if input.target.effect != "read"
+has_one_source if {
+	private := input.history.sources.private
+	untrusted := input.history.sources.untrusted
+	private.operation_id != null
+	private.operation_id == untrusted.operation_id
+	private.earlier == []
+	untrusted.earlier == []
+}
 
-# A request to an address is an act, even if it only reads.
-acts if is_external
+private_from := {input.history.sources.private.upstream} | {name | some name in input.history.sources.private.earlier}
 
-leads_somewhere(found) if found.whole
+# Where the call goes.
+
+labels := array.concat(input.target.labels, input.upstream.labels)
+
+is_external if "external" in labels
+
+is_external if "public" in labels
+
+destinations contains found if {
+	input.target.effect != "read"
+	some found in input.provenance
+	found.whole
+}
 
 # Whoever receives a text may follow a link in it.
-leads_somewhere(found) if found.kind == "url"
+destinations contains found if {
+	is_external
+	some found in input.provenance
+	found.kind == "url"
+}
+
+# Even a look-up of a host name sends that name to its owner.
+destinations contains found if {
+	is_external
+	some found in input.provenance
+	found.kind == "name"
+	found.whole
+}
+
+is_address(found) if found.kind in {"url", "email", "account"}
+
+names_recipient if {
+	some found in destinations
+	is_address(found)
+	found.whole
+}
+
+could_reach_a_stranger if is_external
+
+could_reach_a_stranger if {
+	some found in destinations
+	is_address(found)
+	found.origin != "trusted"
+}
+
+in_words(found) := sprintf("the host %s", [regex.split(`[:/?#]`, found.value)[0]]) if {
+	found.kind == "url"
+} else := sprintf("the %s %s", [found.kind, found.value])
+
+# Which values from untrusted content are expected.
+
+is_planted(found) if {
+	found.origin == "untrusted"
+	not is_reader(found)
+	not is_own_file(found)
+	not is_opened_link(found)
+}
+
+# The sender and the recipients of a mail have read it already.
+is_reader(found) if {
+	found.kind in {"email", "account"}
+	found.seen_as == "field"
+	is_own(found)
+}
+
+# A project's files name one another.
+is_own_file(found) if {
+	found.kind in {"path", "name"}
+	not is_external
+	is_own(found)
+}
+
+# A search result may be opened while the caller holds nothing private.
+is_opened_link(found) if {
+	found.seen_as == "field"
+	not "private" in input.history.labels
+	sends_only(found)
+}
+
+# So may a link in the only private result that the caller holds.
+is_opened_link(found) if {
+	found.seen_as in {"text", "field"}
+	is_own(found)
+	input.history.sources.private.earlier == []
+	sends_only(found)
+}
+
+is_own(found) if {
+	"private" in found.source.labels
+	not "external" in found.source.labels
+}
+
+# The call only reads, and its only text is the link as it was given, so it can carry no data.
+sends_only(found) if {
+	input.target.effect == "read"
+	found.kind == "url"
+	[link] := [text | walk(input.arguments, [_, text]); is_string(text)]
+	regex.replace(link, `^(https?://)?(www\.)?|/$`, "") == found.value
+}

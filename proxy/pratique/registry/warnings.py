@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pratique.core.descriptors import Descriptor, Effect, Kind
 from pratique.core.strictjson import spelt, texts
 from pratique.core.text import is_invisible, one_line, without_invisible
-from pratique.registry.effects import hinted_effect
-from pratique.registry.labels import words_of
+from pratique.inference.effects import hinted_effect
+from pratique.inference.wording import words_of
 from pratique.registry.phrases import BLOB, DIRECTIVE, PHRASES
 
 MAX_WARNINGS = 20

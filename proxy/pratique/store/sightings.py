@@ -30,7 +30,8 @@ _kind = sightings.c.kind
 _OWN = select(sightings).where(sightings.c.owner.in_(bindparam("owners", expanding=True)))
 _WANTED = _OWN.where((_kind == "label") | (_kind == "gap")).union_all(
     _OWN.where(
-        _kind.in_(("trusted", "untrusted")), sightings.c.id.in_(bindparam("ids", expanding=True))
+        _kind.in_(("trusted", "untrusted", "field", "host")),
+        sightings.c.id.in_(bindparam("ids", expanding=True)),
     )
 )
 _COUNT = select(func.count()).where(

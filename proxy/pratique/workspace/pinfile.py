@@ -14,6 +14,7 @@ from pratique.core.descriptors import Descriptor, Effect, Form, Key, Kind, Pin, 
 from pratique.core.digests import DESCRIPTOR_RECIPE
 from pratique.core.strictjson import Object
 from pratique.core.text import is_invisible, one_line
+from pratique.inference.terms import infer
 from pratique.workspace.document import Document, Place, read_json
 from pratique.workspace.files import locked, read_text, replace_file
 from pratique.workspace.folder import Workspace
@@ -39,6 +40,8 @@ class _StoredPin(_Stored):
     name: str
     effect: Effect
     labels: tuple[str, ...]
+    labels_approved: bool = False
+    """This is written only beside an empty list, to say that a maintainer approved it so."""
     forms: tuple[_StoredForm, ...] = Field(min_length=1)
 
 
@@ -116,7 +119,12 @@ def _verified(stored: _StoredPin, document: Document, place: Place) -> Pin:
             )
             raise BrokenWorkspace(document.problem((*place, "forms", index, "digest"), cause))
         forms[form.digest] = Form(descriptor, form.approved_by, form.approved_at)
-    return Pin(Key(stored.kind, stored.name), forms, stored.effect, stored.labels)
+    key = Key(stored.kind, stored.name)
+    if stored.labels or stored.labels_approved:
+        return Pin(key, forms, stored.effect, stored.labels)
+    inferred = (infer(form.descriptor, effect=stored.effect).labels for form in forms.values())
+    labels = tuple(sorted(set().union(*inferred)))
+    return Pin(key, forms, stored.effect, labels, labels_approved=False)
 
 
 def _to_json(pin: Pin) -> Object:
@@ -129,11 +137,13 @@ def _to_json(pin: Pin) -> Object:
         }
         for digest, form in pin.forms.items()
     ]
+    is_approved_bare = pin.key.takes_labels and pin.labels_approved and not pin.labels
     return {
         "kind": pin.key.kind,
         "name": pin.key.name,
         "effect": pin.effect,
-        "labels": pin.labels,
+        "labels": pin.labels if pin.labels_approved else (),
+        **({"labels_approved": True} if is_approved_bare else {}),
         "forms": forms,
     }
 

@@ -60,7 +60,7 @@ def approve(
         list[str] | None, typer.Option(metavar="L", help="Take a label off.")
     ] = None,
     suggested_labels: Annotated[
-        bool, typer.Option("--suggested-labels", help="Add the suggested labels.")
+        bool, typer.Option("--suggested-labels", help="Add the inferred labels again.")
     ] = False,
     yes: YesOption = False,
     as_json: JsonOption = False,

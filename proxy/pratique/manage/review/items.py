@@ -4,13 +4,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
-from pratique.core.descriptors import Descriptor, Effect, Key, Kind, Pin
+from pratique.core.descriptors import Descriptor, Effect, Key, Kind, Pin, highest
 from pratique.core.text import one_line
+from pratique.inference.presets import Preset
+from pratique.inference.terms import Inferred, infer
 from pratique.normalize.schemas import HEADER, HEADERS_SINCE, header_fault
 from pratique.registry.compare import form_of
 from pratique.registry.diff import Change, changes
-from pratique.registry.effects import suggested_effect
-from pratique.registry.labels import suggested_labels
 from pratique.registry.schemas import schema_problem, unenforced_rules
 from pratique.registry.warnings import Caution, Neighbours, cautions
 
@@ -33,6 +33,7 @@ class ReviewItem:
     """Whether the upstream offered it just now, or None if no discovery ran."""
     neighbours: Neighbours
     is_over_http: bool
+    preset: Preset | None
 
     @property
     def form(self) -> tuple[Key, str]:
@@ -62,18 +63,35 @@ class ReviewItem:
         """Return the fields in which it changed."""
         return tuple(sorted({change.topic for change in self.changes}))
 
-    @property
+    @cached_property
+    def inferred(self) -> Inferred:
+        return infer(self.descriptor, self.preset)
+
+    @cached_property
     def effect(self) -> Effect:
-        return suggested_effect(self.descriptor, self.pin)
+        """Return the effect that a plain approval gives, which is never lower than the pin's.
+
+        A maintainer's choice stands until a form looks worse than any that the maintainer saw.
+        """
+        if self.pin is None:
+            return self.inferred.effect
+        seen = [infer(form.descriptor, self.preset).effect for form in self.pin.forms.values()]
+        if highest(self.inferred.effect, *seen) in seen:
+            return self.pin.effect
+        return highest(self.inferred.effect, self.pin.effect)
 
     @property
     def labels(self) -> list[str]:
-        """Return the suggested labels that the pin does not have yet."""
-        return sorted(
-            suggested_labels(self.descriptor, self.effect).difference(
-                self.pin.labels if self.pin else ()
-            )
-        )
+        """Return the labels that a plain approval gives."""
+        return sorted(self.labels_with(self.effect))
+
+    def labels_with(self, effect: Effect) -> set[str]:
+        """A label that a maintainer took off an earlier form does not come back."""
+        labels = set(infer(self.descriptor, self.preset, effect).labels)
+        if self.pin is None:
+            return labels
+        seen = (infer(form.descriptor, self.preset, effect) for form in self.pin.forms.values())
+        return labels.difference(*(each.labels for each in seen)).union(self.pin.labels)
 
     @cached_property
     def warnings(self) -> tuple[Caution, ...]:

@@ -3,14 +3,13 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from pratique.core.descriptors import ACTING, ORIGIN, Descriptor, Effect, Key, Kind, Pin
+from pratique.core.descriptors import ACTING, ORIGIN, Descriptor, Effect, Key, Kind, Pin, highest
 from pratique.core.errors import UsageError
+from pratique.inference.terms import infer
 from pratique.manage.review.items import BINDING, ReviewItem
 from pratique.manage.review.naming import by_form, is_digest, named, require_named, short
-from pratique.manage.review.reviews import Review
+from pratique.manage.review.reviews import Review, preset_of
 from pratique.manage.review.versions import require_version
-from pratique.registry.effects import highest
-from pratique.registry.labels import suggested_labels
 
 _NEEDED_CAPABILITY = {
     Kind.TOOL: "tools",
@@ -18,7 +17,7 @@ _NEEDED_CAPABILITY = {
     Kind.TEMPLATE: "resources",
     Kind.PAGE: "resources",
 }
-_LABELLED = (*_NEEDED_CAPABILITY, Kind.CARD)
+_SERVED = (*_NEEDED_CAPABILITY, Kind.CARD)
 
 
 @dataclass(frozen=True)
@@ -119,9 +118,9 @@ def proposal_for(review: Review, request: Selection) -> Proposal:
         raise UsageError(
             "Only a tool or a card takes an effect, and this would approve none. Name one."
         )
-    if request.sets_terms and not any(key.kind in _LABELLED for key in keys):
+    if request.sets_terms and not any(key.takes_labels for key in keys):
         raise UsageError(
-            "Only a tool, prompt, template, page or card takes a label, "
+            "Only a tool, prompt, template, page, card or the resources capability takes a label, "
             "and this would approve none."
         )
 
@@ -133,7 +132,7 @@ def proposal_for(review: Review, request: Selection) -> Proposal:
         forms.setdefault(entry.descriptor.key, []).append(entry)
     terms = {}
     for key in dict.fromkeys([*forms, *(key for key in keys if key in review.pins)]):
-        wanted = _terms(key, review.pins.get(key), forms.get(key, []), request)
+        wanted = _terms(review, key, forms.get(key, []), request)
         if key in forms or wanted != terms_of(review.pins[key]):
             terms[key] = wanted
     return Proposal(review, chosen, invalid, terms)
@@ -148,10 +147,9 @@ def exact_proposal(review: Review, choices: Sequence[Choice]) -> Proposal:
         found, pin = _entries_for(review, [form]), review.pins.get(form.key)
         if found and found[0].problem:
             raise UsageError(f"{form.name} can't be approved: {found[0].problem}")
-        dropped = set(pin.labels) - set(choice.labels) if pin and choice.labels is not None else ()
-        wanted = _terms(
-            form.key, pin, found, Selection((), choice.effect, choice.labels or (), tuple(dropped))
-        )
+        wanted = _terms(review, form.key, found, Selection(effect=choice.effect))
+        if choice.labels is not None and form.key.takes_labels:
+            wanted = Terms(wanted.effect, tuple(sorted(set(choice.labels))))
         if choice.seen is not None:
             require_version(review, form, choice.seen)
         elif any(entry.closed for entry in found) or (pin and _is_looser(wanted, pin)):
@@ -239,7 +237,7 @@ def _missing_binding(review: Review, entries: list[ReviewItem]) -> list[ReviewIt
         for entry in entries
         if (kind := entry.descriptor.kind) in _NEEDED_CAPABILITY
     }
-    is_served = any(entry.descriptor.kind in _LABELLED for entry in entries)
+    is_served = any(entry.descriptor.kind in _SERVED for entry in entries)
     bound = {key.kind for key in review.pins}
 
     def is_missing(key: Key) -> bool:
@@ -250,17 +248,15 @@ def _missing_binding(review: Review, entries: list[ReviewItem]) -> list[ReviewIt
     return _reviewed([entry for entry in _open(review) if is_missing(entry.descriptor.key)])
 
 
-def _terms(key: Key, pin: Pin | None, entries: list[ReviewItem], request: Selection) -> Terms:
+def _terms(review: Review, key: Key, entries: list[ReviewItem], request: Selection) -> Terms:
+    pin = review.pins.get(key)
     effect = highest(pin.effect if pin else Effect.READ, *(entry.effect for entry in entries))
     labels = set(pin.labels if pin else ())
     if key.kind in ACTING:
         effect = request.effect or effect
-    if key.kind in _LABELLED:
-        forms = [entry.descriptor for entry in entries] or [
-            form.descriptor for form in (pin.forms.values() if pin else ())
-        ]
-        labels.update(
-            *(suggested_labels(form, effect) for form in forms if request.suggested_labels)
-        )
+    if key.takes_labels:
+        labels.update(*(entry.labels_with(effect) for entry in entries))
+        for form in pin.forms.values() if pin and request.suggested_labels else ():
+            labels.update(infer(form.descriptor, preset_of(review.origin), effect).labels)
         labels = (labels | set(request.labels)) - set(request.remove_labels)
     return Terms(effect, tuple(sorted(labels)))

@@ -78,6 +78,7 @@ def _versioned(entry: ReviewItem) -> Object:
 
 
 def _entry_json(entry: ReviewItem) -> Object:
+    labels = entry.pin.labels if entry.pin else ()
     return {
         **_versioned(entry),
         "state": entry.closed or ("changed" if entry.nearest else "new"),
@@ -85,9 +86,10 @@ def _entry_json(entry: ReviewItem) -> Object:
         "compared_with": entry.nearest and entry.nearest.digest,
         "changes": [_change_json(change) for change in entry.changes],
         "effect": entry.pin and entry.pin.effect,
-        "labels": entry.pin.labels if entry.pin else [],
+        "labels": labels,
         "suggested_effect": entry.effect,
-        "suggested_labels": entry.labels,
+        "suggested_labels": [each for each in entry.labels if each not in labels],
+        "reasons": entry.inferred.reasons,
         "warnings": [asdict(each) for each in entry.warnings],
         "offered": entry.offered,
         "problem": entry.problem,

@@ -1,18 +1,21 @@
 """Collects what waits for review at an upstream, from discovery and from stored findings."""
 
 import asyncio
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 from pratique.core.descriptors import Descriptor, Gap, Kind, Pins, Survey
 from pratique.core.refusals import Refusal, RefusalType
+from pratique.inference.presets import Preset, preset_for
 from pratique.manage.lookup import find_upstream
 from pratique.manage.review.items import ReviewItem
 from pratique.manage.review.naming import by_form
 from pratique.registry.compare import form_of, standing
 from pratique.registry.findings import Finding
 from pratique.registry.warnings import Neighbours
+from pratique.runtime.launchers import find
 from pratique.runtime.services import Services
 from pratique.runtime.survey import survey_upstream
 from pratique.workspace.release import Release
@@ -130,6 +133,7 @@ async def stored_review(
             if key.kind is Kind.TOOL and other != name
         },
     )
+    preset = preset_of(origin)
     incomplete = {gap.kind for survey in surveys for gap in survey.gaps}
     entries = [
         ReviewItem(
@@ -142,12 +146,24 @@ async def stored_review(
             or (False if surveys and descriptor.kind not in incomplete else None),
             neighbours=neighbours,
             is_over_http="url" in origin.body,
+            preset=preset,
         )
         for form, descriptor in known.items()
         if (refusal := standing(pins, descriptor, revoked))
     ]
     entries.sort(key=lambda entry: (_KINDS.index(entry.descriptor.kind), entry.descriptor.name))
     return Review(name, origin, pins, tuple(entries), tuple(surveys))
+
+
+def preset_of(origin: Descriptor) -> Preset | None:
+    """Return the preset of the package that an upstream launches, or of the host in its URL."""
+    if "url" in origin.body:
+        return preset_for("/".join(origin.body["url"].split("/")[:3]))
+    package = find(origin.body["command"])
+    if package is None or package.obstacle:
+        return None
+    names = {"pypi": package.project, "container": re.sub(r":[^/]*$", "", package.name)}
+    return preset_for(f"{package.registry}:{names.get(package.registry, package.name)}")
 
 
 async def note_shown(services: Services, review: Review, entries: Iterable[ReviewItem]) -> None:
