@@ -1,6 +1,7 @@
 """Collects the identifiers of a whole message: a call's arguments, or what a caller is given."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -59,8 +60,8 @@ def as_argument(found: Identifier) -> Identifier:
 def fields_of(result: Object, found: Found) -> set[str]:
     """Return the values that a result gives only as fields of its records, and never in a text.
 
-    An address or an account must be in every record. Whoever wrote one of ten mails could read
-    only that one.
+    An address or an account must be in at least half of the records, because whoever wrote one of
+    ten mails could read only that one.
     """
     if all(each.kind not in ("url", "email", "account") for each in found.identifiers):
         return set()
@@ -71,21 +72,19 @@ def fields_of(result: Object, found: Found) -> set[str]:
     ]
     data = {"structured": result.get("structuredContent"), "text": records}
     mentioned = {each.value for each in find(data).identifiers if not each.whole}
-    return {value for _, value in _in_every_record(data)} - mentioned
+    return {value for _, value in _in_records(data)} - mentioned
 
 
-def _in_every_record(value: Any) -> set[tuple[str, str]]:
+def _in_records(value: Any) -> set[tuple[str, str]]:
     if isinstance(value, str):
         return {(each.kind, each.value) for each in identifiers_in(value) if each.whole}
     if isinstance(value, dict):
-        return set().union(*map(_in_every_record, [*value, *value.values()]))
-    if not (isinstance(value, list) and value):
+        return set().union(*map(_in_records, [*value, *value.values()]))
+    if not isinstance(value, list):
         return set()
-    found = [_in_every_record(item) for item in value]
-    some = set().union(*found)
-    if not any(isinstance(item, dict) for item in value):
-        return some
-    return set.intersection(*found) | {each for each in some if each[0] == "url"}
+    counts = Counter(each for item in value for each in _in_records(item))
+    records = sum(isinstance(item, dict) for item in value)
+    return {each for each, count in counts.items() if 2 * count >= records or each[0] == "url"}
 
 
 def _texts(value: Any, path: Path = ()) -> Iterator[tuple[Path, str]]:
