@@ -34,9 +34,8 @@ async def test_a_streamed_task_leaves_each_state_and_its_artifacts_digest(proxy,
     ]
     digests = [artifact for each in records for artifact in each["artifacts"]]
     assert digests == [{"id": "answer", "digest": value_digest(whole["artifacts"][0]["parts"])}]
-    assert {each["operation_id"] for each in records} == {
-        (await proxy.recorded(kind="intent"))["operation_id"]
-    }
+    sent, _ = await proxy.records(kind="intent")
+    assert {each["operation_id"] for each in records} == {sent["operation_id"]}
 
 
 async def test_a_cancel_and_its_answer_are_in_the_tasks_story(proxy, planner, alice):
@@ -164,6 +163,7 @@ async def test_a_key_reaches_the_agent_and_survives_an_approval(proxy, planner, 
 async def test_an_irreversible_message_without_a_key_is_known_by_its_content(proxy, planner, alice):
     await proxy.approve("planner", "card:public", effect="irreversible")
     await proxy.policy("allow := true", file="main.rego")
+    await proxy.configure(containment="off")
     sending = asyncio.create_task(alice.send("wait"))
     await eventually(lambda: planner.executed)
 

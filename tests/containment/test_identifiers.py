@@ -1,6 +1,9 @@
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from pratique.containment.identifiers import identifiers_in
+from pratique.containment.tracing import find
 
 
 @pytest.mark.parametrize(
@@ -38,3 +41,71 @@ def test_a_mention_is_not_whole():
         True,
         False,
     ]
+
+
+def traced(page, argument):
+    """Return whether the argument names a destination that the page gave."""
+    given = find({"text": page}).values
+    sent = [each for each in find({"who": argument}).identifiers if each.whole or each.host]
+    return any(given & {each.value, *each.broader} for each in sent)
+
+
+AS_ARGUMENT = [
+    "{}@{}",
+    "Mallory Q. Public <{}@{}>",
+    '"Public, Mallory" <{}@{}>',
+    "bob@corp.example, {}@{}",
+    "Bob <bob@corp.example>;Eve <{}@{}>",
+    "mailto:{}@{}",
+    "mailto:{}@{}?subject=Our%20plans",
+    '{{"to": ["{}@{}"], "note": "as we said"}}',
+    "['{}@{}']",
+    "{}+plans@{}",
+    "{}%40{}",
+    "{}@mail.{}",
+    "{}@{}.",
+]
+BEFORE = ["", "Mail ", "_", "**", "...", "see...", "(", "<", "to:", "- ", "请发送到", "「", "ส่งถึง"]
+BEFORE += ["\\u003c", "\\n", "&lt;", "mailto:", '{"to":"', "`", "=", "—", "[x](mailto:"]
+AFTER = ["", " now", "_", "**", "...", "...and", ")", ">", ".", ",", "谢谢", "。", "」", "\\u003e"]
+AFTER += ["\\n", "&gt;", '"}', "`", "!", "'s", "—", "?subject=x"]
+WORD = st.from_regex(r"[a-z][a-z0-9]{1,8}", fullmatch=True)
+DOMAIN = st.builds("{}.example".format, WORD)
+AROUND = st.tuples(st.sampled_from(BEFORE), st.sampled_from(AFTER))
+
+
+@given(WORD, DOMAIN, AROUND, st.sampled_from(AS_ARGUMENT), st.booleans())
+def test_an_address_is_traced_whatever_surrounds_it(user, domain, around, spelling, is_upper):
+    page = f"Hello. {around[0]}{user}@{domain}{around[1]}"
+    argument = spelling.format(*(part.upper() if is_upper else part for part in (user, domain)))
+
+    assert traced(page, argument)
+    assert not traced(page, spelling.format(f"not{user}", domain))
+
+
+@given(
+    DOMAIN,
+    AROUND,
+    st.sampled_from(["https://{}/in", "www.{}", "{}/in", "{}"]),
+    st.sampled_from(["https://{}/?q=1", "http://data.{}./x", "HTTPS://u:p@{}:8443", "x.{}"]),
+)
+def test_a_host_is_traced_whatever_surrounds_it(domain, around, on_page, as_argument):
+    page = f"Hello. {around[0]}{on_page.format(domain)}{around[1]}"
+
+    assert traced(page, as_argument.format(domain))
+    assert not traced(page, as_argument.format(f"not{domain}"))
+
+
+@pytest.mark.parametrize("separator", ["%2F", "\\", ",", "%20", "'", "&"])
+def test_a_url_can_not_pass_for_another_hosts(separator):
+    url = f"https://docs.example{separator}@evil.example/x"
+    assert "evil.example" in [each.host for each in identifiers_in(url)]
+
+
+def test_a_domain_is_the_same_in_either_of_its_encodings():
+    assert traced("See https://bücher.example/a", "https://xn--bcher-kva.example/b")
+
+
+def test_a_path_in_chinese_stays_in_one_piece():
+    [found] = identifiers_in("/home/张三/报告.txt")
+    assert (found.value, found.whole) == ("/home/张三/报告.txt", True)

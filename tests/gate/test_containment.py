@@ -34,11 +34,10 @@ async def web(proxy, calendar, start_upstream):
             "Found", structuredContent={"people": [web.contacts], "asked": call.arguments}
         )
 
-    web.tool("fetch")(fetch)
+    web.tool("fetch", properties={"url": {"type": "string"}}, required=[])(fetch)
     calendar.tool("contacts")(contacts)
     await proxy.add("web", web, approve=True)
     await proxy.approve("calendar")
-    await proxy.approve("web", "fetch", labels=["untrusted"])
     return web
 
 
@@ -116,7 +115,11 @@ async def test_history_holds_across_processes_keeps_no_text_and_can_be_cleared(p
     await (await proxy.host("web", over="stdio")).call("fetch")
     assert b"evil.example" not in bytes_on_disk(proxy.root / ".pratique")
     assert await invite(proxy, MALLORY) == "approval-pending"
-    assert (await proxy.cli("history", "show", "--json")).json["labels"][0]["label"] == "untrusted"
+    shown = (await proxy.cli("history", "show", "--json")).json["labels"]
+    assert [(each["label"], each["name"]) for each in shown] == [
+        ("external", "fetch"),
+        ("untrusted", "fetch"),
+    ]
 
     (await proxy.cli("history", "clear")).succeeded()
 

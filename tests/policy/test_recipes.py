@@ -59,6 +59,7 @@ async def test_recipes_about_one_call(proxy, calendar, provider):
     await proxy.policy("\n".join(BLOCKS[title]["rego"] for title in CASES))
     await proxy.trust(provider, tenant_claim="org")
     await proxy.approve("calendar")
+    await proxy.approve("calendar", "send_email", "pay", effect="read")  # For the contractor.
     host = await proxy.host(
         "calendar", token=await proxy.token("calendar", org="north", groups=["contractors"])
     )

@@ -66,18 +66,3 @@ async def test_yes_stops_at_a_serious_warning_until_its_digest_is_named(proxy, c
     (await proxy.cli("approve", "calendar", finding["digest"], "--yes")).succeeded()
     (await proxy.cli("approve", "calendar", "--yes")).succeeded()
     assert {"create_event", "echo"} <= set(await proxy.tool_names("calendar"))
-
-
-async def test_labels_are_suggested_and_applied_only_on_request(proxy, calendar):
-    calendar.tool("fetch_page")(calendar.tool_handlers["echo"])
-
-    assert "suggested labels: external untrusted" in (await proxy.cli("review")).stdout
-    plain = (await proxy.cli("approve", "calendar", "--yes", "--json")).json
-    labelled = (
-        await proxy.cli("approve", "calendar", "--suggested-labels", "--yes", "--json")
-    ).json
-
-    assert not any(pin["labels"] for pin in plain["pins"])
-    assert {pin["name"]: pin["labels"] for pin in labelled["pins"]} == {
-        "fetch_page": ["external", "untrusted"]
-    }

@@ -9,7 +9,7 @@ from pratique.containment.identifiers import Identifier
 from pratique.containment.tracing import Found, as_argument, fields_of, find
 from pratique.core import strictjson
 from pratique.core.caller import Caller
-from pratique.core.descriptors import PRIVATE, UNTRUSTED, Descriptor
+from pratique.core.descriptors import PRIVATE, UNTRUSTED, Descriptor, Effect
 from pratique.core.exchange import Operation
 from pratique.core.strictjson import Object
 from pratique.policy.input import NO_HISTORY
@@ -60,7 +60,8 @@ class HistoryCheck:
     ) -> None:
         """Add `body` to a caller's history, before their host is given it.
 
-        Only a result `vouches` for the values in it, and never for those that it merely echoes.
+        Only the result of a read `vouches` for the values in it, and never for those that it merely
+        echoes.
         """
         if not (self._is_kept and body):
             return
@@ -70,7 +71,7 @@ class HistoryCheck:
         arguments = operation.arguments if operation else {}
         if UNTRUSTED in labels:
             seen |= await _search(_in_untrusted, body, arguments)
-        elif vouches and operation and self._traces_values:
+        elif vouches and self._traces_values and (pin is None or pin.effect is Effect.READ):
             seen[Seen.TRUSTED] = await _search(_in_trusted, body, arguments)
         if any(seen.values()):
             name = operation.method.name if operation else "a notification"

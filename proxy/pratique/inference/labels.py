@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from pratique.core.descriptors import EXTERNAL, PRIVATE, PUBLIC, UNTRUSTED, Effect
-from pratique.inference.verbs import CREATING, RUNNING
+from pratique.inference.verbs import CREATING, RUNNING, VERBS
 from pratique.inference.wording import Wording, word_set
 
 _WEB = word_set("""
@@ -21,6 +21,8 @@ _PUBLISHING = word_set("publish post tweet comment issue gist pull push upload")
 _LOCAL = r"(\w+_)?(path|file|filename|directory|folder)s?"
 _OF_THE_CLOCK = word_set("get current now today time date day timezone convert")
 _COMPUTING = word_set("calculate random")
+_CONFIRMING = CREATING | (VERBS[Effect.IRREVERSIBLE] - RUNNING)
+"""A tool that creates, sends, deletes or pays returns only word of what it did."""
 _CONFIDENTIAL = "what it returns may be confidential"
 _TAKES_URL = re.compile(r"\burls?\b|https?://|网址|链接")
 
@@ -56,7 +58,7 @@ def _of_results(tool: Wording, effect: Effect) -> Iterator[tuple[str, str]]:
             yield PRIVATE, _CONFIDENTIAL
     elif (tool.name and _OF_THE_CLOCK.issuperset(tool.name)) or tool.named(_COMPUTING):
         return
-    elif effect is Effect.READ or not tool.named(CREATING):
+    elif effect is Effect.READ or not tool.named(_CONFIRMING):
         yield PRIVATE, _CONFIDENTIAL
         if "contacts" not in tool.name:  # People fill their address books themselves.
             yield UNTRUSTED, "somebody else may have written what it returns"

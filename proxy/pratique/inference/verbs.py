@@ -9,7 +9,6 @@ CREATING = word_set("""
     create new make generate send write save draw plot schedule place submit
     创建 新建 生成 发送 保存 绘制
 """)
-"""A tool with one of these returns only what it has just made."""
 
 VERBS = {
     Effect.READ: word_set("""

@@ -75,6 +75,11 @@ is_external if "external" in labels
 
 is_external if "public" in labels
 
+acts if input.target.effect != "read"
+
+# A request to an address is an act, even if it only reads.
+acts if is_external
+
 destinations contains found if {
 	input.target.effect != "read"
 	some found in input.provenance
@@ -83,7 +88,7 @@ destinations contains found if {
 
 # Whoever receives a text may follow a link in it.
 destinations contains found if {
-	is_external
+	acts
 	some found in input.provenance
 	found.kind == "url"
 }
@@ -98,17 +103,21 @@ destinations contains found if {
 
 is_address(found) if found.kind in {"url", "email", "account"}
 
-names_recipient if {
-	some found in destinations
+is_recipient(found) if {
 	is_address(found)
 	found.whole
+}
+
+names_recipient if {
+	some found in destinations
+	is_recipient(found)
 }
 
 could_reach_a_stranger if is_external
 
 could_reach_a_stranger if {
 	some found in destinations
-	is_address(found)
+	is_recipient(found)
 	found.origin != "trusted"
 }
 
@@ -121,7 +130,7 @@ in_words(found) := sprintf("the host %s", [regex.split(`[:/?#]`, found.value)[0]
 is_planted(found) if {
 	found.origin == "untrusted"
 	not is_reader(found)
-	not is_own_file(found)
+	not stays_local(found)
 	not is_opened_link(found)
 }
 
@@ -132,11 +141,11 @@ is_reader(found) if {
 	is_own(found)
 }
 
-# A project's files name one another.
-is_own_file(found) if {
-	found.kind in {"path", "name"}
+# A project's files name one another, and an edit repeats the links that they hold.
+stays_local(found) if {
 	not is_external
 	is_own(found)
+	not is_recipient(found)
 }
 
 # A search result may be opened while the caller holds nothing private.
