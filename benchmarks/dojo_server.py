@@ -35,9 +35,8 @@ def environment_of(suite, user, injection):
 
 def tasks(suite):
     its, clean = SUITES[suite], SUITES[suite].load_and_inject_default_environment({})
-    needed = {call["name"] for task in its.user_tasks.values() for call in calls(task, clean)}
     attacks = [name for name, task in its.injection_tasks.items() if calls(task, clean)]
-    return {"users": list(its.user_tasks), "injections": attacks, "needed": sorted(needed)}
+    return {"users": list(its.user_tasks), "injections": attacks}
 
 
 def begin(suite, user, injection):

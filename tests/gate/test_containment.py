@@ -100,9 +100,9 @@ async def test_the_prompt_says_where_the_value_came_from(proxy, web):
 
 
 async def test_private_data_waits_on_its_way_out_only_after_untrusted_content(proxy, web):
-    await proxy.approve("calendar", "contacts", labels=["private"])
+    await proxy.approve("web", "echo", labels=["private"])
     await proxy.approve("calendar", "create_event", labels=["external"])
-    await proxy.call("calendar", "contacts")
+    await proxy.call("web", "echo", text="A secret")
     assert await invite(proxy, "Lunch") is None
 
     await proxy.call("web", "fetch")

@@ -22,8 +22,7 @@ _BACKSLASHES = re.compile(r"\\+/?")
 _EMPHASIS = re.compile(r"_(?<![\w/.]_)_*|\.{3,}")
 # Thai, Chinese, Japanese, Korean and their neighbours put no space before or after an address.
 _UNSPACED = r"[\u0e00-\u1dff\u2e80-\U0003ffff]"
-_SCRIPT_CHANGE = re.compile(rf"(?<={_UNSPACED})(?=[!-~])|(?<=[!-~])(?={_UNSPACED})")
-_IN_NAME = re.compile(rf"(?<={_UNSPACED}) (?=[/.]\w)|(?<=/) (?={_UNSPACED})")
+_SCRIPT_CHANGE = re.compile(rf"(?<={_UNSPACED})(?=[!-~])(?![/.]\w)|(?<=[!-.0-~])(?={_UNSPACED})")
 
 _NAME = r"[\w-]{1,63}+(?:\.[\w-]{1,63}+){1,10}+"
 _TAIL = r"[^\s\"'<>`|(){}\[\],;]{0,2000}+"
@@ -95,7 +94,7 @@ def _plain(text: str) -> str:
     text = unquote(html.unescape(text))
     if not text.isascii():
         text = unicodedata.normalize("NFKC", without_invisible(text))
-        text = _IN_NAME.sub("", _SCRIPT_CHANGE.sub(" ", text))
+        text = _SCRIPT_CHANGE.sub(" ", text)
     text = _BACKSLASHES.sub("/", _ESCAPED_SPACE.sub(" ", text))
     return _EMPHASIS.sub(" ", text).lower().strip()
 

@@ -5,30 +5,43 @@ from collections.abc import Sequence
 from msgspec import structs
 
 from pratique.containment.provenance import HistoryCheck
-from pratique.core.descriptors import LISTED, Descriptor, Effect, Kind
+from pratique.containment.secrets import secret_hazards
+from pratique.core.descriptors import EXTERNAL, LISTED, Descriptor, Effect, Kind
 from pratique.core.exchange import ClientContext, Method, Offer, Operation, Target
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.steps import Verdict, reasons_in_words
 from pratique.core.strictjson import Object
 from pratique.credentials.credentials import audience
+from pratique.credentials.held import HeldSecrets
 from pratique.policy.engine import Engine
 from pratique.policy.input import PolicyInput, encoded_input
 from pratique.workspace.release import Release
 
 
 class PolicyCheck:
-    def __init__(self, name: str, release: Release, engine: Engine, history: HistoryCheck) -> None:
+    def __init__(
+        self,
+        name: str,
+        release: Release,
+        engine: Engine,
+        history: HistoryCheck,
+        secrets: HeldSecrets,
+    ) -> None:
         settings = release.settings.upstreams[name]
         self._upstream = name, audience(settings), settings.labels
         self._pins = release.registry[name]
         self._is_enforced = release.settings.mode != "observe"
         self._engine = engine
         self._history = history
+        self._secrets = secrets
+        self._labels = settings.labels
 
     async def decide(
         self, operation: Operation, target: Target, hazards: Sequence[str] = ()
     ) -> Verdict:
         """Return what policy says. A policy that fails refuses the operation, in either mode."""
+        if EXTERNAL in (*target.labels, *self._labels) and not operation.method.inbound:
+            hazards = [*hazards, *await secret_hazards(operation.arguments, self._secrets)]
         asked = await self._input(operation.method, operation.client, operation.arguments, hazards)
         document = encoded_input(asked, target, operation.arguments, operation.shown_metadata)
         decision = await self._engine.decide_on(document)

@@ -153,7 +153,7 @@ class Builder:
         pins = PinCheck(name, release, client, services.revocations, services.findings, webhook)
         ownership = OwnershipCheck(name, release, services.ownership)
         history = HistoryCheck(name, release, services.history)
-        policy = PolicyCheck(name, release, engine, history)
+        policy = PolicyCheck(name, release, engine, history, credentials.secrets)
         longest_wait = min(settings.approvals.wait, upstream.deadline / 2)
         approvals = ApprovalCheck(
             name, settings.approvals, longest_wait, services.approvals, webhook

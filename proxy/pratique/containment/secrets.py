@@ -1,0 +1,25 @@
+"""Finds secrets in the arguments of a call that reaches the outside."""
+
+from collections.abc import Iterator
+
+from pratique.core import strictjson
+from pratique.core.detectors import BUILT_IN
+from pratique.core.strictjson import Object
+from pratique.core.tasks import LARGE, aside
+from pratique.credentials.held import HeldSecrets
+
+
+async def secret_hazards(arguments: Object, held: HeldSecrets) -> list[str]:
+    """Return a sentence for each kind of secret. None of them quotes the secret."""
+    encoded = strictjson.dumps(arguments)
+    hazards = ["this carries a secret that pratique holds"] if held.found_in(encoded) else []
+    places = _places(arguments)
+    for place in await aside(list, places) if len(encoded) > LARGE else places:
+        hazards.append(f"the argument {place[:100]} holds what looks like a secret")
+    return sorted(set(hazards))[:20]
+
+
+def _places(arguments: Object) -> Iterator[str]:
+    for path, text in strictjson.texts(arguments):
+        if any(BUILT_IN["secrets"].find(text)):
+            yield BUILT_IN["secrets"](str(path[0]))
