@@ -118,7 +118,7 @@ async def test_a_full_queue_drops_spans_and_counts_them(collector, proxy, calend
     await proxy.configure(
         telemetry={"otlp": str(collector.make_url("/v1/traces")), "metrics": True}
     )
-    tracer = (await proxy.start()).runtime.telemetry._traces._tracer
+    tracer = (await proxy.start()).runtime.telemetry.traces._tracer
 
     for _ in range(600):  # The collector shares this loop, so nothing leaves meanwhile.
         tracer.start_span("x").end()

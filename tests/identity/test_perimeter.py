@@ -117,15 +117,15 @@ def test_with_auth_only_the_public_origin_is_its_own():
 def test_there_is_no_cors_unless_configured():
     configured = perimeter(allowed_origins=["https://App.example.com/"])
     for origin in (None, "http://localhost:3000", "https://evil.example.com"):
-        assert configured.cors(origin) == configured.preflight(origin) == []
+        assert configured.cors(origin) == configured.preflight(origin) == {}
 
     assert verdict(configured, host="localhost", origin="https://app.example.com") == "accepted"
     headers = dict(configured.cors("https://app.example.com"))
-    assert headers[b"access-control-allow-origin"] == b"https://app.example.com"
-    assert b"Mcp-Session-Id, WWW-Authenticate" in headers[b"access-control-expose-headers"]
+    assert headers["access-control-allow-origin"] == "https://app.example.com"
+    assert "Mcp-Session-Id, WWW-Authenticate" in headers["access-control-expose-headers"]
     assert (
-        b"Authorization"
-        in dict(configured.preflight("https://app.example.com"))[b"access-control-allow-headers"]
+        "Authorization"
+        in dict(configured.preflight("https://app.example.com"))["access-control-allow-headers"]
     )
 
 

@@ -91,7 +91,7 @@ class _LoginPages:
         return self._oidc.redirect(url, {"pending": asdict(pending), "caller": owner})
 
     def _upstream(self, name: str) -> UpstreamSettings:
-        upstream = self._live.gates.release.settings.upstreams.get(name)
+        upstream = self._live.release.settings.upstreams.get(name)
         if upstream is None or not isinstance(upstream.credential, OAuthSettings):
             raise Refusal(RefusalType.NOT_FOUND, f"{name} no longer needs a sign-in.")
         return upstream

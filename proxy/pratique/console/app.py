@@ -27,7 +27,7 @@ from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.strictjson import Object
 from pratique.credentials.service import CALLBACK
 from pratique.manage import report
-from pratique.net.problems import problem
+from pratique.net.asgi import problem
 from pratique.runtime.runtime import Runtime
 from pratique.workspace.problems import BrokenWorkspace
 
@@ -160,7 +160,8 @@ async def _as_page(
 def _refuse(request: Request, refusal: Refusal) -> Response:
     """Return a refusal as a problem document for the API, and as a page for a browser."""
     if request.scope["path"].startswith(f"{API}/"):
-        return Response(*problem(refusal))
+        status, body, headers = problem(refusal)
+        return Response(body, status, headers)
     if refusal.type is RefusalType.UNAUTHENTICATED and request.scope["path"] != CALLBACK:
         return SITE.page("sign_in.html", 401, title="Sign in", team=auth_of(request).team)
     return SITE.notice("That did not work", refusal.message, refusal.type.status, back=True)

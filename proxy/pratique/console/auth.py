@@ -22,7 +22,6 @@ from pratique.core.strictjson import Object
 from pratique.identity.authenticator import Authenticator
 from pratique.identity.perimeter import is_loopback_origin, require_console_origin
 from pratique.net.asgi import Exchange
-from pratique.net.problems import send_problem
 from pratique.runtime.runtime import Runtime
 from pratique.runtime.services import Services
 from pratique.workspace.settings import Settings
@@ -37,14 +36,14 @@ async def guard(app: ASGIApp, runtime: Runtime, scope: Scope, receive: Receive, 
     """Refuse a request from the wrong host, origin or account before `app` routes it."""
     exchange = Exchange(scope, receive, send)
     live = runtime.live
-    settings = live.gates.release.settings
+    settings = live.release.settings
     try:
         exchange.require_single_headers()
         origin = require_console_origin(settings, exchange.headers, scope["scheme"])
         if settings.auth is None:
             exchange.require_own_account()
     except Refusal as refusal:
-        await send_problem(exchange, refusal)
+        await exchange.refuse(refusal)
     else:
         auth = ConsoleAuth(runtime.services, settings, live.authenticator, origin)
         await app({**scope, _AUTH: auth}, receive, send)

@@ -28,7 +28,7 @@ class Caller:
         """Return the digest to which everything that is stored for this caller is bound."""
         return value_digest([self.issuer, self.tenant, self.subject])
 
-    @property
+    @cached_property
     def actors(self) -> list[str]:
         return actors_in(self.actor)
 

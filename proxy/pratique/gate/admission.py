@@ -8,7 +8,6 @@ from pratique.core.caller import Caller
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.steps import Pinned
 from pratique.gate.state import CallState
-from pratique.gate.waiting import until
 from pratique.limits.breaker import CircuitBreaker, is_outage
 from pratique.limits.budgets import BudgetHold
 from pratique.limits.throttles import CALLER_CONCURRENCY, Limit, Throttles
@@ -39,7 +38,7 @@ class Admission:
         """Hold a call's slots and deadline for one attempt, and tell the breaker how it went."""
         caller, method, delivery = call.operation.caller, call.operation.method, call.delivery
         is_trial = not method.inbound and self.breaker.admit()
-        slots, timeout, has_failed = ExitStack(), until(call.deadline), False
+        slots, timeout, has_failed = ExitStack(), call.timeout(), False
         try:
             async with timeout:
                 if method.lasting:

@@ -125,7 +125,7 @@ class Gate:
             pinned.descriptor,
             credential,
             call.deadline,
-            call.span.sending(),
+            call.span.sending() if call.span else call.trace,
         )
         budgets = self.admission.budget_holds(operation.caller, pinned)
         return Cleared(clearance, pinned, screen, tuple(filter(None, (claim, approval, *budgets))))

@@ -3,8 +3,8 @@
 import asyncio
 import math
 import time
-from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
 
 from pratique.core.caller import Caller
 from pratique.core.descriptors import Descriptor, Key, Kind
@@ -21,7 +21,7 @@ from pratique.core.exchange import (
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.steps import Wait
 from pratique.gate.gate import Gate
-from pratique.gate.questions import QuestionCheck, QuestionRules
+from pratique.gate.questions import QuestionCheck
 from pratique.gate.recorder import Recorder
 from pratique.gate.state import Attempt
 from pratique.gate.waiting import wait
@@ -78,7 +78,7 @@ class Gateway:
         self._newest = newest
         self.recorder = recorder
         self.throttles = throttles
-        self.questions = QuestionCheck(self._lease_for_question, recorder, throttles)
+        self.questions = QuestionCheck(newest, recorder, throttles)
 
     async def run(self, upstream: str, operation: Operation, host: Host) -> Outcome:
         """Take an operation through the gate. However it ends, it leaves a refusal or a receipt."""
@@ -138,13 +138,6 @@ class Gateway:
                 await stack.enter_async_context(gates.by_name[name].listening(client, listener))
             yield gates.replaced
 
-    async def turn_away(
-        self, protocol: str, method: str, client: ClientContext, upstream: str | None, why: Refusal
-    ) -> Refusal:
-        """Record the refusal of a request that could not be made into an operation."""
-        release = self.release(client.caller)
-        return await self.recorder.turned_away(protocol, method, client, upstream, release, why)
-
     def release(self, caller: Caller | None = None) -> Release:
         """Return the release that serves a caller now, or else the stable one."""
         return self._newest(caller).release
@@ -166,9 +159,3 @@ class Gateway:
     def end_session(self, caller: Caller, session: str) -> None:
         for gate in self._newest(caller).by_name.values():
             gate.sender.upstream.leave(session)
-
-    @contextmanager
-    def _lease_for_question(self, upstream: str, operation: Operation) -> Iterator[QuestionRules]:
-        with self._newest(operation.caller) as gates:
-            gate = gates.gate(upstream, operation.method.protocol)
-            yield QuestionRules(gates.release, gate.policy, gate.approvals)

@@ -3,40 +3,34 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
-from contextlib import AbstractContextManager, asynccontextmanager
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import TYPE_CHECKING
 
-from pratique.approvals.check import ApprovalCheck
 from pratique.containment.roots import HostRoots
+from pratique.core.caller import Caller
 from pratique.core.digests import parsed_digest
 from pratique.core.exchange import ClientContext, Host, Operation, Question, Unanswered
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.steps import Wait
 from pratique.core.strictjson import Object
 from pratique.gate.pins import FREE
-from pratique.gate.policy import PolicyCheck, enforce
+from pratique.gate.policy import enforce
 from pratique.gate.recorder import Recorder
 from pratique.gate.state import Attempt, CallState
 from pratique.gate.waiting import LOST_RACE, wait
 from pratique.limits.throttles import Throttles
-from pratique.workspace.release import Release
 
-
-class QuestionRules(NamedTuple):
-    """The checks of the release that decides a question."""
-
-    release: Release
-    policy: PolicyCheck
-    approvals: ApprovalCheck
+if TYPE_CHECKING:
+    from pratique.gate.gateway import Gates
 
 
 @dataclass(frozen=True)
 class QuestionCheck:
     """Each question is an operation of its own, with a decision, an approval and a record."""
 
-    lease: Callable[[str, Operation], AbstractContextManager[QuestionRules]]
-    """Leases the newest release, which may be newer than that of the call that is running."""
+    newest: Callable[[Caller], "Gates"]
+    """Returns the gates that serve a caller now. They may be newer than the running call's."""
     recorder: Recorder
     throttles: Throttles
     roots: HostRoots = field(default_factory=HostRoots)
@@ -53,8 +47,11 @@ class QuestionCheck:
                 operation = Operation(
                     question.method, client, question.method.name, question.params
                 )
-                with self.lease(upstream, operation) as rules:
-                    calls.append(self.recorder.begin(upstream, operation, rules.release))
+                gates = self.newest(client.caller)
+                gates.gate(
+                    upstream, question.method.protocol
+                )  # It refuses if the upstream is gone.
+                calls.append(self.recorder.begin(upstream, operation, gates.release))
                 while step := await self._attempt(calls[-1], host):
                     await wait(step, calls[-1], self.throttles)
             for call in calls:
@@ -73,12 +70,13 @@ class QuestionCheck:
 
     async def _attempt(self, call: CallState, host: Host) -> Wait | None:
         operation, target = call.operation, call.target
-        with self.lease(call.upstream, operation) as rules:
-            found = call.attempt = Attempt(rules.release)
-            found.verdict = verdict = await rules.policy.decide(operation, target)
+        with self.newest(operation.caller) as gates:
+            gate = gates.gate(call.upstream, operation.method.protocol)
+            found = call.attempt = Attempt(gates.release)
+            found.verdict = verdict = await gate.policy.decide(operation, target)
             call.decided = time.perf_counter()
             enforce(verdict)
-            approval = await rules.approvals.check(operation, target, FREE, verdict, host)
+            approval = await gate.approvals.check(operation, target, FREE, verdict, host)
         if isinstance(approval, Wait):
             found.step = approval
             return approval

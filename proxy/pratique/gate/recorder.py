@@ -22,7 +22,7 @@ from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.steps import Replay, Wait
 from pratique.core.strictjson import Object
 from pratique.core.tasks import aside
-from pratique.core.tracing import trace_id
+from pratique.core.tracing import trace_id, with_baggage_of
 from pratique.evidence.ledger import Ledger
 from pratique.gate.state import Attempt, CallState
 from pratique.store.payloads import Payloads, Row
@@ -53,7 +53,9 @@ class Recorder:
     """
 
     def begin(self, upstream: str, operation: Operation, release: Release) -> CallState:
-        return CallState(upstream, operation, self.telemetry.begin(operation), Attempt(release))
+        trace = operation.trace and with_baggage_of(operation.trace, self.telemetry.baggage)
+        span = self.telemetry.traces.begin(operation, trace) if self.telemetry.traces else None
+        return CallState(upstream, operation, Attempt(release), span.trace if span else trace, span)
 
     async def intent(self, call: CallState, reservations: Sequence[Reservation]) -> bool:
         """Put a call on disk together with its reservations. Return False if it lost a race.
@@ -162,13 +164,15 @@ class Recorder:
         delivery, verdict = call.delivery, call.attempt.verdict
         fields = describe(call, delivery.attempts) | more
         fields |= {"outcome": outcome, "timings": _timings(call)}
-        self.telemetry.end(call.span, fields)
+        if call.span:
+            call.span.end(fields)
+        if self.telemetry.metrics:
+            self.telemetry.metrics.ended(fields)
         self.on_end(fields, verdict.policy_input if verdict else None)
 
         was_turned_down = refusal is not None and refusal.type in _NOT_ACTED_ON
         ending = Ending(
             answer or delivery.so_far,
-            refusal,
             delivery.attempts,
             acted=delivery.is_answered or (call.is_in_doubt and not was_turned_down),
             unknown=outcome == "unknown",
@@ -215,7 +219,7 @@ def describe(call: CallState, attempts: int) -> Object:
         "release": found.release.digest,
         "revision": operation.client.revision,
         "arguments_digest": operation.arguments_digest,
-        "trace_id": trace_id(call.span.trace),
+        "trace_id": trace_id(call.trace),
         "target": {
             "kind": target.kind,
             "name": target.name[:MAX_TEXT],

@@ -33,6 +33,7 @@ from pratique.registry.revocations import Revocations
 from pratique.registry.schemas import check_result
 
 A = TypeVar("A", bound=Answer)
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ class ScreenedHost:
     async def notify(self, event: Event) -> None:
         """Pass an event on. If it must be withheld, a part of an answer raises the refusal."""
         self._note_spoken()
-        params, terms = self._masked(event.params), self._terms
+        params, terms = self.masked(event.params), self._terms
         try:
             if event.about:
                 owned = await self._screening.ownership.terms(self._auth.client.caller, event.about)
@@ -89,7 +90,7 @@ class ScreenedHost:
     async def ask(self, questions: Questions) -> Answers:
         """Ask the host an upstream's questions, if policy allows every one of them."""
         self._note_spoken()
-        masked = {key: Question(q.method, self._masked(q.params)) for key, q in questions.items()}
+        masked = {key: Question(q.method, self.masked(q.params)) for key, q in questions.items()}
         async with self._cleared(masked.values()) as recorded:
             await self._before_giving({key: one.params for key, one in masked.items()}, self._terms)
             answers = await self._host.ask(masked)
@@ -106,8 +107,8 @@ class ScreenedHost:
         if self._call:
             self._call.delivery.has_spoken = True
 
-    def _masked(self, body: Object) -> Object:
-        return self._redaction.apply(self._auth.scrub(body))
+    def masked(self, value: T) -> T:
+        return self._redaction.apply(self._auth.scrub(value))
 
     async def _clear_embedded(self, questions: tuple[Question, ...]) -> None:
         """Clear the questions inside a result or an event. The host answers them later."""
@@ -161,9 +162,6 @@ class Screen(ScreenedHost):
         vouches = is_result and not method.lists and body.get("isError") is not True
         await self._before_giving(body, self._terms, vouches)
         return answer if body is answer.body else structs.replace(answer, body=body)
-
-    def masked(self, text: str) -> str:
-        return self._redaction.apply(self._auth.scrub(text))
 
     def may_continue(self, text: str) -> bool:
         return self._redaction.is_active or self._auth.may_begin_secret(text)

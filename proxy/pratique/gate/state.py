@@ -1,9 +1,11 @@
 """All that changes while an operation runs. Its records are made from this and nothing else."""
 
+import asyncio
 import math
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from msgspec import Struct, field
 
@@ -13,9 +15,12 @@ from pratique.core.exchange import Answer, Clearance, Operation, Target
 from pratique.core.refusals import Refusal
 from pratique.core.steps import Pinned, Replay, Verdict, Wait, WaitKind
 from pratique.core.strictjson import Object
+from pratique.core.tracing import Trace
 from pratique.store.reservations import Reservation
-from pratique.telemetry import Span
 from pratique.workspace.release import Release
+
+if TYPE_CHECKING:
+    from pratique.telemetry.traces import OperationSpan
 
 
 class Attempt(Struct):
@@ -62,8 +67,10 @@ class CallState(Struct):
 
     upstream: str
     operation: Operation
-    span: Span
     attempt: Attempt
+    trace: Trace
+    """The host's trace context, or that of `span` if there is one."""
+    span: "OperationSpan | None" = None
     deadline: float = math.inf
     """In seconds since the epoch."""
     delivery: Delivery = field(default_factory=Delivery)
@@ -85,3 +92,7 @@ class CallState(Struct):
         """Whether a request with an effect may have been sent, and has had no answer."""
         is_unanswered = self.delivery.attempts > 0 and not self.delivery.is_answered
         return is_unanswered and self.target.effect is not Effect.READ
+
+    def timeout(self) -> asyncio.Timeout:
+        """Return a timeout that ends at the deadline."""
+        return asyncio.timeout(None if math.isinf(self.deadline) else self.deadline - time.time())

@@ -1,6 +1,5 @@
 """What an operation does between two passes through the gate."""
 
-import asyncio
 import math
 import time
 from dataclasses import replace
@@ -32,11 +31,6 @@ NEW_RELEASE = Wait(
 )
 
 
-def until(deadline: float) -> asyncio.Timeout:
-    """Return a timeout that ends at a time in seconds since the epoch."""
-    return asyncio.timeout(None if math.isinf(deadline) else deadline - time.time())
-
-
 async def wait(step: Wait, call: CallState, throttles: Throttles) -> None:
     """Wait as a check has asked. The call holds one of its caller's waiter slots, and no other."""
     with throttles.waiter_slot(call.operation.caller) as has_slot:
@@ -47,7 +41,7 @@ async def wait(step: Wait, call: CallState, throttles: Throttles) -> None:
         call.waits.append(step.kind)
         call.operation, began = step.replacement or call.operation, time.time()
         if step.until:
-            async with until(call.deadline):
+            async with call.timeout():
                 await step.until()
     # The time that a person took is given back, or the upstream would be cut off in mid-call.
     if step.kind in (WaitKind.APPROVAL, WaitKind.SIGN_IN) and not call.operation.method.lasting:

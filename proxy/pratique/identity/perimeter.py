@@ -85,30 +85,29 @@ class Perimeter:
             )
             raise Refusal(RefusalType.FORBIDDEN_ORIGIN, message)
 
-    def cors(self, origin: str | None) -> list[tuple[bytes, bytes]]:
+    def cors(self, origin: str | None) -> dict[str, str]:
         """Return the CORS headers for any response to this origin."""
         if origin is None or origin not in self._allowed_origins:
-            return []
-        return [
-            (b"access-control-allow-origin", origin.encode()),
-            (
-                b"access-control-expose-headers",
-                b"Mcp-Session-Id, WWW-Authenticate, Retry-After, A2A-Extensions",
+            return {}
+        return {
+            "access-control-allow-origin": origin,
+            "access-control-expose-headers": (
+                "Mcp-Session-Id, WWW-Authenticate, Retry-After, A2A-Extensions"
             ),
-            (b"vary", b"Origin"),
-        ]
+            "vary": "Origin",
+        }
 
-    def preflight(self, origin: str | None) -> list[tuple[bytes, bytes]]:
+    def preflight(self, origin: str | None) -> dict[str, str]:
         """Return the headers for the response to `OPTIONS`, including those from `cors`."""
         headers = self.cors(origin)
         if headers:
-            headers += [
-                (b"access-control-allow-methods", b"GET, POST, DELETE"),
+            headers |= {
+                "access-control-allow-methods": "GET, POST, DELETE",
                 # The wildcard is for each tool's own Mcp-Param-* headers. It does not cover
                 # Authorization.
-                (b"access-control-allow-headers", b"Authorization, *"),
-                (b"access-control-max-age", b"600"),
-            ]
+                "access-control-allow-headers": "Authorization, *",
+                "access-control-max-age": "600",
+            }
         return headers
 
     def _admits(self, origin: str) -> bool:

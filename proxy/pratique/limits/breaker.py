@@ -61,6 +61,6 @@ class CircuitBreaker:
 
 
 def is_outage(failure: BaseException) -> bool:
-    if isinstance(failure, Unknown | Refusal):
-        return failure.type is RefusalType.UPSTREAM_UNAVAILABLE
-    return False
+    return (
+        isinstance(failure, Unknown | Refusal) and failure.type is RefusalType.UPSTREAM_UNAVAILABLE
+    )

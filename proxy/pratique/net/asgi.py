@@ -1,8 +1,10 @@
 """Reads a call's HTTP request and writes its response, on plain ASGI for the sake of speed."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, MutableMapping, Sequence
+import math
+from collections.abc import Awaitable, Callable, Mapping, MutableMapping
 from contextlib import nullcontext, suppress
+from http import HTTPStatus
 from typing import Any, TypeAlias
 from urllib.parse import parse_qsl
 
@@ -14,7 +16,6 @@ Scope: TypeAlias = MutableMapping[str, Any]
 Receive: TypeAlias = Callable[[], Awaitable[MutableMapping[str, Any]]]
 Send: TypeAlias = Callable[[MutableMapping[str, Any]], Awaitable[None]]
 App: TypeAlias = Callable[[Scope, Receive, Send], Awaitable[None]]
-RawHeaders: TypeAlias = Sequence[tuple[bytes, bytes]]
 
 MOVED = "pratique.moved"
 """This key is in the scope of a request that another replica has forwarded."""
@@ -22,7 +23,6 @@ WHOLE = "pratique.whole"
 """This key is in a scope once the whole body has arrived."""
 OWN_ACCOUNT = "pratique.own_account"
 """This key of a scope says whether the connection may be from this process's account or root."""
-JSON = b"application/json"
 BODY_TIMEOUT = 60.0
 KEEP_ALIVE = 15.0
 WATCH_AFTER = 0.05
@@ -40,11 +40,7 @@ _SINGLE = (
     "mcp-",
     "a2a-version",
 )
-_STREAM = [
-    (b"content-type", b"text/event-stream"),
-    (b"cache-control", b"no-store"),
-    (b"x-accel-buffering", b"no"),
-]
+_STREAM = {"content-type": sse.MEDIA_TYPE, "cache-control": "no-store", "x-accel-buffering": "no"}
 
 
 class Disconnected(Exception):
@@ -66,17 +62,18 @@ class Exchange:
         """This is empty until the body has been read."""
         self.refusal_event: Callable[[Refusal], Any] = lambda refusal: None
         """Returns the message, if any, that ends a stream when its request is refused midway."""
+        self.extra_headers: dict[str, str] = {}
+        """These are added to the response, whichever kind it turns out to be."""
         self._scope = scope
         self._receive = receive
         self._send = send
-        self._extra: list[tuple[bytes, bytes]] = []
         self._is_over = False
 
     @property
     def is_open(self) -> bool:
         """Whether the client is still there and accepts a stream of events."""
         accepted = self.headers.get("accept", "*/*")
-        return not self._is_over and ("text/event-stream" in accepted or "*/*" in accepted)
+        return not self._is_over and (sse.MEDIA_TYPE in accepted or "*/*" in accepted)
 
     @property
     def raw_path(self) -> str:
@@ -118,12 +115,6 @@ class Exchange:
                     RefusalType.INVALID_REQUEST,
                     "The request repeats a header that must appear only once.",
                 )
-
-    def add_header(self, name: str, value: str) -> None:
-        self._extra.append((name.encode(), value.encode()))
-
-    def add_headers(self, headers: RawHeaders) -> None:
-        self._extra += headers
 
     async def json_body(self, limit: int) -> bytes:
         media_type, _, parameters = self.headers.get("content-type", "").lower().partition(";")
@@ -171,11 +162,17 @@ class Exchange:
         return _WhileConnected(self._until_gone, keeps_alive)
 
     async def respond(
-        self, status: int, body: bytes = b"", media_type: bytes = JSON, headers: RawHeaders = ()
+        self, status: int, body: bytes = b"", headers: Mapping[str, str] = {}
     ) -> None:
-        described = [(b"content-type", media_type)] if body else []
-        await self._begin(status, [*described, (b"content-length", b"%d" % len(body)), *headers])
+        """Send a whole response. A body is JSON unless `headers` say otherwise."""
+        described = {"content-type": "application/json"} if body else {}
+        await self._begin(status, {**described, "content-length": str(len(body)), **headers})
         await self._end(body)
+
+    async def refuse(self, refusal: Refusal) -> None:
+        """Send a refusal. If a response has begun, the server breaks the connection instead."""
+        if not self.has_begun:
+            await self.respond(*problem(refusal))
 
     async def begin_stream(self) -> None:
         if not self.has_begun:
@@ -204,11 +201,11 @@ class Exchange:
             await self._begin(200, _STREAM)
         await self._end(b"" if message is None else sse.frame(strictjson.dumps(message), event))
 
-    async def _begin(self, status: int, headers: RawHeaders) -> None:
+    async def _begin(self, status: int, headers: Mapping[str, str]) -> None:
         self.has_begun = True
-        await self._send(
-            {"type": "http.response.start", "status": status, "headers": [*headers, *self._extra]}
-        )
+        every = {**headers, **self.extra_headers}
+        encoded = [(name.encode(), value.encode()) for name, value in every.items()]
+        await self._send({"type": "http.response.start", "status": status, "headers": encoded})
 
     async def _write(self, data: bytes) -> None:
         # A write that waited for a slow reader may find that the answer has ended meanwhile.
@@ -261,6 +258,16 @@ class _WhileConnected:
     async def _watch(self) -> None:
         await self._until_gone(self._keeps_alive)
         self._has_cancelled = self._task.cancel()
+
+
+def problem(refusal: Refusal) -> tuple[int, bytes, dict[str, str]]:
+    """Return the status, the body and the headers of a refusal's problem document (RFC 9457)."""
+    status = refusal.type.status
+    headers = {"content-type": "application/problem+json"}
+    if refusal.retry_after is not None:
+        headers["retry-after"] = str(math.ceil(refusal.retry_after))
+    standard = {"title": HTTPStatus(status).phrase, "status": status, "detail": refusal.message}
+    return status, strictjson.dumps({**refusal.to_json(), **standard}), headers
 
 
 def _too_large(limit: int) -> Refusal:

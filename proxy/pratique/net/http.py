@@ -150,6 +150,10 @@ class HttpClient:
         other._check = check
         return other
 
+    def for_origin(self, url: str) -> Self:
+        """Return a client for the origin of one URL, which has chosen its HTTP proxy once."""
+        return self.by_way_of(self._tls, self.proxy_for(url) or DIRECT)
+
     def proxy_for(self, url: str) -> str | None:
         """Return the HTTP proxy for a URL: this client's own, or else the environment's."""
         return proxies.from_environment(url) if self._proxy is None else self._proxy or None

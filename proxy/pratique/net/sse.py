@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from pratique.net.http import TooLarge
 
+MEDIA_TYPE = "text/event-stream"
 KEEP_ALIVE = b":\n"
 """A comment. Once events have ids, some clients take a blank line after it for an empty event."""
 

@@ -7,6 +7,7 @@ import asyncio
 import os
 import threading
 from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any, TypeVar
@@ -55,29 +56,18 @@ class _Worker:
     """Runs jobs on a thread that, unlike an executor's, may stay blocked at the process's exit."""
 
     def __init__(self) -> None:
-        self._loop = asyncio.get_running_loop()
-        self._jobs: SimpleQueue[tuple[Callable[[], Any], asyncio.Future[Any]]] = SimpleQueue()
+        self._jobs: SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = SimpleQueue()
         threading.Thread(target=self._work, daemon=True).start()
 
     async def run(self, job: Callable[[], T]) -> T:
-        done: asyncio.Future[T | Exception] = self._loop.create_future()
+        done: Future[T] = Future()
+        done.set_running_or_notify_cancel()  # The job runs even if this wait is cancelled.
         self._jobs.put((job, done))
-        outcome = await done
-        if isinstance(outcome, Exception):
-            raise outcome
-        return outcome
+        return await asyncio.wrap_future(done)
 
     def _work(self) -> None:
-        while True:
-            job, done = self._jobs.get()
+        for job, done in iter(self._jobs.get, None):
             try:
-                outcome = job()
+                done.set_result(job())
             except Exception as error:
-                outcome = error
-            with suppress(RuntimeError):  # The loop has closed.
-                self._loop.call_soon_threadsafe(_settle, done, outcome)
-
-
-def _settle(done: asyncio.Future[Any], outcome: Any) -> None:
-    if not done.cancelled():
-        done.set_result(outcome)
+                done.set_exception(error)

@@ -65,7 +65,10 @@ class _Schema:
         If it does not, and the cause can be found within bounds, raise the cause as a
         `ValidationError`.
         """
-        validator = self._compile(backtrack_limit(self.shape, value))
+        limit = (
+            backtrack_limit(self.shape, value) if self.shape.may_backtrack else BACKTRACK_LIMITS[0]
+        )
+        validator = self._compile(limit)
         if validator.is_valid(value):
             return True
         if can_explain(self.shape, value):

@@ -200,7 +200,7 @@ def can_explain(shape: Shape, value: Any) -> bool:
 
 def backtrack_limit(shape: Shape, value: Any) -> int:
     """Return how many steps back a pattern may take. The more text there is, the fewer."""
-    length = _patterned_length(shape.applying, value) if shape.may_backtrack else 0
+    length = _patterned_length(shape.applying, value)
     return next(
         (limit for limit in BACKTRACK_LIMITS if limit * length <= MAX_BACKTRACKING),
         BACKTRACK_LIMITS[-1],

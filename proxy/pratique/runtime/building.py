@@ -62,7 +62,6 @@ class LoadedRelease:
     gates: Gates
     perimeter: Perimeter
     authenticator: Authenticator
-    credentials: Credentials
     oauth: OAuth
     egress: Egress
     policy: Engine
@@ -86,9 +85,7 @@ class Builder:
     ) -> None:
         self._services = services
         self._listen = listen
-        self._questions = gateway.questions
-        self._recorder = gateway.recorder
-        self._throttles = gateway.throttles
+        self._gateway = gateway
         self._serving = serving
         self.shared = SharedParts()
 
@@ -130,7 +127,7 @@ class Builder:
                 log.warning("%s", warning)
             if settings.mode == "observe":
                 log.warning(OBSERVING)
-            parts = perimeter, authenticator, issuer, oauth, egress, engine
+            parts = perimeter, authenticator, oauth, egress, engine
             return LoadedRelease(Gates(release, gates), *parts, uses.pop_all())
 
     def _gate(
@@ -159,10 +156,12 @@ class Builder:
             name, settings.approvals, longest_wait, services.approvals, webhook
         )
         return Gate(
-            Admission(name, settings, self._throttles, breaker),
+            Admission(name, settings, self._gateway.throttles, breaker),
             pins,
             ownership,
-            PathCheck(name, upstream, files, self._questions.roots, self._listen.host_folder),
+            PathCheck(
+                name, upstream, files, self._gateway.questions.roots, self._listen.host_folder
+            ),
             policy,
             IdempotencyCheck(
                 name,
@@ -174,13 +173,13 @@ class Builder:
             ),
             approvals,
             credentials,
-            self._recorder,
+            self._gateway.recorder,
             Sender(name, client, pins, breaker, upstream.retries),
             Screening(
                 name,
                 pins,
                 ownership,
-                self._questions,
+                self._gateway.questions,
                 history,
                 services.revocations,
                 settings.detectors,

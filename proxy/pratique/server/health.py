@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.identity.perimeter import require_console_origin
 from pratique.net.asgi import App, Exchange, Receive, Scope, Send
-from pratique.net.problems import send_problem
 from pratique.runtime.runtime import Runtime
 
 if TYPE_CHECKING:
@@ -48,7 +47,7 @@ class ManagementApp:
             else:
                 await exchange.hand_to(self._console)
         except Refusal as refusal:
-            await send_problem(exchange, refusal)
+            await exchange.refuse(refusal)
 
 
 async def answer_probe(exchange: Exchange, runtime: Runtime, path: str) -> None:
@@ -66,7 +65,9 @@ async def _answer_scrape(exchange: Exchange, runtime: Runtime, metrics: "Metrics
         gates.release.digest: gates.release.expires_at for gates in runtime.deployment.every
     }
     await exchange.respond(
-        200, metrics.render(is_ready, expiries), b"text/plain; version=0.0.4; charset=utf-8"
+        200,
+        metrics.render(is_ready, expiries),
+        {"content-type": "text/plain; version=0.0.4; charset=utf-8"},
     )
 
 

@@ -36,16 +36,14 @@ class OpenRequest:
 
 
 class OpenRequests:
-    def __init__(self, runtime: Runtime, end_session: Callable[[Exchange, Caller], None]) -> None:
+    def __init__(
+        self, runtime: Runtime, end_session: Callable[[Exchange, Caller], None], background: TaskSet
+    ) -> None:
         self._runtime = runtime
         self._end_session = end_session
         self._open: set[OpenRequest] = set()
-        self._background = TaskSet()
-        self._background.start(self._repeat(self._check_store, STORE_INTERVAL))
-        self._background.start(self._repeat(self._verify_again, VERIFY_INTERVAL))
-
-    async def close(self) -> None:
-        await self._background.close()
+        background.start(self._repeat(self._check_store, STORE_INTERVAL))
+        background.start(self._repeat(self._verify_again, VERIFY_INTERVAL))
 
     @asynccontextmanager
     async def watching(self, exchange: Exchange, resource: str) -> AsyncIterator[OpenRequest]:

@@ -11,13 +11,13 @@ from pratique.authserver.login import PAGE_PATHS, login_app
 from pratique.core import strictjson
 from pratique.core.caller import LOCAL_CALLER, Caller
 from pratique.core.refusals import Refusal, RefusalType
+from pratique.core.tasks import TaskSet
 from pratique.credentials.service import CALLBACK, CLIENT_DOCUMENT, client_document
 from pratique.identity import challenges
 from pratique.keys.keyring import Keyring
 from pratique.mcp.downstream.http import McpHttp
 from pratique.mcp.downstream.seals import HeldElsewhere
 from pratique.net.asgi import Disconnected, Exchange, Receive, Scope, Send
-from pratique.net.problems import send_problem
 from pratique.runtime.building import LoadedRelease
 from pratique.runtime.runtime import Runtime
 from pratique.server.forwarding import PATH as PEER
@@ -36,8 +36,9 @@ class Routes:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._pages = login_app(runtime)
+        self._background = TaskSet()
         self.mcp = McpHttp(runtime.gateway, runtime.seals, runtime.services.revocations)
-        self._open = OpenRequests(runtime, self.mcp.end_session)
+        self._open = OpenRequests(runtime, self.mcp.end_session, self._background)
         self._forwarder = PeerForwarder(runtime, self)
         services = runtime.services
         self.a2a = a2a.A2aHttp(
@@ -46,6 +47,7 @@ class Routes:
             services.store,
             services.keyring,
             services.ledger,
+            self._background,
         )
 
     def end_streams(self) -> None:
@@ -53,9 +55,8 @@ class Routes:
         self.a2a.end_streams()
 
     async def close(self) -> None:
-        await self._open.close()
         await self.mcp.close()
-        await self.a2a.close()
+        await self._background.close()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         exchange = Exchange(scope, receive, send)
@@ -76,12 +77,11 @@ class Routes:
             if refusal.type in (RefusalType.UNAUTHENTICATED, RefusalType.INSUFFICIENT_SCOPE):
                 auth = live.release.settings.auth
                 resource = _resource(live, path) if auth and auth.issuers else None
-                exchange.add_header("www-authenticate", challenges.challenge(refusal, resource))
-            await send_problem(exchange, refusal)
+                exchange.extra_headers["www-authenticate"] = challenges.challenge(refusal, resource)
+            await exchange.refuse(refusal)
         except Exception:
             log.exception("a request failed")
-            await send_problem(
-                exchange,
+            await exchange.refuse(
                 Refusal(RefusalType.INTERNAL_ERROR, "pratique met a fault of its own.", True),
             )
 
@@ -97,7 +97,7 @@ class Routes:
                 204, headers=live.perimeter.preflight(exchange.headers.get("origin"))
             )
             return
-        exchange.add_headers(live.perimeter.cors(exchange.headers.get("origin")))
+        exchange.extra_headers |= live.perimeter.cors(exchange.headers.get("origin"))
         if _is_mcp(path):
             async with self._open.watching(exchange, _resource(live, path)) as request:
                 name = path.removeprefix("/mcp").removeprefix("/") or None

@@ -10,8 +10,6 @@ from pratique.store import postgresql, sqlite
 class Dialect(Protocol):
     """Lists what `store/sqlite.py` and `store/postgresql.py` both have."""
 
-    PLACEHOLDER: str
-
     def engine(self, url: str) -> Engine: ...
 
     def place(self, url: str) -> str:

@@ -5,7 +5,6 @@ Writers take turns, as they do in SQLite, so that both stores behave alike.
 
 from sqlalchemy import Connection, Engine, create_engine, make_url
 
-PLACEHOLDER = "%s"
 LOCK_WAIT = 5.0
 _WRITE_LOCK = 0x7072617469717565
 

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from pratique.core.exchange import Answer
-from pratique.core.refusals import Refusal
 from pratique.store.transactions import Transaction
 
 
@@ -17,7 +16,6 @@ class Ending:
     """How an operation ended, which decides what becomes of its reservations."""
 
     answer: Answer | None
-    refusal: Refusal | None
     attempts: int
     """How often the request may have been sent."""
     acted: bool

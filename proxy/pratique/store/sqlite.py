@@ -10,7 +10,6 @@ from typing import Any
 
 from sqlalchemy import Connection, Engine, create_engine, event, make_url
 
-PLACEHOLDER = "?"
 LOCK_WAIT = 5.0
 """A write waits this many seconds for another process to release the write lock."""
 

@@ -6,8 +6,6 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Row, Table, and_
 
-from pratique.store.dialects import dialect_of
-
 _ROWS_AT_ONCE = 64
 
 
@@ -59,7 +57,7 @@ def insert_rows(
     One statement takes many rows, because each statement releases the interpreter's lock and must
     wait to get it back. `tail` is appended to the statement.
     """
-    one_row = ",".join([dialect_of(connection.dialect.name).PLACEHOLDER] * len(columns))
+    one_row = ",".join(["?" if connection.dialect.paramstyle == "qmark" else "%s"] * len(columns))
     cursor = connection.connection.cursor()
     for start in range(0, len(rows), _ROWS_AT_ONCE):
         some = rows[start : start + _ROWS_AT_ONCE]

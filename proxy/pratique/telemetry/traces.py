@@ -16,7 +16,6 @@ from pratique import VERSION
 from pratique.core.exchange import Operation
 from pratique.core.strictjson import Object
 from pratique.core.tracing import Trace
-from pratique.telemetry import Span
 
 MAX_WAITING = 8192
 
@@ -39,14 +38,14 @@ class Traces:
         )
         self._tracer = self._provider.get_tracer("pratique", VERSION)
 
-    def begin(self, operation: Operation, trace: Trace) -> Span:
-        return _Recorded(self._tracer, operation, trace)
+    def begin(self, operation: Operation, trace: Trace) -> "OperationSpan":
+        return OperationSpan(self._tracer, operation, trace)
 
     def close(self) -> None:
         self._provider.shutdown()
 
 
-class _Recorded(Span):
+class OperationSpan:
     """An exported span. It holds the operation's id, but no argument, result, URI or caller."""
 
     def __init__(self, tracer: Tracer, operation: Operation, trace: Trace) -> None:
@@ -59,6 +58,7 @@ class _Recorded(Span):
         self.trace = self._context()
 
     def sending(self) -> Trace:
+        """Return the trace context to send to the upstream."""
         if len(self._spans) == 1:
             self._spans.append(
                 self._tracer.start_span("", set_span_in_context(self._spans[0]), SpanKind.CLIENT)

@@ -70,12 +70,12 @@ class ServedCards:
             raise Refusal(RefusalType.NOT_FOUND, NO_AGENT)
         served, made_at = await self.served(approved.body, name, caller, public_url)
         tag = f'W/"{value_digest(without(served, "signatures"))[-32:]}"'
-        headers = [
-            (b"etag", tag.encode()),
-            (b"last-modified", made_at.encode()),
-            (b"cache-control", b"private, max-age=%d" % MAX_AGE),
-            (b"vary", b"authorization"),
-        ]
+        headers = {
+            "etag": tag,
+            "last-modified": made_at,
+            "cache-control": f"private, max-age={MAX_AGE}",
+            "vary": "authorization",
+        }
         # A card may return to an earlier form, so a later date does not prove that a copy is fresh.
         known = exchange.headers.get("if-none-match") or exchange.headers.get("if-modified-since")
         if known in (tag, made_at):

@@ -47,6 +47,7 @@ class A2aHttp:
         store: Store,
         keys: Keyring,
         ledger: Ledger,
+        background: TaskSet,
     ) -> None:
         self._gateway = gateway
         self._egress = egress
@@ -55,9 +56,8 @@ class A2aHttp:
         self._tracker = TaskTracker(gateway, store, keys, ledger)
         self._pushes = PushSender(egress, self._relays, self._tracker)
         self._subscriptions: set[asyncio.Timeout] = set()
-        self._background = TaskSet()
-        self._background.start(self._tracker.jobs.run())
-        self._background.start(self._pushes.jobs.run())
+        background.start(self._tracker.jobs.run())
+        background.start(self._pushes.jobs.run())
 
     async def serve(self, request: AgentRequest) -> None:
         """Answer one request. The server sends a refusal that this raises as a problem document."""
@@ -82,15 +82,12 @@ class A2aHttp:
         elif path or exchange.method == "POST":
             await self._call(request, caller)
         else:
-            await exchange.respond(405, headers=[(b"allow", b"POST")])
+            await exchange.respond(405, headers={"allow": "POST"})
 
     def end_streams(self) -> None:
         for subscription in self._subscriptions:
             if not subscription.expired():
                 subscription.reschedule(0)
-
-    async def close(self) -> None:
-        await self._background.close()
 
     def _has_public_card(self, name: str) -> bool:
         settings = self._gateway.release().settings
@@ -118,7 +115,9 @@ class A2aHttp:
             why, code = (
                 (failure, None) if isinstance(failure, Refusal) else (failure.refusal, failure.code)
             )
-            why = await self._gateway.turn_away(methods.PROTOCOL, head.method, client, name, why)
+            why = await self._gateway.recorder.turned_away(
+                methods.PROTOCOL, head.method, client, name, self._gateway.release(caller), why
+            )
             await reply.refusal(why, code)
             return
         with exchange.while_connected():

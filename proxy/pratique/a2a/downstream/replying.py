@@ -23,7 +23,7 @@ class Reply(SilentHost):
             await self.exchange.stream(self._written(event.params, "Reply"))
         elif not self.exchange.has_begun:
             name = methods.EXTENSIONS[self.request.version == methods.LEGACY]
-            self.exchange.add_header(name, ", ".join(event.params["extensions"]))
+            self.exchange.extra_headers[name] = ", ".join(event.params["extensions"])
 
     async def result(self, body: Object, call: methods.A2aMethod) -> None:
         """Send the result.
@@ -45,7 +45,7 @@ class Reply(SilentHost):
         if refusal.type is RefusalType.INSUFFICIENT_SCOPE and not self.exchange.has_begun:
             raise refusal  # The server answers it with a challenge.
         if refusal.retry_after is not None:
-            self.exchange.add_header("retry-after", str(math.ceil(refusal.retry_after)))
+            self.exchange.extra_headers["retry-after"] = str(math.ceil(refusal.retry_after))
         await self.error(errors.of_refusal(refusal, code), refusal)
 
     def _written(self, body: Object, shape: str) -> Any:

@@ -19,8 +19,6 @@ from pratique.net.http import HttpResponse, TooLarge, Unreachable
 from pratique.normalize import cards
 from pratique.workspace.context import UpstreamContext
 
-_STREAM = "text/event-stream"
-
 
 @dataclass(eq=False)
 class Failed(Exception):
@@ -60,7 +58,7 @@ class AgentTransport:
                         response.status, response.retry_after, self._credential_failed
                     )
                 self.activated = extensions_in(response.headers)
-                if response.media_type != _STREAM:
+                if response.media_type != sse.MEDIA_TYPE:
                     yield self._read(call, await response.read(limit), response.status)
                     return
                 async for event in sse.read_events(response.chunks(), limit):
@@ -84,7 +82,10 @@ class AgentTransport:
             body = jsonrpc.request(
                 1, call.name, {**params, **({"tenant": tenant} if tenant else {})}
             )
-        headers = {**self._headers, "accept": _STREAM if call.streams else "application/json"}
+        headers = {
+            **self._headers,
+            "accept": sse.MEDIA_TYPE if call.streams else "application/json",
+        }
         if body is None:
             return await self._context.http.open(verb, url, headers)
         headers["content-type"] = "application/json"

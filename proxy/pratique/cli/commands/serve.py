@@ -52,7 +52,7 @@ def serve(
                     "serving %s and the console at %s", served.url, served.admin_url
                 )
                 await asyncio.Event().wait()
-            console = live.gates.release.settings.console
+            console = live.release.settings.console
             link = (
                 console.url
                 if console
@@ -60,7 +60,7 @@ def serve(
             )
             mode = (
                 "callers need a token"
-                if live.gates.release.settings.auth
+                if live.release.settings.auth
                 else "local mode, this machine only"
             )
             say(("pratique", "bold"), f" serves {served.url} ({mode})", err=True)

@@ -70,6 +70,12 @@ class HostRequest(Struct, frozen=True):
             return refusal
         return await self.endpoint.turn_away(self.request.method, self.client, refusal)
 
+    async def error_response(self, failure: Refusal | RpcError) -> Object:
+        """Return the response to this request after it has failed. A refusal is recorded."""
+        if isinstance(failure, RpcError):
+            return jsonrpc.error(self.request.id, failure.body)
+        return jsonrpc.error(self.request.id, refusal_error(await self.turn_away(failure)))
+
 
 class Notifier(Struct, SilentHost, frozen=True):
     """Sends a request the progress and logs that it asked for. It takes no questions."""

@@ -107,7 +107,8 @@ class Endpoint(ABC):
         return RoutedAnswer(outcome, bridge, server)
 
     async def turn_away(self, method: str, client: ClientContext, why: Refusal) -> Refusal:
-        return await self.gateway.turn_away("mcp", method, client, self.name, why)
+        recorder = self.gateway.recorder
+        return await recorder.turned_away("mcp", method, client, self.name, self.release, why)
 
 
 class Single(Endpoint):

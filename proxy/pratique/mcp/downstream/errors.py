@@ -1,5 +1,6 @@
 """Refusals and errors, in the forms that a host reads."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pratique.core import jsonrpc
@@ -26,8 +27,6 @@ _CODES = {
 @dataclass(eq=False)
 class RpcError(Exception):
     body: Object
-    status: int | None = None
-    """The HTTP status in the stateless era, for an error whose code does not decide it."""
 
 
 def refusal_error(refusal: Refusal, code: int | None = None) -> Object:
@@ -46,3 +45,8 @@ def refusal_result(refusal: Refusal) -> Object:
 
 def invalid_request(cause: str) -> Refusal:
     return Refusal(RefusalType.INVALID_REQUEST, f"The request is not valid: {cause}.")
+
+
+def unserved_version(requested: str, supported: Sequence[str]) -> Refusal:
+    details = {"supported": supported, "requested": requested}
+    return Refusal(RefusalType.UNSUPPORTED, "This protocol version is not served.", details=details)

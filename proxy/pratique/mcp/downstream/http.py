@@ -21,7 +21,7 @@ from pratique.mcp.downstream.rounds import binding
 from pratique.mcp.downstream.seals import HeldElsewhere, Seals
 from pratique.mcp.downstream.session import INITIALIZE
 from pratique.mcp.downstream.sessions import HttpSession, Sessions
-from pratique.mcp.downstream.stateless import StatelessServer, is_stateless_request
+from pratique.mcp.downstream.stateless import StatelessServer, has_envelope, is_stateless_request
 from pratique.mcp.downstream.streams import PROCESS_BYTES, ReplayBuffer
 from pratique.mcp.headers import SESSION, VERSION
 from pratique.net.asgi import Exchange
@@ -64,8 +64,14 @@ class McpHttp:
             value = parse(body)
             message = value if isinstance(value, list) else read(value)
             if isinstance(message, Request) and _is_stateless(exchange, message):
+                if isinstance(state := message.params.get("requestState"), str):
+                    self._require_here(exchange, "round", state, binding(caller, name, message))
                 with exchange.while_connected():
-                    await self._answer_stateless(exchange, caller, endpoint, message)
+                    response = await self._stateless.respond(
+                        endpoint, message, exchange, exchange.headers
+                    )
+                    _add_challenge_or_delay(exchange, response)
+                    await exchange.finish(_status(message, response), response)
             else:
                 await self._answer_in_session(exchange, caller, endpoint, message)
         except Refusal as refusal:
@@ -91,7 +97,7 @@ class McpHttp:
     async def _stream_or_end(self, exchange: Exchange, caller: Caller, endpoint: Endpoint) -> None:
         """Serve a session's GET, which opens or resumes a stream, or its DELETE, which ends it."""
         if exchange.method not in ("GET", "DELETE") or SESSION not in exchange.headers:
-            await exchange.respond(405, headers=[(b"allow", b"POST")])
+            await exchange.respond(405, headers={"allow": "POST"})
             return
         session = self._session(exchange, caller, endpoint)
         if exchange.method == "DELETE":
@@ -134,23 +140,6 @@ class McpHttp:
                     response = None
                 await exchange.finish(200, response)
 
-    async def _answer_stateless(
-        self, exchange: Exchange, caller: Caller, endpoint: Endpoint, request: Request
-    ) -> None:
-        if isinstance(state := request.params.get("requestState"), str):
-            self._require_here(exchange, "round", state, binding(caller, endpoint.name, request))
-        try:
-            result = await self._stateless.answer(
-                endpoint, caller, request, exchange, exchange.headers
-            )
-        except RpcError as error:
-            status = error.status or _STATUS.get(error.body["code"], 200)
-            response = jsonrpc.error(request.id, error.body)
-        else:
-            status, response = 200, jsonrpc.result(request.id, result)
-        _add_challenge_or_delay(exchange, response)
-        await exchange.finish(status, response)
-
     async def _initialize(
         self, exchange: Exchange, caller: Caller, endpoint: Endpoint, request: Request
     ) -> None:
@@ -165,7 +154,7 @@ class McpHttp:
                 response = await session.handle(request, caller, exchange)
                 if response and "result" in response:
                     session_id = self._sessions.add(session)
-                    exchange.add_header(SESSION, session_id)
+                    exchange.extra_headers[SESSION] = session_id
                 await exchange.finish(200, response)
         finally:
             if session_id is None:
@@ -186,7 +175,7 @@ class McpHttp:
                 await exchange.respond(202)
 
     def _require_here(self, exchange: Exchange, purpose: str, sealed: str, bound_to: str) -> None:
-        owner = self._seals.owner(purpose, sealed, bound_to)
+        owner, _ = self._seals.open(purpose, sealed, bound_to)
         if owner not in ("", self._seals.process) and exchange.may_move:
             raise HeldElsewhere(owner)
 
@@ -216,6 +205,13 @@ def _is_stateless(exchange: Exchange, request: Request) -> bool:
     return SESSION not in exchange.headers and is_stateless_request(request)
 
 
+def _status(request: Request, response: Object) -> int:
+    """Return the HTTP status of a response in the stateless era."""
+    if "error" not in response:
+        return 200
+    return _STATUS.get(response["error"]["code"], 200) if has_envelope(request) else 400
+
+
 def _add_challenge_or_delay(exchange: Exchange, response: Object | None) -> None:
     """Raise a response's refusal if it needs an HTTP challenge, or add its `Retry-After` header."""
     refusal = member(response, "result", "_meta", REFUSAL) or member(response, "error", "data")
@@ -230,4 +226,4 @@ def _add_challenge_or_delay(exchange: Exchange, response: Object | None) -> None
             RefusalType.INSUFFICIENT_SCOPE, message, details=details, operation_id=operation_id
         )
     if type(refusal.get("retry_after")) in (int, float):
-        exchange.add_header("retry-after", str(math.ceil(refusal["retry_after"])))
+        exchange.extra_headers["retry-after"] = str(math.ceil(refusal["retry_after"]))

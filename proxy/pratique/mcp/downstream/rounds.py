@@ -178,10 +178,9 @@ class ParkedCalls:
         }
 
     def _resume(self, incoming: HostRequest, state: object) -> _Conversation:
-        handle = (
-            self._seals.open("round", state, _binding(incoming)) if isinstance(state, str) else None
-        )
-        conversation = self._parked.pop(handle or "", None)
+        sealed = state if isinstance(state, str) else ""
+        process, handle = self._seals.open("round", sealed, _binding(incoming))
+        conversation = self._parked.pop(handle, None) if process == self._seals.process else None
         if conversation is None:
             raise invalid_params(
                 '"requestState" has expired, was used before, or belongs to another call or caller'

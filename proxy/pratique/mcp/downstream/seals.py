@@ -23,12 +23,8 @@ class Seals:
     def seal(self, purpose: str, name: str, bound_to: str) -> str:
         return self.keyring.seal(purpose, f"{self.process} {name}".encode(), bound_to)
 
-    def open(self, purpose: str, sealed: str, bound_to: str) -> str | None:
-        process, _, name = (
-            (self.keyring.unseal(purpose, sealed, bound_to) or b"").decode().partition(" ")
-        )
-        return name if process == self.process else None
-
-    def owner(self, purpose: str, sealed: str, bound_to: str) -> str:
-        """Return the process that made a seal, or an empty string if the seal is not valid."""
-        return (self.keyring.unseal(purpose, sealed, bound_to) or b"").decode().partition(" ")[0]
+    def open(self, purpose: str, sealed: str, bound_to: str) -> tuple[str, str]:
+        """Return the process that made a seal and the name in it. An invalid seal has neither."""
+        text = (self.keyring.unseal(purpose, sealed, bound_to) or b"").decode()
+        process, _, name = text.partition(" ")
+        return process, name

@@ -13,7 +13,7 @@ from pratique.core.caller import Caller
 from pratique.core.descriptors import LISTED
 from pratique.core.exchange import ClientContext
 from pratique.core.jsonrpc import Id, Message, Notification, Request, Response, member, with_meta
-from pratique.core.refusals import Refusal, RefusalType
+from pratique.core.refusals import Refusal
 from pratique.core.strictjson import Object
 from pratique.core.tasks import TaskSet
 from pratique.mcp import methods, revisions
@@ -25,7 +25,12 @@ from pratique.mcp.downstream.dispatch import (
     progress_token,
 )
 from pratique.mcp.downstream.endpoint import Endpoint
-from pratique.mcp.downstream.errors import RpcError, invalid_request, refusal_error
+from pratique.mcp.downstream.errors import (
+    RpcError,
+    invalid_request,
+    refusal_error,
+    unserved_version,
+)
 from pratique.mcp.downstream.feed import Feed
 from pratique.mcp.downstream.peer import Peer, SessionHost
 from pratique.mcp.downstream.reading import read
@@ -180,13 +185,10 @@ class Session:
             await self.endpoint.run(operation, SessionHost(self._peer, None, None), name)
 
     async def _respond(self, incoming: HostRequest, outlet: Outlet) -> Object:
-        request = incoming.request
         try:
-            return jsonrpc.result(request.id, await self._answer(incoming, outlet))
-        except Refusal as refusal:
-            return jsonrpc.error(request.id, refusal_error(await incoming.turn_away(refusal)))
-        except RpcError as error:
-            return jsonrpc.error(request.id, error.body)
+            return jsonrpc.result(incoming.request.id, await self._answer(incoming, outlet))
+        except (Refusal, RpcError) as failure:
+            return await incoming.error_response(failure)
 
     async def _answer(self, incoming: HostRequest, outlet: Outlet) -> Object:
         request = incoming.request
@@ -249,9 +251,5 @@ def _negotiate(endpoint: Endpoint, params: Object) -> str:
     if not isinstance(requested, str):
         raise RpcError(refusal_error(invalid_params('"protocolVersion" must be a string')))
     if not ours:
-        details = {"supported": allowed, "requested": requested}
-        refusal = Refusal(
-            RefusalType.UNSUPPORTED, "This protocol version is not served.", details=details
-        )
-        raise RpcError(refusal_error(refusal, jsonrpc.INVALID_PARAMS))
+        raise RpcError(refusal_error(unserved_version(requested, allowed), jsonrpc.INVALID_PARAMS))
     return requested if requested in ours else ours[0]

@@ -2,14 +2,12 @@
 
 import asyncio
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import partial
 
 from pratique.core import jsonrpc
-from pratique.core.caller import Caller
 from pratique.core.exchange import ClientContext
 from pratique.core.jsonrpc import Request, member
-from pratique.core.refusals import Refusal, RefusalType
+from pratique.core.refusals import Refusal
 from pratique.core.strictjson import Object
 from pratique.mcp import methods, revisions
 from pratique.mcp.downstream.dispatch import (
@@ -21,7 +19,7 @@ from pratique.mcp.downstream.dispatch import (
     progress_token,
 )
 from pratique.mcp.downstream.endpoint import Endpoint
-from pratique.mcp.downstream.errors import RpcError, refusal_error
+from pratique.mcp.downstream.errors import RpcError, refusal_error, unserved_version
 from pratique.mcp.downstream.listen import Listen
 from pratique.mcp.downstream.rounds import ParkedCalls
 from pratique.mcp.downstream.seals import Seals
@@ -39,25 +37,31 @@ def is_stateless_request(request: Request) -> bool:
     )
 
 
+def has_envelope(request: Request) -> bool:
+    """Return whether `_meta` has the version and the capabilities, as every request's must."""
+    meta = member(request.params, "_meta")
+    return isinstance(meta.get(revisions.VERSION), str) and isinstance(
+        meta.get(revisions.CAPABILITIES), dict
+    )
+
+
 class StatelessServer:
     def __init__(self, seals: Seals, closing: asyncio.Event) -> None:
         self._rounds = ParkedCalls(seals)
         self._closing = closing
 
-    async def answer(
+    async def respond(
         self,
         endpoint: Endpoint,
-        caller: Caller,
         request: Request,
         outlet: Outlet,
         headers: Mapping[str, str] | None,
     ) -> Object:
-        """Return a request's result, or raise `RpcError`. Over stdio, `headers` is None."""
+        """Return a request's response. Over stdio, `headers` is None."""
         meta = member(request.params, "_meta")
         declared = endpoint.declarable(member(meta, revisions.CAPABILITIES))
-        client = ClientContext(
-            caller, revisions.STATELESS, declared, member(meta, revisions.CLIENT_INFO) or None
-        )
+        info = member(meta, revisions.CLIENT_INFO) or None
+        client = ClientContext(endpoint.caller, revisions.STATELESS, declared, info)
         verify = None
         if headers is not None:
             verify = partial(check_parameters, headers, member(request.params, "arguments"))
@@ -69,17 +73,19 @@ class StatelessServer:
             if request.method == methods.INTRODUCE.name:
                 introduction = await endpoint.introduce(client)
                 body = {"supportedVersions": [revisions.STATELESS], **introduction.fields}
-                return cacheable(body, introduction.ttl_ms, introduction.server)
-            if request.method == methods.LISTEN:
-                return await Listen(incoming, outlet).run(self._closing)
-            level = meta.get(revisions.LOG_LEVEL)
-            if level is not None and level not in revisions.LOG_LEVELS:
-                raise invalid_params("the log level is not one that MCP has")
-            notifier = Notifier(outlet, progress_token(request.params), level)
-            run = self._rounds.take if _may_have_rounds(client, request) else dispatch
-            return await run(incoming, notifier)
-        except Refusal as refusal:
-            raise RpcError(refusal_error(await incoming.turn_away(refusal))) from None
+                result = cacheable(body, introduction.ttl_ms, introduction.server)
+            elif request.method == methods.LISTEN:
+                result = await Listen(incoming, outlet).run(self._closing)
+            else:
+                level = meta.get(revisions.LOG_LEVEL)
+                if level is not None and level not in revisions.LOG_LEVELS:
+                    raise invalid_params("the log level is not one that MCP has")
+                notifier = Notifier(outlet, progress_token(request.params), level)
+                run = self._rounds.take if _may_have_rounds(client, request) else dispatch
+                result = await run(incoming, notifier)
+        except (Refusal, RpcError) as failure:
+            return await incoming.error_response(failure)
+        return jsonrpc.result(request.id, result)
 
     async def close(self) -> None:
         await self._rounds.close()
@@ -95,23 +101,14 @@ def _may_have_rounds(client: ClientContext, request: Request) -> bool:
 
 async def _check(incoming: HostRequest, meta: Object, headers: Mapping[str, str] | None) -> None:
     """Check `_meta`, then the headers, and then the version, as the official SDK does."""
-    request, endpoint = incoming.request, incoming.endpoint
-    version = meta.get(revisions.VERSION)
-    if not isinstance(version, str) or not isinstance(meta.get(revisions.CAPABILITIES), dict):
-        refusal = invalid_params(
-            f"_meta must have {revisions.VERSION} and {revisions.CAPABILITIES}"
-        )
-        raise RpcError(
-            refusal_error(await incoming.turn_away(refusal)),
-            status=400,
-        )
+    request = incoming.request
+    if not has_envelope(request):
+        raise invalid_params(f"_meta must have {revisions.VERSION} and {revisions.CAPABILITIES}")
+    version, supported = meta[revisions.VERSION], incoming.endpoint.host_revisions
     if headers is not None:
         check_routing(headers, version, request.method, request.params)
-    supported = endpoint.host_revisions
     if version != revisions.STATELESS or version not in supported:
-        refusal = Refusal(RefusalType.UNSUPPORTED, "This protocol version is not served.")
-        refusal = await incoming.turn_away(refusal)
         # A host that can be stateless is not offered the revisions that need `initialize`.
         offered = supported[:1] if revisions.STATELESS in supported else supported
-        refusal = replace(refusal, details={"supported": offered, "requested": version})
+        refusal = await incoming.turn_away(unserved_version(version, offered))
         raise RpcError(refusal_error(refusal, jsonrpc.UNSUPPORTED_VERSION))

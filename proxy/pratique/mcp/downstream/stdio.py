@@ -130,12 +130,7 @@ class StdioServer:
             await self.send(response)
 
     async def _answer_stateless(self, request: Request) -> None:
-        try:
-            result = await self._stateless.answer(self._endpoint, LOCAL_CALLER, request, self, None)
-        except RpcError as error:
-            await self.send(jsonrpc.error(request.id, error.body))
-        else:
-            await self.send(jsonrpc.result(request.id, result))
+        await self.send(await self._stateless.respond(self._endpoint, request, self, None))
 
     async def _answer_batch(self, session: Session, values: list[Any]) -> None:
         try:

@@ -36,7 +36,6 @@ PRIMING_SINCE = "2025-11-25"
 
 _PRIMING = b"retry: 1000\ndata: \n\n"
 _OF_REQUEST = "request."
-_STREAM = "text/event-stream"
 
 
 @dataclass(eq=False, slots=True)
@@ -143,7 +142,7 @@ class Stream:
     def is_preferred(self) -> bool:
         """Whether the host can resume, and names event streams first among what it accepts."""
         accepted = self._exchange.headers.get("accept", "") if self._exchange else ""
-        return self._streams.primes and accepted.startswith(_STREAM)
+        return self._streams.primes and accepted.startswith(sse.MEDIA_TYPE)
 
     def is_connected(self) -> bool:
         return self._exchange is not None and self._exchange.is_connected()
@@ -178,7 +177,7 @@ class Stream:
         self._answering = self._streams.background.start(self._respond(respond, unstreamed))
         await self._until_over(PRIME_AFTER)
         is_silent = not (self.last_sent or self._answering.done())
-        if is_silent and _STREAM in exchange.headers.get("accept", ""):
+        if is_silent and sse.MEDIA_TYPE in exchange.headers.get("accept", ""):
             await self._write(self._priming())
         if self._exchange is exchange and not self._answering.done():
             await self._until_over()

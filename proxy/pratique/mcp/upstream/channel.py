@@ -172,9 +172,7 @@ class Channel:
     async def _resurvey(self, connection: Connection, kind: Kind) -> None:
         for auth in connection.surveys.fetched_with(kind) or [connection.auth]:
             with suppress(Refusal, Unknown, Outdated):
-                variant = connection.variant(auth.client)
-                survey = await connection.surveys.survey(auth, kind, variant, SHORT_PAUSE)
-                await self._inspect(survey)
+                await self._inspect(await connection.surveys.survey(auth, kind, SHORT_PAUSE))
 
     def _announce(self, kind: Kind) -> None:
         for listener in self.listeners:

@@ -82,7 +82,7 @@ class Connection(ABC):
         self.secrets: deque[str] = deque(maxlen=64)
         self.ended = asyncio.Event()
         self.cause = ""
-        self.surveys = SurveyCache(self._survey)
+        self.surveys = SurveyCache(self._survey, self.variant)
         self.demultiplexer = Demultiplexer(self, users.scope, users.listeners)
         self.background = TaskSet()
         self._users = users
@@ -140,14 +140,7 @@ class Connection(ABC):
 
     async def survey(self, auth: UpstreamAuth, kind: Kind | None, max_age: float) -> Survey:
         self.auth = auth
-        return await self.surveys.survey(auth, kind, self.variant(auth.client), max_age)
-
-    def holds(self, clearance: Clearance) -> bool:
-        """Return whether the survey that the gate checked is still this connection's latest."""
-        variant = self.variant(clearance.operation.client)
-        return self.surveys.holds(
-            clearance.offer.survey, variant, despite_changes=clearance.rechecked
-        )
+        return await self.surveys.survey(auth, kind, max_age)
 
     def changed(self, kind: Kind) -> None:
         self.surveys.invalidate(kind)

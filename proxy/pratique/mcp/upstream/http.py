@@ -23,6 +23,7 @@ class ConnectionHttp:
 
         self.url = context.expand(context.upstream.url or "")
         self._context = context
+        self._client = context.http.for_origin(self.url)
         self._demultiplexer = demultiplexer
         # Without `unsafe`, the jar would ignore a server that is reached by its address.
         self._cookies = CookieJar(unsafe=True, quote_cookie=False)
@@ -43,7 +44,7 @@ class ConnectionHttp:
         is_private = self._demultiplexer.scope is Scope.EVERYONE and call and call.client
         for _ in range(MAX_REDIRECTS + 1):
             sending = self._with_cookies(url, headers)
-            response = await self._context.http.open(method, url, sending, body)
+            response = await self._client.open(method, url, sending, body)
             if "set-cookie" in response.headers and not is_private:
                 self._keep_cookies(response)
             if not (300 <= response.status < 400 and "location" in response.headers):

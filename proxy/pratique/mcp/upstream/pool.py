@@ -24,6 +24,7 @@ from pratique.core.exchange import (
 from pratique.core.jsonrpc import without
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.tasks import TaskSet
+from pratique.limits.breaker import is_outage
 from pratique.mcp.revisions import STATELESS, by_preference, is_stateless
 from pratique.mcp.upstream.answers import answer_from
 from pratique.mcp.upstream.channel import SHORT_PAUSE, Channel
@@ -39,8 +40,6 @@ MAX_UNCONNECTED = 10_000
 MIN_IDLE = 0.2
 """The least idle time in seconds, so that a connection lasts from an operation's check to its send.
 """
-
-_UNAVAILABLE = RefusalType.UPSTREAM_UNAVAILABLE
 
 
 class Pool:
@@ -83,7 +82,7 @@ class Pool:
     async def send(self, clearance: Clearance, host: Host) -> Result | UpstreamError:
         channel = self._channel(clearance.auth)
         connection, method = channel.connection, clearance.operation.method
-        if connection is None or not connection.holds(clearance):
+        if connection is None or not connection.surveys.holds(clearance):
             raise Outdated
         if method.target == "task":
             connection.bridge(clearance.operation.client).require("tasks")
@@ -160,8 +159,8 @@ class Pool:
         try:
             return await connect(self._context, channel.users, auth)
         except (Unknown, Unpinned, Refusal) as failure:
-            is_outage = not isinstance(failure, Refusal) or failure.type is _UNAVAILABLE
-            if is_outage and self._context.upstream.command and not self._start_backoff.remaining:
+            has_failed = not isinstance(failure, Refusal) or is_outage(failure)
+            if has_failed and self._context.upstream.command and not self._start_backoff.remaining:
                 self._failure = failure
                 self._start_backoff.fail()
             raise

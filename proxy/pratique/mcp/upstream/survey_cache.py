@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from pratique.core import strictjson
 from pratique.core.descriptors import Descriptor, Kind, Survey
-from pratique.core.exchange import UpstreamAuth
+from pratique.core.exchange import Clearance, ClientContext, UpstreamAuth
 from pratique.core.tasks import SingleFlight
 
 MAX_ENTRIES = 64
@@ -25,16 +25,20 @@ class _CachedSurvey:
 
 
 class SurveyCache:
-    def __init__(self, fetch: Callable[[UpstreamAuth, Kind | None], Awaitable[Survey]]) -> None:
+    def __init__(
+        self,
+        fetch: Callable[[UpstreamAuth, Kind | None], Awaitable[Survey]],
+        variant: Callable[[ClientContext], bytes],
+    ) -> None:
+        """Clients for which `variant` returns the same key are offered the same lists."""
+        self._variant = variant
         self._fetch = fetch
         self._entries: dict[_Key, _CachedSurvey] = {}
         self._generations: Counter[Kind | None] = Counter()
         self._fetching: SingleFlight[_Key, _CachedSurvey] = SingleFlight()
 
-    async def survey(
-        self, auth: UpstreamAuth, kind: Kind | None, variant: bytes, max_age: float
-    ) -> Survey:
-        key = kind, variant
+    async def survey(self, auth: UpstreamAuth, kind: Kind | None, max_age: float) -> Survey:
+        key = kind, self._variant(auth.client)
         oldest, generation = time.monotonic() - max_age, self._generations[kind]
         entry = self._entries.get(key)
         # This is a loop because a survey that is already under way may have begun too early.
@@ -42,11 +46,13 @@ class SurveyCache:
             entry = await self._fetching.run(key, lambda: self._refresh(key, auth))
         return entry.survey
 
-    def holds(self, survey: Survey, variant: bytes, *, despite_changes: bool) -> bool:
-        entry = self._entries.get((survey.kind, variant))
+    def holds(self, clearance: Clearance) -> bool:
+        """Return whether the survey that the gate checked is still this connection's latest."""
+        survey = clearance.offer.survey
+        entry = self._entries.get((survey.kind, self._variant(clearance.operation.client)))
         if entry is None or entry.survey is not survey:
             return False
-        return despite_changes or entry.generation == self._generations[survey.kind]
+        return clearance.rechecked or entry.generation == self._generations[survey.kind]
 
     def invalidate(self, kind: Kind) -> None:
         self._generations[kind] += 1
