@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from msgspec import structs
 
-from pratique.a2a import errors, methods, progress, shapes, stored_clients
+from pratique.a2a import errors, methods, progress, shapes
 from pratique.core import strictjson
 from pratique.core.cache import Cache
 from pratique.core.caller import Caller
@@ -34,6 +34,7 @@ from pratique.gate.gateway import Gateway
 from pratique.keys.keyring import Keyring
 from pratique.outbox.runner import JobRunner
 from pratique.store import tasks
+from pratique.store.clients import kept_client, restored_client
 from pratique.store.store import Store
 from pratique.store.tasks import StoredTask
 from pratique.store.transactions import Transaction
@@ -186,7 +187,7 @@ class TaskTracker:
 
     def _new(self, seen: _Observation) -> StoredTask:
         operation, now = seen.operation, time.time()
-        client = strictjson.dumps(stored_clients.kept(operation.client))
+        client = strictjson.dumps(kept_client(operation.client))
         return StoredTask(
             upstream=seen.upstream,
             owner=operation.caller.key,
@@ -202,7 +203,7 @@ class TaskTracker:
     async def _follow(self, stored: StoredTask) -> None:
         """Poll a task through the gate, as its owner."""
         kept = self._keyring.decrypt("task", stored.viewer, stored.operation_id)
-        client = stored_clients.restored(strictjson.loads(kept)) if kept else None
+        client = restored_client(strictjson.loads(kept)) if kept else None
         if client is None or stored.upstream not in self._gateway.release(client.caller).registry:
             return
         caller = self._callers.get((stored.upstream, stored.owner)) or client.caller

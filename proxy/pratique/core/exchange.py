@@ -355,10 +355,13 @@ class Screened(Host, Protocol):
         """
 
 
-class Listener(Host, Protocol):
+@dataclass(frozen=True, eq=False)
+class Listener:
     """A host that waits for what belongs to no operation."""
 
-    def changed(self, kind: Kind) -> None: ...
+    host: Host
+    changed: Callable[[Kind], None]
+    """Is called when one of an upstream's lists has changed."""
 
 
 class UpstreamClient(Protocol):

@@ -4,7 +4,10 @@ from typing import Any, TypeAlias
 
 from msgspec import Struct
 
+from pratique.core import strictjson
+from pratique.core.refusals import Refusal, RefusalType, invalid_request
 from pratique.core.strictjson import Object, lookalike_key
+from pratique.core.text import one_line
 
 Id: TypeAlias = str | int
 
@@ -50,6 +53,16 @@ Message: TypeAlias = Request | Notification | Response
 
 class InvalidMessage(ValueError):
     pass
+
+
+def parse_request(data: bytes) -> Any:
+    """Parse what a host has sent, once and strictly, or raise a refusal."""
+    try:
+        return strictjson.loads(data, strictjson.MAX_REQUEST_VALUES)
+    except strictjson.TooManyValues as error:
+        raise Refusal(RefusalType.TOO_LARGE, f"The request has {error}.") from None
+    except strictjson.MalformedJson as error:
+        raise invalid_request(f"it is not strict JSON: {one_line(str(error))}") from None
 
 
 def read(value: Any) -> Message:
@@ -128,3 +141,12 @@ def without_meta(body: Object, *keys: str) -> Object:
 
 def without(body: Object, *keys: str) -> Object:
     return {key: value for key, value in body.items() if key not in keys}
+
+
+def only(body: Object, *keys: str) -> Object:
+    return {key: body[key] for key in keys if key in body}
+
+
+def with_fields_of(source: Object, body: Object, *keys: str) -> Object:
+    """Return the body with these fields as `source` has them, or without those that it lacks."""
+    return without(body, *keys) | only(source, *keys)

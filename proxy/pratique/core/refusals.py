@@ -140,3 +140,7 @@ class Refusal(Exception):
             "may_have_been_sent": self.sent,
             **self.details,
         }
+
+
+def invalid_request(cause: str) -> Refusal:
+    return Refusal(RefusalType.INVALID_REQUEST, f"The request is not valid: {cause}.")

@@ -11,8 +11,13 @@ from pratique.core.caller import LOCAL_CALLER, Caller
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.strictjson import Object
 from pratique.credentials import static
-from pratique.credentials.logins import Login, Logins
-from pratique.credentials.service import Registrations, Service, discover, parameters, way_in
+from pratique.credentials.service import (
+    Service,
+    discover,
+    parameters,
+    registered_client,
+    way_in,
+)
 from pratique.credentials.token import Token, refused, unavailable
 from pratique.keys.keyring import Keyring
 from pratique.net import codeflow, oauth
@@ -21,6 +26,7 @@ from pratique.net.egress import Egress
 from pratique.net.http import HttpClient, Unreachable
 from pratique.net.metadata import Undiscovered, endpoint
 from pratique.net.oauth import Client, ProviderError
+from pratique.store.logins import Login, Logins
 from pratique.store.store import Store
 from pratique.workspace.access import OAuthSettings
 from pratique.workspace.context import client_for, provider_route
@@ -72,7 +78,6 @@ class OAuth:
         self._egress = egress
         self._keyring = keyring
         self._public_url = public_url
-        self._registrations = Registrations(store, keyring)
         self._in_use: Cache[tuple[str, str], Login] = Cache(4096)
         """For each upstream and caller, the sign-in whose token was last handed out."""
         self._refused: Cache[tuple[str, str], Login] = Cache(4096)
@@ -130,7 +135,7 @@ class OAuth:
             own = (
                 None
                 if settings.client_id
-                else await self._registrations.client(service, redirect_uri)
+                else await registered_client(self.logins, service, redirect_uri)
             )
             client = own or settings.client(self._references)
             url, flow = codeflow.begin(

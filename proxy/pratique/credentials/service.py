@@ -10,14 +10,12 @@ from pratique.core import strictjson
 from pratique.core.digests import value_digest
 from pratique.core.strictjson import Object
 from pratique.core.text import one_line
-from pratique.keys.keyring import Keyring
 from pratique.net import oauth
 from pratique.net.egress import Egress, same_origin
 from pratique.net.http import HttpClient
 from pratique.net.metadata import Undiscovered, endpoint, fetch_metadata, fetch_object
 from pratique.net.oauth import Client
-from pratique.store import logins
-from pratique.store.store import Store
+from pratique.store.logins import Logins
 from pratique.workspace.access import OAuthSettings
 from pratique.workspace.settings import LOGIN_PORT
 
@@ -153,52 +151,38 @@ def way_in(service: Service, redirect_uri: str) -> str | None:
     return "registration" if "registration_endpoint" in service.metadata else None
 
 
-@dataclass(frozen=True)
-class Registrations:
-    """Registers the proxy as a client (RFC 7591). A client is used only at its own issuer."""
+async def registered_client(logins: Logins, service: Service, redirect_uri: str) -> Client:
+    """Return the proxy's client at an issuer, after registering it (RFC 7591) if need be."""
+    if way_in(service, redirect_uri) == "document":
+        return Client(redirect_uri.removesuffix(CALLBACK) + CLIENT_DOCUMENT)
+    key = value_digest([service.metadata["issuer"], redirect_uri])
+    stored = await logins.registration(key)
+    if stored and await _is_known(Client(**stored), service, redirect_uri):
+        return Client(**stored)
+    client, expires_at = await _register(service, redirect_uri)
+    await logins.put_registration(key, asdict(client), expires_at)
+    return client
 
-    store: Store
-    keyring: Keyring
 
-    async def client(self, service: Service, redirect_uri: str) -> Client:
-        if way_in(service, redirect_uri) == "document":
-            return Client(redirect_uri.removesuffix(CALLBACK) + CLIENT_DOCUMENT)
-        key = value_digest([service.metadata["issuer"], redirect_uri])
-        sealed = await self.store.read(lambda tx: logins.registration(tx, key))
-        if document := sealed and self.keyring.decrypt("registration", sealed, key):
-            stored = Client(**strictjson.loads(document))
-            if await _is_known(stored, service, redirect_uri):
-                return stored
-        client, expires_at = await self._register(service, redirect_uri)
-        new = self.keyring.encrypt("registration", strictjson.dumps(asdict(client)), key)
-        await self.store.write(
-            lambda tx: logins.put_registration(tx, key, new, expires_at), sync=True
-        )
-        return client
-
-    async def _register(self, service: Service, redirect_uri: str) -> tuple[Client, float]:
-        url = endpoint(service.metadata, "registration_endpoint", service.typed)
-        offered = _texts(service.metadata, "token_endpoint_auth_methods_supported")
-        if "none" in offered:
-            method = "none"
-        else:
-            takes_basic = not offered or "client_secret_basic" in offered
-            method = "client_secret_basic" if takes_basic else "client_secret_post"
-        body = strictjson.dumps(
-            {**client_document(redirect_uri), "token_endpoint_auth_method": method}
-        )
-        headers = {"content-type": "application/json", "accept": "application/json"}
-        answer = oauth.answer_in(
-            await service.egress.fetch(
-                "POST", url, beside=service.typed, headers=headers, body=body
-            )
-        )
-        secret, ends = answer.get("client_secret"), answer.get("client_secret_expires_at")
-        if not isinstance(answer.get("client_id"), str) or not isinstance(secret, str | None):
-            raise oauth.ProviderError("the provider registered no client")
-        posts = answer.get("token_endpoint_auth_method", method) == "client_secret_post"
-        expires_at = ends if type(ends) is int and 0 < ends < _NEVER else _NEVER
-        return Client(answer["client_id"], secret, posts), expires_at
+async def _register(service: Service, redirect_uri: str) -> tuple[Client, float]:
+    url = endpoint(service.metadata, "registration_endpoint", service.typed)
+    offered = _texts(service.metadata, "token_endpoint_auth_methods_supported")
+    if "none" in offered:
+        method = "none"
+    else:
+        takes_basic = not offered or "client_secret_basic" in offered
+        method = "client_secret_basic" if takes_basic else "client_secret_post"
+    body = strictjson.dumps({**client_document(redirect_uri), "token_endpoint_auth_method": method})
+    headers = {"content-type": "application/json", "accept": "application/json"}
+    answer = oauth.answer_in(
+        await service.egress.fetch("POST", url, beside=service.typed, headers=headers, body=body)
+    )
+    secret, ends = answer.get("client_secret"), answer.get("client_secret_expires_at")
+    if not isinstance(answer.get("client_id"), str) or not isinstance(secret, str | None):
+        raise oauth.ProviderError("the provider registered no client")
+    posts = answer.get("token_endpoint_auth_method", method) == "client_secret_post"
+    expires_at = ends if type(ends) is int and 0 < ends < _NEVER else _NEVER
+    return Client(answer["client_id"], secret, posts), expires_at
 
 
 async def _is_known(client: Client, service: Service, redirect_uri: str) -> bool:

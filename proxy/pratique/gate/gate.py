@@ -29,7 +29,7 @@ from pratique.gate.ownership import OwnershipCheck, terms_of
 from pratique.gate.pins import PinCheck
 from pratique.gate.policy import PolicyCheck, enforce
 from pratique.gate.recorder import Recorder
-from pratique.gate.screen import Screen, ScreenedListener, Screening
+from pratique.gate.screen import Screen, Screening, screened_listener
 from pratique.gate.sender import Sender
 from pratique.gate.state import CallState
 from pratique.gate.waiting import LOST_RACE, NEW_RELEASE
@@ -147,7 +147,7 @@ class Gate:
             stack.callback(self.pins.listeners.discard, listener)
             with suppress(Refusal):
                 auth = await self._approach(client)
-                screened = ScreenedListener(self.screening, auth, listener)
+                screened = screened_listener(self.screening, auth, listener)
                 stack.enter_context(self.sender.upstream.attending(auth, screened))
             yield
 

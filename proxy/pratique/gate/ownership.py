@@ -11,7 +11,7 @@ from pratique.core.exchange import Answer, Operation, OwnedId, Result
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.steps import Pinned, Verdict
 from pratique.core.strictjson import Object
-from pratique.registry.ownership import Ownership
+from pratique.store.holdings import Ownership
 from pratique.workspace.release import Release
 
 A = TypeVar("A", bound=Answer)

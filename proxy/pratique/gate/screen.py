@@ -10,7 +10,6 @@ from msgspec import structs
 from pratique.containment.provenance import HistoryCheck
 from pratique.containment.redaction import Redaction
 from pratique.core import strictjson
-from pratique.core.descriptors import Kind
 from pratique.core.exchange import (
     Answer,
     Answers,
@@ -181,12 +180,8 @@ class Screen(ScreenedHost):
         return await aside(self._redaction.apply, body) if is_large else self._redaction.apply(body)
 
 
-class ScreenedListener(ScreenedHost):
-    """The screen of a host that waits for what belongs to no operation."""
-
-    def __init__(self, screening: Screening, auth: CallerAuth, listener: Listener) -> None:
-        super().__init__(screening, auth, listener, CallTerms(), None)
-        self._listener = listener
-
-    def changed(self, kind: Kind) -> None:
-        self._listener.changed(kind)
+def screened_listener(screening: Screening, auth: CallerAuth, listener: Listener) -> Listener:
+    """Return a listener whose events and questions pass through a screen."""
+    return Listener(
+        ScreenedHost(screening, auth, listener.host, CallTerms(), None), listener.changed
+    )

@@ -12,8 +12,8 @@ from pratique.core.exchange import Offer, Operation, Result, UpstreamError
 from pratique.core.polling import Poller
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.steps import Pinned, Replay, Wait, WaitKind
-from pratique.idempotency.claims import Claim, ClaimState, holder, still_running
-from pratique.store.claims import ClaimRow
+from pratique.idempotency.claims import Claim
+from pratique.store.claims import ClaimRow, ClaimState, holder, still_running
 from pratique.store.payloads import Payloads
 from pratique.store.proofs import Proofs
 from pratique.store.store import Store

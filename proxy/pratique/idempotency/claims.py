@@ -2,39 +2,16 @@
 
 import time
 from dataclasses import dataclass
-from enum import StrEnum
 
 from pratique.core.exchange import UpstreamError
 from pratique.store import claims
-from pratique.store.claims import ClaimRow
+from pratique.store.claims import ClaimRow, ClaimState
 from pratique.store.payloads import Payloads
 from pratique.store.proofs import Proofs
 from pratique.store.reservations import Ending, LostRace
 from pratique.store.transactions import Transaction
 
 NEVER = 1e12
-SILENCE = 22.0
-"""A writer with fewer seconds than this left of its 30-second lease has missed a renewal.
-
-A repeat then stops waiting for that writer's outcome.
-"""
-
-
-class ClaimState(StrEnum):
-    RUNNING = "running"
-    UNKNOWN = "unknown"
-    DONE = "done"
-
-
-def holder(proofs: Proofs, claim_id: str, tx: Transaction) -> ClaimRow | None:
-    """Return the claim of the operation that already has this id, if there is one."""
-    found = claims.get(tx, proofs, claim_id)
-    if found is None:
-        return None
-    row, is_authentic, lease = found
-    is_orphan = row.state == ClaimState.RUNNING and lease < time.time() + SILENCE
-    # An edited row could name another caller's result, so it allows no replay and no resending.
-    return row if is_authentic and not is_orphan else row._replace(state=ClaimState.UNKNOWN)
 
 
 @dataclass(frozen=True)
@@ -90,8 +67,3 @@ def resolve(
     for row in claims.of_operation(tx, proofs, operation_id):
         until = min(time.time() + lifetime, NEVER) if row.expires_at == NEVER else row.expires_at
         claims.change(tx, proofs, row._replace(state=ClaimState.DONE.value, expires_at=until))
-
-
-def still_running(ids: list[str], tx: Transaction) -> set[str]:
-    """Return the claims that are worth waiting for. A waiter checks the proof afterwards."""
-    return claims.in_state(tx, ids, ClaimState.RUNNING, time.time() + SILENCE)

@@ -9,8 +9,9 @@ from pratique.core.refusals import Refusal, RefusalType
 from pratique.identity.challenges import ASK_FOR_TOKEN, invalid_token
 from pratique.identity.claims import read_caller
 from pratique.identity.introspection import Introspector
-from pratique.identity.tokens import PREFIX, Tokens
+from pratique.identity.tokens import PREFIX, TokenVerifier
 from pratique.net.egress import Egress
+from pratique.store.tokens import Tokens
 from pratique.workspace.access import AuthSettings, IssuerSettings
 from pratique.workspace.references import References
 
@@ -30,7 +31,7 @@ class Authenticator:
         self._auth = auth
         self._egress = egress
         self._references = references
-        self._tokens = tokens
+        self._tokens = TokenVerifier(tokens)
         self._verifier: Verifier | None = None
         self._opaque: tuple[IssuerSettings, Introspector] | None = None
         if auth is not None:

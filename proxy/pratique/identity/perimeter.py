@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.text import one_line
-from pratique.workspace.problems import BrokenWorkspace, Problem
+from pratique.workspace.problems import BrokenWorkspace
 from pratique.workspace.settings import Settings
 
 FORWARDING_HEADERS = frozenset(
@@ -159,4 +159,4 @@ def _bracketed(address: str) -> str:
 
 
 def _broken(cause: str) -> BrokenWorkspace:
-    return BrokenWorkspace(Problem("pratique.yaml", None, cause))
+    return BrokenWorkspace.at("pratique.yaml", cause)

@@ -9,12 +9,7 @@ from pratique.core.caller import BUILT_IN_ISSUER, Caller
 from pratique.core.digests import bytes_digest
 from pratique.core.strictjson import Object
 from pratique.identity.challenges import ASK_FOR_TOKEN, invalid_token
-from pratique.store import tokens as table
-from pratique.store.proofs import Proofs
-from pratique.store.store import Store
-from pratique.store.tokens import IssuedToken
-from pratique.store.transactions import Transaction
-from pratique.store.withdrawals import Withdrawals
+from pratique.store.tokens import IssuedToken, Tokens
 
 PREFIX = "prq_"
 REREAD_INTERVAL = 1
@@ -27,31 +22,16 @@ def new_token(claims: Object, lifetime: float) -> tuple[str, IssuedToken]:
     return token, IssuedToken(name, claims, time.time() + lifetime, bytes_digest(token.encode()))
 
 
-class Tokens:
-    def __init__(self, store: Store, proofs: Proofs, withdrawals: Withdrawals) -> None:
-        self._store = store
-        self._proofs = proofs
-        self._withdrawals = withdrawals
+class TokenVerifier:
+    def __init__(self, stored: Tokens) -> None:
+        self._stored = stored
         self._known: Cache[str, IssuedToken] = Cache(4096)
-
-    def place(self, issued: IssuedToken, tx: Transaction) -> None:
-        table.add(tx, self._proofs, issued)
-
-    def revoke(self, issued: IssuedToken, tx: Transaction) -> None:
-        table.remove(tx, issued.id)
-        self._withdrawals.add(tx, "token", [issued.id], issued.expires_at)
-
-    async def listed(self, name: str | None = None) -> list[IssuedToken]:
-        """Return the tokens that are in force, or only the one whose id is `name`."""
-        stored = await self._store.read(lambda tx: table.unexpired(tx, self._proofs, name))
-        withdrawn = await self._withdrawals.current()
-        return [each for each in stored if not withdrawn.has("token", each.id)]
 
     async def verify(self, token: str, upstream: str | None) -> Caller:
         """Return the token's caller. `upstream` is None for a route that reaches all upstreams."""
         name = token.removeprefix(PREFIX)[:12]
         issued = self._known.get(name)
-        if issued is None and name.isalnum() and (found := await self.listed(name)):
+        if issued is None and name.isalnum() and (found := await self._stored.listed(name)):
             issued = found[0]
             self._known.put(name, issued, min(issued.expires_at, time.time() + REREAD_INTERVAL))
         if issued is None or not hmac.compare_digest(issued.digest, bytes_digest(token.encode())):

@@ -6,11 +6,10 @@ from decimal import Decimal
 from functools import partial
 from typing import Any
 
-from msgspec import Struct
-
 from pratique.approvals.prompt import ELICIT
 from pratique.core.descriptors import Effect, Key, Kind
-from pratique.core.exchange import Method, OwnedId
+from pratique.core.exchange import ClientContext, Method, Operation, OwnedId
+from pratique.core.jsonrpc import only
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.strictjson import Object, lookalike_key
 from pratique.mcp.revisions import ALL, SESSION, STATELESS
@@ -20,22 +19,11 @@ MAX_NAME = 8192
 _method = partial(Method, "mcp")
 
 
-class Subject(Struct, frozen=True):
-    """Holds what one request is about, as policy sees it."""
-
-    method: Method
-    name: str
-    arguments: Object
-    params: Object
-    """The `params` that are forwarded. They hold nothing that policy can't see."""
-    pin: Key | None = None
-    held: tuple[OwnedId, ...] = ()
-
-
 @dataclass(frozen=True)
 class Row:
     method: Method
-    subject: Callable[[Method, Object], Subject]
+    operation: Callable[[Method, ClientContext, Object], Operation]
+    """Builds an operation from `params`. What it forwards holds nothing that policy can't see."""
     revisions: tuple[str, ...] = ALL
     named_by: str | None = None
     """The field of `params` that the header `Mcp-Name` repeats."""
@@ -84,48 +72,45 @@ def object_in(params: Object, field: str) -> Object:
     return value or {}
 
 
-def _only(params: Object, *fields: str) -> Object:
-    return {field: params[field] for field in fields if field in params}
-
-
-def _invocation(method: Method, params: Object) -> Subject:
-    name, sent = text(params, "name"), _only(params, "name", "arguments")
+def _invocation(method: Method, client: ClientContext, params: Object) -> Operation:
+    name, sent = text(params, "name"), only(params, "name", "arguments")
     if method.target == "tool" and params.get("task") is not None:
-        sent["task"] = _only(object_in(params, "task"), "ttl")
+        sent["task"] = only(object_in(params, "task"), "ttl")
         if not isinstance(sent["task"].get("ttl"), int | Decimal | None):
             raise invalid_params('the "ttl" of a task must be a number')
-    return Subject(
-        method, name, object_in(params, "arguments"), sent, Key(Kind(method.target), name)
+    return Operation(
+        method, client, name, object_in(params, "arguments"), sent, Key(Kind(method.target), name)
     )
 
 
-def _resource(method: Method, params: Object) -> Subject:
-    return Subject(method, text(params, "uri"), {}, _only(params, "uri"))
+def _resource(method: Method, client: ClientContext, params: Object) -> Operation:
+    return Operation(method, client, text(params, "uri"), {}, only(params, "uri"))
 
 
-def _completion(method: Method, params: Object) -> Subject:
+def _completion(method: Method, client: ClientContext, params: Object) -> Operation:
     reference = object_in(params, "ref")
     require_plain_keys(reference, frozenset({"type", "name", "uri"}))
     arguments = {"argument": object_in(params, "argument"), "context": object_in(params, "context")}
     require_plain_keys(arguments["argument"], frozenset({"name", "value"}))
-    sent = _only(params, "argument", "context")
+    sent = only(params, "argument", "context")
     if reference.get("type") == "ref/prompt":
-        name, sent["ref"] = text(reference, "name"), _only(reference, "type", "name")
+        name, sent["ref"] = text(reference, "name"), only(reference, "type", "name")
         method = replace(method, target="prompt", capability="prompts")
-        return Subject(method, name, arguments, sent, Key(Kind.PROMPT, name))
+        return Operation(method, client, name, arguments, sent, Key(Kind.PROMPT, name))
     if reference.get("type") == "ref/resource":
-        uri, sent["ref"] = text(reference, "uri"), _only(reference, "type", "uri")
-        return Subject(
-            method, uri, arguments, sent, Key(Kind.TEMPLATE, uri) if "{" in uri else None
+        uri, sent["ref"] = text(reference, "uri"), only(reference, "type", "uri")
+        return Operation(
+            method, client, uri, arguments, sent, Key(Kind.TEMPLATE, uri) if "{" in uri else None
         )
     raise invalid_params('"ref" must be of type ref/prompt or ref/resource')
 
 
-def _task(method: Method, params: Object) -> Subject:
+def _task(method: Method, client: ClientContext, params: Object) -> Operation:
     task_id = text(params, "taskId")
-    arguments = _only(params, "inputResponses") if method.name == "tasks/update" else {}
-    return Subject(
+    arguments = only(params, "inputResponses") if method.name == "tasks/update" else {}
+    return Operation(
         method,
+        client,
         task_id,
         arguments,
         {"taskId": task_id, **arguments},
@@ -133,13 +118,16 @@ def _task(method: Method, params: Object) -> Subject:
     )
 
 
-def _page(method: Method, params: Object) -> Subject:
+def _page(method: Method, client: ClientContext, params: Object) -> Operation:
     cursor = {} if params.get("cursor") is None else {"cursor": text(params, "cursor")}
-    return Subject(method, "", cursor, cursor)
+    return Operation(method, client, "", cursor, cursor)
 
 
-def _nothing(method: Method, params: Object) -> Subject:
-    return Subject(method, "", {}, {})
+def _nothing(method: Method, client: ClientContext, params: Object) -> Operation:
+    return Operation(
+        method,
+        client,
+    )
 
 
 def _own_result(body: Object) -> Object | None:

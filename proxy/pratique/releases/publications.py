@@ -16,7 +16,7 @@ from pratique.store import releases
 from pratique.store.store import Store
 from pratique.store.transactions import Transaction
 from pratique.workspace.load import release_in
-from pratique.workspace.problems import BrokenWorkspace, Problem
+from pratique.workspace.problems import BrokenWorkspace
 from pratique.workspace.release import Release
 
 STATEMENT = "application/vnd.in-toto+json"
@@ -75,13 +75,13 @@ class PublicationRow:
     def verified(self, trusted: Collection[str]) -> Publication:
         what = f"publication {self.sequence}"
         if (payload := dsse.verified(self.envelope, PUBLICATION, trusted)) is None:
-            raise refused(what, _UNTRUSTED)
+            raise BrokenWorkspace.at(what, _UNTRUSTED)
         try:
             publication = msgspec.json.decode(payload, type=Publication)
         except ValueError:
-            raise refused(what, "was made by a newer pratique") from None
+            raise BrokenWorkspace.at(what, "was made by a newer pratique") from None
         if publication.sequence != self.sequence:
-            raise refused(what, f"was signed as number {publication.sequence}")
+            raise BrokenWorkspace.at(what, f"was signed as number {publication.sequence}")
         return publication
 
 
@@ -96,14 +96,14 @@ class Signed:
         digest = bytes_digest(self.bundle)
         payload = dsse.verified(self.envelope, STATEMENT, trusted)
         if payload is None:
-            raise refused(f"release {digest[:23]}", _UNTRUSTED)
+            raise BrokenWorkspace.at(f"release {digest[:23]}", _UNTRUSTED)
         statement = strictjson.loads(payload)
         subjects = [each["digest"].get("sha256") for each in statement["subject"]]
         if (
             statement["predicateType"] != PREDICATE
             or digest.removeprefix("sha256:") not in subjects
         ):
-            raise refused(
+            raise BrokenWorkspace.at(
                 f"release {digest[:23]}", "is not the bundle that was signed: it has been altered"
             )
         predicate: Object = statement["predicate"]
@@ -115,7 +115,7 @@ class Signed:
             release_in(self.bundle), expires_at=datetime.fromisoformat(expires).timestamp()
         )
         if release.expires_at <= time.time() and not may_have_expired:
-            raise refused(
+            raise BrokenWorkspace.at(
                 f"release {release.digest[:23]}",
                 f"expired at {expires}. Create and publish it again",
             )
@@ -137,13 +137,13 @@ class Publications:
         found = await self.store.read(lambda tx: releases.bundle(tx, digest))
         if found is None or bytes_digest(found[0]) != digest:
             cause = "is missing from the store, or has been altered there"
-            raise refused(f"release {digest[:23]}", cause)
+            raise BrokenWorkspace.at(f"release {digest[:23]}", cause)
         return Signed(*found)
 
 
 def offer(sequence: int, envelope: str, tx: Transaction) -> None:
     if releases.last_sequence(tx) >= sequence:
-        raise refused(f"publication {sequence}", _OVERTAKEN)
+        raise BrokenWorkspace.at(f"publication {sequence}", _OVERTAKEN)
     releases.offer(tx, sequence, envelope)
 
 
@@ -152,13 +152,9 @@ def settle(sequence: int, lead: float | None, tx: Transaction) -> None:
     if lead is None:
         releases.settle(tx, sequence, "abandoned", None)
     elif not releases.settle(tx, sequence, "effective", time.time() + lead):
-        raise refused(f"publication {sequence}", _OVERTAKEN)
+        raise BrokenWorkspace.at(f"publication {sequence}", _OVERTAKEN)
 
 
 def halt(sequence: int, reason: str, tx: Transaction) -> None:
     if not releases.halt(tx, sequence, reason):
-        raise refused(f"publication {sequence}", "has been rolled back already")
-
-
-def refused(what: str, cause: str) -> BrokenWorkspace:
-    return BrokenWorkspace(Problem(what, None, cause))
+        raise BrokenWorkspace.at(f"publication {sequence}", "has been rolled back already")

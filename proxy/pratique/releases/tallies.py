@@ -6,8 +6,6 @@ from collections import Counter
 from pratique.core.refusals import RefusalType
 from pratique.core.strictjson import Object
 from pratique.releases.publications import Canary
-from pratique.store import releases
-from pratique.store.transactions import Transaction
 
 STABLE, CANDIDATE, SHADOW = "stable", "candidate", "shadow"
 NOISE = 5.0
@@ -93,7 +91,3 @@ class Tally:
             CANDIDATE: self.arm(CANDIDATE),
             SHADOW: {**totals, "differences": shadow},
         }
-
-
-def total(sequence: int, tx: Transaction) -> Tally:
-    return Tally(releases.total_tally(tx, sequence))

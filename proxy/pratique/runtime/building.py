@@ -1,18 +1,21 @@
 """Builds everything that one release needs in order to serve, and wires up its gates."""
 
+import asyncio
 import logging
-from collections.abc import Callable, Iterable
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any, TypeVar, cast
 
-from pratique.a2a.push.relays import Relays
 from pratique.a2a.upstream.agent import Agent
 from pratique.approvals.check import ApprovalCheck
 from pratique.containment.protection import PathCheck, ProtectedFiles
 from pratique.containment.provenance import HistoryCheck
 from pratique.core.descriptors import Survey
+from pratique.core.tasks import TaskSet
 from pratique.credentials.credentials import Credentials
 from pratique.credentials.held import HeldSecrets
 from pratique.credentials.oauth import OAuth
@@ -35,10 +38,12 @@ from pratique.net.egress import Egress
 from pratique.outbox.webhook import WebhookSink
 from pratique.policy.engine import Engine, open_policy
 from pratique.runtime.services import Services
-from pratique.runtime.shared import SharedParts
+from pratique.store.relays import Relays
 from pratique.workspace.context import UpstreamContext
 from pratique.workspace.release import Release
 from pratique.workspace.settings import DEFAULT_PORT, OBSERVING
+
+T = TypeVar("T")
 
 log = logging.getLogger(__name__)
 
@@ -71,6 +76,37 @@ class LoadedRelease:
     @property
     def release(self) -> Release:
         return self.gates.release
+
+
+class SharedParts:
+    """Holds the parts that several releases share, such as a child process or OPA.
+
+    Each part is kept under a key that says everything it was built from.
+    """
+
+    def __init__(self) -> None:
+        self.parts: dict[Hashable, Any] = {}
+        self._users: Counter[Hashable] = Counter()
+        self._closing = TaskSet()
+
+    def use(self, uses: ExitStack, key: Hashable, build: Callable[[], T]) -> T:
+        """Return a part, building it if need be. It is closed when its last `uses` has been."""
+        if key not in self.parts:
+            self.parts[key] = build()
+        self._users[key] += 1
+        uses.callback(self._give_up, key)
+        return cast(T, self.parts[key])
+
+    async def close(self) -> None:
+        closing = [part.close() for part in self.parts.values() if hasattr(part, "close")]
+        await asyncio.gather(*closing, self._closing.wait())
+
+    def _give_up(self, key: Hashable) -> None:
+        self._users[key] -= 1
+        if not self._users[key]:
+            del self._users[key]
+            if hasattr(part := self.parts.pop(key), "close"):
+                self._closing.start(part.close())
 
 
 class Builder:

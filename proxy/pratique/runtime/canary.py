@@ -14,12 +14,12 @@ from pratique.core.refusals import Refusal
 from pratique.core.strictjson import Object
 from pratique.core.tasks import TaskSet
 from pratique.credentials.credentials import audience
-from pratique.releases import publications, tallies
+from pratique.releases import publications
 from pratique.releases.publications import Canary
 from pratique.releases.tallies import CANDIDATE, SHADOW, STABLE, Tally
 from pratique.runtime.building import LoadedRelease
 from pratique.runtime.services import Services
-from pratique.store.releases import put_tally
+from pratique.store.releases import put_tally, total_tally
 from pratique.workspace.problems import BrokenWorkspace
 
 JUDGE_EVERY = 1.0
@@ -79,9 +79,8 @@ class CanaryRun:
             partial(put_tally, self._sequence, services.ledger.writer_id, dict(counts))
         )
         self._shared = shared
-        if reason := (await services.store.read(partial(tallies.total, self._sequence))).failure(
-            self.canary
-        ):
+        total = Tally(await services.store.read(partial(total_tally, self._sequence)))
+        if reason := total.failure(self.canary):
             log.warning("the canary is rolled back, because %s", reason)
             act = {
                 "act": "halt-canary",

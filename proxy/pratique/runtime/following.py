@@ -8,7 +8,7 @@ import time
 from dataclasses import replace
 
 from pratique.core.strictjson import Object
-from pratique.releases.publications import PublicationRow, refused
+from pratique.releases.publications import PublicationRow
 from pratique.runtime.building import Builder
 from pratique.runtime.canary import CanaryRun
 from pratique.runtime.deployment import Deployment
@@ -40,7 +40,7 @@ class Follower:
     async def first(self) -> Deployment:
         entries = await self._services.publications.newest(1, "effective")
         if not entries:
-            raise refused(
+            raise BrokenWorkspace.at(
                 "releases.trusted_keys",
                 "is set, and nothing is published. Run: pratique release publish",
             )
@@ -102,7 +102,7 @@ class Follower:
         trusted, highest = load_settings(services.workspace).releases.trusted_keys, self._highest()
         publication = entry.verified(trusted)
         if entry.sequence < highest:
-            raise refused(
+            raise BrokenWorkspace.at(
                 f"publication {entry.sequence}",
                 f"is older than number {highest}, which was served here",
             )

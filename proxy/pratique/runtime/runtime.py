@@ -28,7 +28,7 @@ from pratique.runtime.services import Services
 from pratique.store.statements import timestamp_of
 from pratique.telemetry import Telemetry
 from pratique.workspace.load import load_release, load_settings
-from pratique.workspace.problems import BrokenWorkspace, Problem
+from pratique.workspace.problems import BrokenWorkspace
 from pratique.workspace.release import Release
 from pratique.workspace.reloading import require_roles_kept, require_safe_reload
 from pratique.workspace.settings import RetentionSettings, Settings
@@ -125,9 +125,7 @@ class Runtime:
     async def _take_files(self, release: Release) -> None:
         for name, value in _fixed_at_start(release.settings).items():
             if value != _fixed_at_start(self._own)[name]:
-                raise BrokenWorkspace(
-                    Problem("pratique.yaml", None, f"a change of {name} needs a restart")
-                )
+                raise BrokenWorkspace.at("pratique.yaml", f"a change of {name} needs a restart")
         require_safe_reload(self.live.release, release)
         require_roles_kept(self.services.workspace, release)
         if release.digest != self.live.release.digest:

@@ -9,18 +9,18 @@ from pratique.approvals.service import Approvals
 from pratique.containment.history import History
 from pratique.evidence.checkpoints import signed_serial
 from pratique.evidence.ledger import Ledger
-from pratique.identity.tokens import Tokens
 from pratique.keys.keyring import Keyring
 from pratique.net.http import HttpClient
 from pratique.registry.findings import Findings
-from pratique.registry.ownership import Ownership
 from pratique.registry.revocations import Revocations
 from pratique.releases.publications import Publications
 from pratique.runtime.state import Permit, open_state
 from pratique.store.approvals import ApprovalTables
+from pratique.store.holdings import Ownership
 from pratique.store.payloads import Payloads
 from pratique.store.proofs import Proofs
 from pratique.store.store import Store
+from pratique.store.tokens import Tokens
 from pratique.store.withdrawals import Withdrawals
 from pratique.workspace.folder import Workspace
 from pratique.workspace.references import References

@@ -4,6 +4,7 @@ The workspace notes the id of each store that it has opened. That is how it tell
 which both are made, from a loss, after which only a person's command may make them again.
 """
 
+import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -22,7 +23,9 @@ from pratique.store.store import Store, store_url, unavailable
 from pratique.store.transactions import Transaction
 from pratique.workspace.files import replace_file
 from pratique.workspace.folder import Workspace
-from pratique.workspace.location import locate_store
+from pratique.workspace.load import SETTINGS, load_settings
+from pratique.workspace.problems import BrokenWorkspace
+from pratique.workspace.references import References
 
 _LOST = (
     "This workspace's store is gone or empty, and with it the evidence and the revocations. "
@@ -86,7 +89,7 @@ class OpenState:
 async def open_state(
     workspace: Workspace, permit: Permit | None = None
 ) -> AsyncIterator[OpenState]:
-    url, folder = locate_store(workspace), workspace.state()
+    url, folder = _locate_store(workspace), workspace.state()
     dialect = dialect_of(url)
     note = folder / f"opened-{bytes_digest(dialect.place(url).encode())[-16:]}"
     # Another process may be creating the keys, the store and the note right now, so they are read
@@ -128,6 +131,31 @@ async def open_state(
         if permit is not Permit.RESTORE:
             await state.note_store(None if permit else known)
         yield state
+
+
+def _locate_store(workspace: Workspace) -> str:
+    """Return the store's URL even while the settings are broken, so that revoking still works."""
+    state = workspace.state()
+    remembered = state / "store.url"
+    last = remembered.read_text() if remembered.exists() else ""
+    try:
+        written = load_settings(workspace).store.url or ""
+    except BrokenWorkspace:
+        written = last
+    if written != last:
+        remembered.write_text(written)
+    if not written:
+        return store_url(state)
+    url = References(workspace.root).expand(written)
+    if not re.fullmatch(
+        r"postgres(ql)?://([^/@]*@)?[^/@:]*(:\d{1,5})?(/.*)?|postgres(ql)?://([^/@]*@)?\[.*", url
+    ):
+        cause = (
+            "store.url must be like postgresql://USER:PASSWORD@HOST/DATABASE, "
+            "with the password percent-encoded"
+        )
+        raise BrokenWorkspace.at(SETTINGS, cause)
+    return url
 
 
 def _has_keys_from_elsewhere(workspace: Workspace) -> bool:

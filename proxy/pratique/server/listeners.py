@@ -24,7 +24,7 @@ from pratique.server.health import ManagementApp
 from pratique.server.routes import Routes
 from pratique.workspace.folder import Workspace
 from pratique.workspace.load import load_settings
-from pratique.workspace.problems import BrokenWorkspace, Problem
+from pratique.workspace.problems import BrokenWorkspace
 from pratique.workspace.references import References
 from pratique.workspace.settings import Settings
 
@@ -78,12 +78,9 @@ async def serving(
     settings = load_settings(workspace)
     Perimeter(settings, bind, port)  # An address that local mode refuses is never even bound.
     if admin_bind != LOOPBACK and settings.auth is None:
-        raise BrokenWorkspace(
-            Problem(
-                "pratique.yaml",
-                None,
-                "without auth, only loopback is served. Add auth, or leave out --admin-bind",
-            )
+        raise BrokenWorkspace.at(
+            "pratique.yaml",
+            "without auth, only loopback is served. Add auth, or leave out --admin-bind",
         )
     # This is tried at the start, so that an error in it stops the server and lets nobody in.
     if not can_tell_accounts() and settings.auth is None:
@@ -150,7 +147,7 @@ def _tls(settings: Settings, references: References) -> ssl.SSLContext | None:
         )
     except OSError:
         cause = "the files of tls must exist, be PEM with no password, and fit together"
-        raise BrokenWorkspace(Problem("pratique.yaml", None, cause)) from None
+        raise BrokenWorkspace.at("pratique.yaml", cause) from None
     return context
 
 

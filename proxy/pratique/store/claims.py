@@ -2,13 +2,26 @@
 
 import time
 from collections.abc import Collection
+from enum import StrEnum
 from typing import NamedTuple
 
-from sqlalchemy import delete, insert, select, update
+from sqlalchemy import ColumnElement, delete, insert, select, update
 
 from pratique.store.proofs import Proofs
 from pratique.store.tables import claims, writers
 from pratique.store.transactions import Transaction
+
+SILENCE = 22.0
+"""A writer with fewer seconds than this left of its 30-second lease has missed a renewal.
+
+A repeat then stops waiting for that writer's outcome.
+"""
+
+
+class ClaimState(StrEnum):
+    RUNNING = "running"
+    UNKNOWN = "unknown"
+    DONE = "done"
 
 
 class ClaimRow(NamedTuple):
@@ -20,20 +33,25 @@ class ClaimRow(NamedTuple):
     expires_at: float
 
 
-def get(tx: Transaction, proofs: Proofs, claim_id: str) -> tuple[ClaimRow, bool, float] | None:
-    """Return an unexpired claim, whether it is authentic, and when its writer's lease ends."""
-    lease = select(writers.c.expires_at).where(writers.c.id == claims.c.writer).scalar_subquery()
-    query = select(claims, lease.label("lease")).where(claims.c.id == claim_id)
-    if row := tx.execute(query.where(claims.c.expires_at > time.time())).first():
-        return ClaimRow._make(row[:-2]), proofs.is_authentic(claims, row), row.lease or 0
-    return None
+def holder(proofs: Proofs, claim_id: str, tx: Transaction) -> ClaimRow | None:
+    """Return the unexpired claim that has this id. It is `UNKNOWN` if its writer has died."""
+    query = select(claims, _writer_is_alive().label("is_alive")).where(claims.c.id == claim_id)
+    if (row := tx.execute(query.where(claims.c.expires_at > time.time())).first()) is None:
+        return None
+    claim, is_orphan = (
+        ClaimRow._make(row[:-2]),
+        row.state == ClaimState.RUNNING and not row.is_alive,
+    )
+    # An edited row could name another caller's result, so it allows no replay and no resending.
+    is_known = proofs.is_authentic(claims, row) and not is_orphan
+    return claim if is_known else claim._replace(state=ClaimState.UNKNOWN)
 
 
-def in_state(tx: Transaction, ids: Collection[str], state: str, lease: float) -> set[str]:
-    """Return the ids of the claims in a state whose writers' leases last until a given time."""
-    alive = claims.c.writer.in_(select(writers.c.id).where(writers.c.expires_at >= lease))
-    wanted = claims.c.id.in_(ids), claims.c.state == state, claims.c.expires_at > time.time()
-    return set(tx.scalars(select(claims.c.id).where(*wanted, alive)))
+def still_running(ids: Collection[str], tx: Transaction) -> set[str]:
+    """Return the claims that are worth waiting for. A waiter checks the proof afterwards."""
+    running = claims.c.state == ClaimState.RUNNING.value, claims.c.expires_at > time.time()
+    query = select(claims.c.id).where(claims.c.id.in_(ids), *running, _writer_is_alive())
+    return set(tx.scalars(query))
 
 
 def of_operation(tx: Transaction, proofs: Proofs, operation_id: str) -> list[ClaimRow]:
@@ -60,3 +78,8 @@ def change(tx: Transaction, proofs: Proofs, claim: ClaimRow) -> None:
 def remove(tx: Transaction, **columns: str) -> None:
     """Remove the claims that have these values."""
     tx.execute(delete(claims).filter_by(**columns))
+
+
+def _writer_is_alive() -> ColumnElement[bool]:
+    alive = select(writers.c.id).where(writers.c.expires_at >= time.time() + SILENCE)
+    return claims.c.writer.in_(alive)

@@ -1,12 +1,36 @@
-"""The tables of relays, which stand for hosts' webhooks, and of the pushes that wait for them."""
+"""Stores relays and their pushes, encrypted.
 
+A relay stands for one host's webhook at one agent. The agent posts its pushes to the relay, where
+they wait until the proxy has delivered them to the host.
+"""
+
+import secrets
 import time
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, delete, func, insert, select, update
 
+from pratique.core import strictjson
+from pratique.core.digests import value_digest
+from pratique.core.exchange import ClientContext
+from pratique.core.refusals import Refusal, RefusalType
+from pratique.core.strictjson import Object
+from pratique.store.clients import kept_client, restored_client
+from pratique.store.proofs import Keys
+from pratique.store.store import Store
 from pratique.store.tables import pushes, relays
 from pratique.store.transactions import Transaction
+
+LIFETIME = 30 * 86400
+"""Seconds for which a relay is kept after its last push."""
+SHORT_LIFETIME = 86400
+"""Seconds for which a relay is kept if its task has ended, or the agent never named one."""
+MAX_RELAYS = 10_000
+"""How many relays one caller may have at one agent."""
+MAX_PUSHES = 10_000
+"""How many pushes one relay takes in its lifetime."""
+BATCH = 200
 
 
 class StoredRelay(NamedTuple):
@@ -17,47 +41,167 @@ class StoredRelay(NamedTuple):
     attempts: int
 
 
-class StoredPush(NamedTuple):
+_RELAYS = select(*relays.c[StoredRelay._fields])
+
+
+@dataclass(frozen=True)
+class Relay:
+    id: str
+    upstream: str
+    task_id: str | None
+    client: ClientContext
+    webhook: Object = field(repr=False)
+    """The push configuration as the host gave it."""
+    secret: str = field(repr=False)
+    """The token with which the agent authenticates its pushes."""
+
+
+@dataclass(frozen=True)
+class Push:
     number: int
+    """Identifies the push within its relay, and gives the order of delivery."""
     created_at: float
-    sealed: bytes
+    event: Object
+    is_legacy: bool
+    media_type: str
 
 
-_RELAYS = select(*(relays.c[name] for name in StoredRelay._fields))
+@dataclass(frozen=True)
+class Relays:
+    store: Store
+    keys: Keys
 
+    async def open(self, upstream: str, client: ClientContext, webhook: Object) -> Relay:
+        relay_id, secret = secrets.token_hex(16), secrets.token_urlsafe(32)
+        content = {"viewer": kept_client(client), "webhook": webhook, "secret": secret}
+        stored = StoredRelay(relay_id, upstream, None, self._encrypt(relay_id, content), 0)
+        owner = client.caller.key
 
-def count(tx: Transaction, upstream: str, owner: str) -> int:
-    query = select(func.count()).where(relays.c.upstream == upstream, relays.c.owner == owner)
-    return tx.execute(query).scalar_one()
+        def add(tx: Transaction) -> None:
+            count = select(func.count(relays.c.id)).filter_by(upstream=upstream, owner=owner)
+            if tx.execute(count).scalar_one() >= MAX_RELAYS:
+                message = f"This caller has {MAX_RELAYS} push configurations. Delete some."
+                raise Refusal(RefusalType.RATE_LIMITED, message)
+            row = {**stored._asdict(), "owner": owner, "taken_until": 0}
+            tx.execute(insert(relays), {**row, "expires_at": time.time() + SHORT_LIFETIME})
 
+        await self.store.write(add, sync=True)
+        return Relay(relay_id, upstream, None, client, webhook, secret)
 
-def add(tx: Transaction, relay: StoredRelay, owner: str, expires_at: float) -> None:
-    row = {**relay._asdict(), "owner": owner, "taken_until": 0, "expires_at": expires_at}
-    tx.execute(insert(relays), row)
+    async def bind(self, relay_id: str, task_id: str, webhook_id: str) -> None:
+        """Attach a relay to its task. Any pushes that came before the task was known are due."""
 
+        def bind(tx: Transaction) -> None:
+            now = time.time()
+            _set(
+                tx,
+                relay_id,
+                task_id=task_id,
+                webhook_id=webhook_id,
+                expires_at=now + LIFETIME,
+                due_at=now if _last_number(tx, relay_id) else None,
+            )
 
-def bind(tx: Transaction, relay_id: str, task_id: str, webhook_id: str, expires_at: float) -> None:
-    """Attach a relay to its task. Any pushes that came before the task was known are now due."""
-    due_at = time.time() if last_number(tx, relay_id) else None
-    _set(tx, relay_id, task_id=task_id, webhook_id=webhook_id, expires_at=expires_at, due_at=due_at)
+        await self.store.write(bind, sync=True)
 
+    async def find(self, upstream: str, relay_id: str) -> Relay | None:
+        if not relay_id.isalnum():
+            return None
+        query = _RELAYS.filter_by(id=relay_id, upstream=upstream)
+        row = await self.store.read(lambda tx: tx.execute(query).first())
+        return self.decrypted(StoredRelay(*row)) if row else None
 
-def find(tx: Transaction, upstream: str, relay_id: str) -> StoredRelay | None:
-    row = tx.execute(_RELAYS.where(relays.c.id == relay_id, relays.c.upstream == upstream)).first()
-    return StoredRelay(*row) if row else None
+    async def remove(self, **columns: str) -> None:
+        """Remove the relays that have these values, and their pushes."""
 
+        def remove(tx: Transaction) -> None:
+            chosen = select(relays.c.id).filter_by(**columns)
+            tx.execute(delete(pushes).where(pushes.c.relay.in_(chosen)))
+            tx.execute(delete(relays).filter_by(**columns))
 
-def remove(tx: Transaction, relay_id: str) -> None:
-    tx.execute(delete(pushes).where(pushes.c.relay == relay_id))
-    tx.execute(delete(relays).where(relays.c.id == relay_id))
+        await self.store.write(remove, sync=True)
 
+    async def add(self, relay_id: str, push: Object, *, is_last: bool, room: int) -> None:
+        """Store a push unless it is a duplicate. At most `room` bytes may wait for one relay.
 
-def remove_named(tx: Transaction, upstream: str, owner: str, task_id: str, webhook_id: str) -> None:
-    query = select(relays.c.id).filter_by(
-        upstream=upstream, owner=owner, task_id=task_id, webhook_id=webhook_id
-    )
-    for relay_id in tx.scalars(query).all():
-        remove(tx, relay_id)
+        A push has no id, so duplicates are found by content. The same chunk may rightly be
+        appended twice, so a chunk is only compared with the push just before it.
+        """
+        digest, sealed = value_digest([relay_id, push["event"]]), self._encrypt(relay_id, push)
+        is_chunk = push["event"].get("artifactUpdate", {}).get("append", False)
+
+        def add(tx: Transaction) -> None:
+            now, last = time.time(), _last_number(tx, relay_id)
+            earlier = _last_number(tx, relay_id, digest=digest)
+            if earlier and (earlier == last or not is_chunk):
+                return
+            size = func.sum(func.length(pushes.c.sealed))
+            waiting = tx.scalar(select(size).where(pushes.c.relay == relay_id))
+            if last >= MAX_PUSHES or (waiting and waiting + len(sealed) > room):
+                message = "Too many pushes wait for this webhook."
+                raise Refusal(RefusalType.RATE_LIMITED, message, retry_after=60)
+            row = {"relay": relay_id, "number": last + 1, "digest": digest, "sealed": sealed}
+            tx.execute(insert(pushes), {**row, "created_at": now, "expires_at": now + LIFETIME})
+            # The push is due now, unless its relay has no task yet or is waiting to retry.
+            bound = update(relays).where(relays.c.id == relay_id, relays.c.task_id.is_not(None))
+            tx.execute(bound.filter_by(attempts=0), {"due_at": now})
+            tx.execute(bound, {"expires_at": now + (SHORT_LIFETIME if is_last else LIFETIME)})
+
+        await self.store.write(add, sync=True)
+
+    async def waiting(self, relay_id: str) -> list[Push]:
+        """Return the oldest pushes that have not been acknowledged, up to `BATCH` of them."""
+        query = select(pushes).where(_is_waiting(relay_id)).order_by(pushes.c.number).limit(BATCH)
+        return [
+            Push(row.number, row.created_at, **self._decrypt(relay_id, row.sealed))
+            for row in await self.store.read(lambda tx: tx.execute(query).all())
+        ]
+
+    async def acknowledge(self, relay_id: str, numbers: list[int], seconds: float) -> None:
+        """Erase exactly these pushes, and renew the relay's lease for `seconds`.
+
+        Their digests stay, so that a duplicate is still recognised.
+        """
+
+        def acknowledge(tx: Transaction) -> None:
+            done = update(pushes).where(pushes.c.relay == relay_id, pushes.c.number.in_(numbers))
+            tx.execute(done, {"sealed": None})
+            lease(tx, relay_id, seconds)
+
+        await self.store.write(acknowledge)
+
+    async def release(self, relay_id: str, seen: int, failures: int, due_at: float | None) -> None:
+        """End a lease. Unless deliveries are failing, a push after number `seen` is due at once."""
+
+        def release(tx: Transaction) -> None:
+            newer = select(pushes.c.number).where(_is_waiting(relay_id), pushes.c.number > seen)
+            is_due = not failures and tx.execute(newer.limit(1)).first()
+            _set(
+                tx,
+                relay_id,
+                attempts=failures,
+                due_at=time.time() if is_due else due_at,
+                taken_until=0,
+            )
+
+        await self.store.write(release)
+
+    def decrypted(self, stored: StoredRelay) -> Relay:
+        content = self._decrypt(stored.id, stored.sealed)
+        client = restored_client(content["viewer"])
+        webhook, secret = content["webhook"], content["secret"]
+        return Relay(stored.id, stored.upstream, stored.task_id, client, webhook, secret)
+
+    def _encrypt(self, relay_id: str, value: Object) -> bytes:
+        return self.keys.encrypt("relay", strictjson.dumps(value), relay_id)
+
+    def _decrypt(self, relay_id: str, sealed: bytes) -> Object:
+        document = self.keys.decrypt("relay", sealed, relay_id)
+        if document is None:
+            message = "A stored push can't be opened with this workspace's keys."
+            raise Refusal(RefusalType.STORE_UNAVAILABLE, message)
+        value: Object = strictjson.loads(document)
+        return value
 
 
 def due(tx: Transaction, limit: int) -> list[StoredRelay]:
@@ -71,56 +215,9 @@ def lease(tx: Transaction, relay_id: str, seconds: float) -> None:
     _set(tx, relay_id, taken_until=time.time() + seconds)
 
 
-def release(tx: Transaction, relay_id: str, seen: int, failures: int, due_at: float | None) -> None:
-    """End a lease. Unless deliveries are failing, a push after number `seen` is due at once."""
-    newer = select(pushes.c.number).where(_is_waiting(relay_id), pushes.c.number > seen)
-    if not failures and tx.execute(newer.limit(1)).first():
-        due_at = time.time()
-    _set(tx, relay_id, attempts=failures, due_at=due_at, taken_until=0)
-
-
-def last_number(tx: Transaction, relay_id: str) -> int:
-    return tx.scalar(select(func.max(pushes.c.number)).where(pushes.c.relay == relay_id)) or 0
-
-
-def number_of(tx: Transaction, relay_id: str, digest: str) -> int | None:
-    """Return the number of the latest push that had this content, if there was one."""
-    same = pushes.c.relay == relay_id, pushes.c.digest == digest
-    number: int | None = tx.scalar(select(func.max(pushes.c.number)).where(*same))
-    return number
-
-
-def waiting_bytes(tx: Transaction, relay_id: str) -> int:
-    size = func.sum(func.length(pushes.c.sealed))
-    return tx.scalar(select(size).where(pushes.c.relay == relay_id)) or 0
-
-
-def add_push(
-    tx: Transaction, relay_id: str, push: StoredPush, digest: str, expires_at: float
-) -> None:
-    """Store a push. It is due now, unless its relay has no task yet or is waiting to retry."""
-    row = {**push._asdict(), "relay": relay_id, "digest": digest, "expires_at": expires_at}
-    tx.execute(insert(pushes), row)
-    ready = relays.c.id == relay_id, relays.c.task_id.is_not(None), relays.c.attempts == 0
-    tx.execute(update(relays).where(*ready), {"due_at": push.created_at})
-
-
-def set_expiry(tx: Transaction, relay_id: str, expires_at: float) -> None:
-    """Change when a relay expires, unless it has no task yet."""
-    bound = relays.c.id == relay_id, relays.c.task_id.is_not(None)
-    tx.execute(update(relays).where(*bound), {"expires_at": expires_at})
-
-
-def waiting(tx: Transaction, relay_id: str, limit: int) -> list[StoredPush]:
-    query = select(pushes.c.number, pushes.c.created_at, pushes.c.sealed)
-    query = query.where(_is_waiting(relay_id)).order_by(pushes.c.number).limit(limit)
-    return [StoredPush(*row) for row in tx.execute(query)]
-
-
-def acknowledge(tx: Transaction, relay_id: str, numbers: list[int]) -> None:
-    """Erase these pushes. Their digests stay, so that a duplicate is still recognised."""
-    done = update(pushes).where(pushes.c.relay == relay_id, pushes.c.number.in_(numbers))
-    tx.execute(done, {"sealed": None})
+def _last_number(tx: Transaction, relay_id: str, **columns: str) -> int:
+    """Return the number of the relay's latest push that has these values, or 0 if none has."""
+    return tx.scalar(select(func.max(pushes.c.number)).filter_by(relay=relay_id, **columns)) or 0
 
 
 def _is_waiting(relay_id: str) -> ColumnElement[bool]:

@@ -5,9 +5,10 @@ from collections import Counter
 from collections.abc import Collection
 from typing import Any
 
-from sqlalchemy import delete, func, insert, select, update
+from sqlalchemy import func, insert, select, update
 
 from pratique.core import strictjson
+from pratique.store.statements import replace_row
 from pratique.store.tables import bundles, publications, tallies
 from pratique.store.transactions import Transaction
 
@@ -15,8 +16,7 @@ _TALLY_LIFETIME = 90 * 86400
 
 
 def put_bundle(tx: Transaction, digest: str, bundle: bytes, envelope: str) -> None:
-    tx.execute(delete(bundles).filter_by(digest=digest))
-    tx.execute(insert(bundles).values(digest=digest, bundle=bundle, envelope=envelope))
+    replace_row(tx, bundles, {"digest": digest, "bundle": bundle, "envelope": envelope})
 
 
 def bundle(tx: Transaction, digest: str) -> tuple[bytes, str] | None:
@@ -58,12 +58,11 @@ def halt(tx: Transaction, sequence: int, reason: str) -> bool:
 
 
 def put_tally(sequence: int, writer: str, counts: dict[str, int], tx: Transaction) -> None:
-    tx.execute(delete(tallies).filter_by(sequence=sequence, writer=writer))
     row = {"sequence": sequence, "writer": writer, "counts": strictjson.dumps(counts).decode()}
-    tx.execute(insert(tallies), {**row, "expires_at": time.time() + _TALLY_LIFETIME})
+    replace_row(tx, tallies, {**row, "expires_at": time.time() + _TALLY_LIFETIME})
 
 
-def total_tally(tx: Transaction, sequence: int) -> Counter[str]:
+def total_tally(sequence: int, tx: Transaction) -> Counter[str]:
     """Return the sum of what every server has counted for a publication."""
     each = tx.scalars(select(tallies.c.counts).where(tallies.c.sequence == sequence))
     return sum((Counter(strictjson.loads(counts.encode())) for counts in each), Counter())

@@ -1,10 +1,10 @@
 """Helpers that the queries of several tables share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Row, Table, and_
+from sqlalchemy import ColumnElement, Connection, Row, Table, and_, delete, insert
 
 _ROWS_AT_ONCE = 64
 
@@ -22,6 +22,12 @@ def timestamp_of(seconds: float) -> str:
 def same_key(table: Table, row: Row[*tuple[Any, ...]]) -> ColumnElement[bool]:
     """Return the condition that finds this row again."""
     return and_(*(column == getattr(row, column.name) for column in table.primary_key))
+
+
+def replace_row(connection: Connection, table: Table, row: Mapping[str, Any]) -> None:
+    """Insert a row in place of any that has the same primary key."""
+    connection.execute(delete(table).where(*(key == row[key.name] for key in table.primary_key)))
+    connection.execute(insert(table), row)
 
 
 def attempt(

@@ -3,11 +3,12 @@
 import time
 from dataclasses import dataclass
 
-from sqlalchemy import Connection, delete, insert, select
+from sqlalchemy import Connection, delete, select
 
 from pratique.core import strictjson
 from pratique.core.strictjson import Object
 from pratique.store.proofs import Proofs
+from pratique.store.statements import replace_row
 from pratique.store.store import Store
 from pratique.store.tables import writers
 
@@ -41,7 +42,6 @@ def renew(
     Every intent up to the sequence number `settled` has its receipt, so recovery need not look
     there.
     """
-    release(connection, writer.id)
     row = {
         "id": writer.id,
         "role": writer.role,
@@ -50,7 +50,7 @@ def renew(
         "settled": settled,
         "status": strictjson.dumps(writer.status).decode(),
     }
-    connection.execute(insert(writers), proofs.signed(writers, row))
+    replace_row(connection, writers, proofs.signed(writers, row))
 
 
 def release(connection: Connection, writer_id: str) -> None:

@@ -13,7 +13,7 @@ from pratique.core.descriptors import Pins
 from pratique.core.digests import canonical
 from pratique.core.strictjson import Object
 from pratique.workspace.pinfile import format_pins, parse_pins
-from pratique.workspace.problems import BrokenWorkspace, Problem
+from pratique.workspace.problems import BrokenWorkspace
 from pratique.workspace.release import Policies
 
 
@@ -36,18 +36,16 @@ def unpack(bundle: bytes) -> tuple[Object, Policies, dict[str, Pins]]:
     try:
         read = msgspec.convert(strictjson.loads(bundle), _Bundle)
     except ValueError as error:
-        raise _broken(f"can't be read, or was made by a newer pratique: {error}") from None
+        raise BrokenWorkspace.at(
+            "the bundle", f"can't be read, or was made by a newer pratique: {error}"
+        ) from None
     # The paths are checked because modules are later written to disk under them.
     if not all(
         path.startswith("policies/") and ".." not in path.split("/") for path in read.modules
     ):
-        raise _broken("has a policy outside policies/")
+        raise BrokenWorkspace.at("the bundle", "has a policy outside policies/")
     return (
         read.settings,
         Policies(read.modules, read.data),
         {name: parse_pins(f"registry/{name}.json", text) for name, text in read.registry.items()},
     )
-
-
-def _broken(cause: str) -> BrokenWorkspace:
-    return BrokenWorkspace(Problem("the bundle", None, cause))

@@ -116,8 +116,8 @@ def read_json(file: str, text: str) -> Document:
     except strictjson.MalformedJson as error:
         cause, _, position = str(error).rpartition(" at line ")
         line = int(position.split()[0]) if cause else None
-        raise BrokenWorkspace(
-            Problem(file, line, f"is not valid JSON: {one_line(cause or position)}")
+        raise BrokenWorkspace.at(
+            file, f"is not valid JSON: {one_line(cause or position)}", line
         ) from None
     return Document(file, value, lambda place: _json_line(text, place))
 
@@ -125,8 +125,8 @@ def read_json(file: str, text: str) -> Document:
 def refuse_conflict(file: str, text: str) -> None:
     if marker := _CONFLICT.search(text):
         line = text.count("\n", 0, marker.start()) + 1
-        raise BrokenWorkspace(
-            Problem(file, line, "has a merge conflict. Resolve it and remove the markers.")
+        raise BrokenWorkspace.at(
+            file, "has a merge conflict. Resolve it and remove the markers.", line
         )
 
 

@@ -85,7 +85,7 @@ def add_upstream(workspace: Workspace, name: str, fields: Object) -> None:
         before = parse_settings(normalised(text))
         if name in before.upstreams:
             cause = f'already has an upstream "{name}". Choose another name, or edit that entry.'
-            raise BrokenWorkspace(Problem(SETTINGS, None, cause))
+            raise BrokenWorkspace.at(SETTINGS, cause)
         try:
             added = Document(
                 SETTINGS, {"version": 1, "upstreams": {name: fields}}, lambda _: 1
@@ -103,7 +103,7 @@ def add_upstream(workspace: Workspace, name: str, fields: Object) -> None:
                 f'is unchanged: "{one_line(name)}" does not fit into its layout. '
                 "Add the entry in an editor."
             )
-            raise BrokenWorkspace(Problem(SETTINGS, None, cause))
+            raise BrokenWorkspace.at(SETTINGS, cause)
         replace_file(workspace, SETTINGS, edited)
 
 
@@ -133,10 +133,8 @@ def replace_command_word(
             if parse_settings(normalised(edited)).upstreams == upstreams:
                 replace_file(workspace, SETTINGS, edited)
                 return
-    raise BrokenWorkspace(
-        Problem(
-            SETTINGS, None, f"is unchanged: the command of {name} is shared, or was just edited"
-        )
+    raise BrokenWorkspace.at(
+        SETTINGS, f"is unchanged: the command of {name} is shared, or was just edited"
     )
 
 

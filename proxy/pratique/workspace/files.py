@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import BinaryIO, Literal
 
 from pratique.workspace.folder import Workspace
-from pratique.workspace.problems import BrokenWorkspace, Problem
+from pratique.workspace.problems import BrokenWorkspace
 
 MAX_YAML = 1 << 20
 MAX_FILE = 32 << 20
@@ -33,10 +33,8 @@ def policy_files(workspace: Workspace) -> list[str]:
             for entry in entries:
                 seen += 1
                 if seen > MAX_ENTRIES:
-                    raise BrokenWorkspace(
-                        Problem(
-                            "policies", None, f"holds more than {MAX_ENTRIES} files and folders"
-                        )
+                    raise BrokenWorkspace.at(
+                        "policies", f"holds more than {MAX_ENTRIES} files and folders"
                     )
                 if entry.name.startswith(_LITTER):
                     continue
@@ -57,13 +55,13 @@ def read_verbatim(workspace: Workspace, file: str) -> str:
     with failing_as(file, "can't be read"):
         check_size(file, path.stat().st_size)
         if not path.is_file():
-            raise BrokenWorkspace(Problem(file, None, "is not a regular file"))
+            raise BrokenWorkspace.at(file, "is not a regular file")
         data = path.read_bytes()
     try:
         return data.decode()
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        raise BrokenWorkspace(Problem(file, line, "is not UTF-8 text. Save it as UTF-8.")) from None
+        raise BrokenWorkspace.at(file, "is not UTF-8 text. Save it as UTF-8.", line) from None
 
 
 def normalised(text: str) -> str:
@@ -73,7 +71,7 @@ def normalised(text: str) -> str:
 def check_size(file: str, size: int) -> None:
     limit = MAX_YAML if file.endswith((".yaml", ".yml")) else MAX_FILE
     if size > limit:
-        raise BrokenWorkspace(Problem(file, None, f"is over the limit of {limit >> 20} MiB"))
+        raise BrokenWorkspace.at(file, f"is over the limit of {limit >> 20} MiB")
 
 
 def replace_file(workspace: Workspace, file: str, text: str) -> None:
@@ -105,8 +103,8 @@ def locked(workspace: Workspace, file: str) -> Iterator[None]:
         give_up_at = time.monotonic() + LOCK_WAIT
         while not try_lock(lock.fileno()):
             if time.monotonic() >= give_up_at:
-                raise BrokenWorkspace(
-                    Problem(file, None, "is being edited by another pratique command. Try again.")
+                raise BrokenWorkspace.at(
+                    file, "is being edited by another pratique command. Try again."
                 )
             time.sleep(0.01)
         yield
@@ -117,7 +115,7 @@ def failing_as(file: str, cause: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise BrokenWorkspace(Problem(file, None, f"{cause}: {error.strerror}")) from None
+        raise BrokenWorkspace.at(file, f"{cause}: {error.strerror}") from None
 
 
 def try_lock(lock: int) -> bool:

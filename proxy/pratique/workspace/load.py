@@ -12,7 +12,7 @@ from pratique.workspace.files import policy_files, read_text
 from pratique.workspace.folder import Workspace
 from pratique.workspace.pinfile import read_pins
 from pratique.workspace.policyfiles import parse_policies
-from pratique.workspace.problems import BrokenWorkspace, Problem
+from pratique.workspace.problems import BrokenWorkspace
 from pratique.workspace.release import Policies, Release
 from pratique.workspace.settings import Settings
 from pratique.workspace.yamlfile import read_yaml
@@ -58,7 +58,7 @@ def require_settings_file(workspace: Workspace) -> None:
             f"is not in {workspace.root}. Run pratique init, "
             "or name the workspace with --workspace."
         )
-        raise BrokenWorkspace(Problem(SETTINGS, None, cause))
+        raise BrokenWorkspace.at(SETTINGS, cause)
 
 
 def _read_settings(workspace: Workspace) -> Document:
@@ -68,7 +68,7 @@ def _read_settings(workspace: Workspace) -> Document:
 
 def _validated(document: Document) -> Settings:
     if document.value is None:
-        raise BrokenWorkspace(Problem(SETTINGS, 1, 'is empty. It needs at least "version: 1".'))
+        raise BrokenWorkspace.at(SETTINGS, 'is empty. It needs at least "version: 1".', 1)
     settings = document.validate(Settings)
     if problems := [document.problem(*fault) for fault in islice(faults(settings), MAX_PROBLEMS)]:
         raise BrokenWorkspace(*problems)

@@ -18,7 +18,7 @@ from pratique.inference.terms import infer
 from pratique.workspace.document import Document, Place, read_json
 from pratique.workspace.files import locked, read_text, replace_file
 from pratique.workspace.folder import Workspace
-from pratique.workspace.problems import BrokenWorkspace, Problem
+from pratique.workspace.problems import BrokenWorkspace
 from pratique.workspace.settings import NAME
 
 FORMAT = 1
@@ -158,7 +158,7 @@ def _title(stored: _StoredPin) -> str:
 
 def _file_for(name: str) -> str:
     if not re.fullmatch(NAME, name):
-        raise BrokenWorkspace(
-            Problem("registry", None, f'"{one_line(name, 80)}" is not a valid name for an upstream')
+        raise BrokenWorkspace.at(
+            "registry", f'"{one_line(name, 80)}" is not a valid name for an upstream'
         )
     return f"registry/{name}.json"

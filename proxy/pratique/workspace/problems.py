@@ -1,6 +1,8 @@
 """Describes what is wrong with a workspace, with the file and line that a person must fix."""
 
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
 
 
 @dataclass(frozen=True)
@@ -19,3 +21,8 @@ class BrokenWorkspace(Exception):
     def __init__(self, *problems: Problem) -> None:
         super().__init__("\n".join(str(problem) for problem in problems))
         self.problems = problems
+
+    @classmethod
+    def at(cls, file: str | Path, cause: str, line: int | None = None) -> Self:
+        """Return the error for one problem, in a file or in whatever else `file` names."""
+        return cls(Problem(str(file), line, cause))

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from pratique.workspace.files import replace_file
 from pratique.workspace.folder import Workspace
-from pratique.workspace.problems import BrokenWorkspace, Problem
+from pratique.workspace.problems import BrokenWorkspace
 from pratique.workspace.release import Release
 from pratique.workspace.roles import permits_all_without_roles
 
@@ -18,7 +18,7 @@ def require_safe_reload(serving: Release, following: Release) -> None:
             "has no auth, and a running server never switches it off. Put it back, "
             "or stop the server first."
         )
-        raise BrokenWorkspace(Problem("pratique.yaml", None, cause))
+        raise BrokenWorkspace.at("pratique.yaml", cause)
     if serving.policies.data.get("roles") and permits_all_without_roles(following.policies):
         _require_roles(following)
 
@@ -44,4 +44,4 @@ def _require_roles(release: Release) -> None:
             "or delete the"
             ' line "permitted if not has_roles", so that no roles means nobody.'
         )
-        raise BrokenWorkspace(Problem("policies", None, cause))
+        raise BrokenWorkspace.at("policies", cause)

@@ -42,16 +42,14 @@ def compose(file: str, text: str) -> Node | None:
         raise BrokenWorkspace(_syntax_problem(file, text, error)) from None
     except ReaderError as error:
         line = text.count("\n", 0, error.position) + 1
-        raise BrokenWorkspace(
-            Problem(file, line, "holds a control character. Save it as plain UTF-8 text.")
+        raise BrokenWorkspace.at(
+            file, "holds a control character. Save it as plain UTF-8 text.", line
         ) from None
     except RecursionError:
-        raise BrokenWorkspace(
-            Problem(file, None, f"is nested more than {MAX_NESTING} deep")
-        ) from None
+        raise BrokenWorkspace.at(file, f"is nested more than {MAX_NESTING} deep") from None
     except (AssertionError, ValueError, OverflowError, KeyError):
-        raise BrokenWorkspace(
-            Problem(file, None, "is not valid YAML: check its directives and escapes")
+        raise BrokenWorkspace.at(
+            file, "is not valid YAML: check its directives and escapes"
         ) from None
     return root
 
@@ -164,4 +162,4 @@ class _Reader:
             raise self._broken(node, str(error)) from None
 
     def _broken(self, node: Node, cause: str) -> BrokenWorkspace:
-        return BrokenWorkspace(Problem(self._file, node.start_mark.line + 1, cause))
+        return BrokenWorkspace.at(self._file, cause, node.start_mark.line + 1)

@@ -14,7 +14,6 @@ from pratique.a2a.downstream.cards import NO_AGENT, ServedCards
 from pratique.a2a.downstream.operations import operation_for, require_public_urls
 from pratique.a2a.downstream.replying import Reply
 from pratique.a2a.push import inbox
-from pratique.a2a.push.relays import Relays
 from pratique.a2a.push.sender import PushSender
 from pratique.a2a.tracking import TaskTracker
 from pratique.core.caller import Caller
@@ -26,6 +25,7 @@ from pratique.gate.gateway import Gateway
 from pratique.keys.keyring import Keyring
 from pratique.net.asgi import Exchange
 from pratique.net.egress import Egress
+from pratique.store.relays import Relays
 from pratique.store.store import Store
 
 

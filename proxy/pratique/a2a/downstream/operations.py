@@ -9,7 +9,7 @@ from pratique.a2a.methods import TASK, A2aMethod
 from pratique.core.descriptors import CARD
 from pratique.core.exchange import ClientContext, Operation, OwnedId
 from pratique.core.idempotency import idempotency_key
-from pratique.core.jsonrpc import member, without
+from pratique.core.jsonrpc import member, with_fields_of, without
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.strictjson import Object
 from pratique.core.tracing import trace_in
@@ -91,16 +91,12 @@ def _with_metadata_of(source: Object, params: Object) -> Object:
 
     A host may change those at each try.
     """
-    changed = _with_fields_of(source, params, "metadata")
+    changed = with_fields_of(source, params, "metadata")
     if "message" in params:
-        changed["message"] = _with_fields_of(
+        changed["message"] = with_fields_of(
             member(source, "message"), params["message"], "messageId", "metadata"
         )
     return changed
-
-
-def _with_fields_of(source: Object, value: Object, *names: str) -> Object:
-    return without(value, *names) | {name: source[name] for name in names if name in source}
 
 
 def _without_secrets(shape: str, value: Any) -> Any:

@@ -7,9 +7,9 @@ from urllib.parse import unquote
 
 from pratique.a2a import errors, legacy, methods, shapes
 from pratique.a2a.methods import BY_VERSION, CALLS, CURRENT, LEGACY, A2aMethod
-from pratique.core import jsonrpc, strictjson
+from pratique.core import jsonrpc
 from pratique.core.jsonrpc import member
-from pratique.core.refusals import Refusal, RefusalType
+from pratique.core.refusals import Refusal, RefusalType, invalid_request
 from pratique.core.strictjson import Object
 from pratique.core.text import one_line
 from pratique.net.asgi import Exchange
@@ -68,11 +68,11 @@ async def _jsonrpc(exchange: Exchange, request: RequestHead, limit: int) -> tupl
     try:
         message = jsonrpc.read(value)
     except jsonrpc.InvalidMessage as invalid:
-        raise _invalid(
+        raise invalid_request(
             "batches are not part of A2A" if isinstance(value, list) else str(invalid)
         ) from None
     if not isinstance(message, jsonrpc.Request):
-        raise _invalid("it needs a method and an id")
+        raise invalid_request("it needs a method and an id")
     request.method = message.method
     if call := BY_VERSION.get(request.version, {}).get(message.method):
         return call, message.params
@@ -112,7 +112,7 @@ async def _fields(exchange: Exchange, limit: int) -> Any:
     if exchange.method == "POST":
         return _parsed(await exchange.json_body(limit)) if exchange.has_body else {}
     if len(dict(exchange.query)) < len(exchange.query):
-        raise _invalid("its query repeats a parameter")
+        raise invalid_request("its query repeats a parameter")
     return dict(exchange.query)
 
 
@@ -127,21 +127,12 @@ def _typed(query: Object, shape: str) -> Object:
 
 def _parsed(body: bytes) -> Any:
     try:
-        return strictjson.loads(body, strictjson.MAX_REQUEST_VALUES)
-    except strictjson.TooManyValues as error:
+        return jsonrpc.parse_request(body)
+    except Refusal as refusal:
+        is_large = refusal.type is RefusalType.TOO_LARGE
         raise Unreadable(
-            Refusal(RefusalType.TOO_LARGE, f"The request has {error}."), jsonrpc.INVALID_REQUEST
+            refusal, jsonrpc.INVALID_REQUEST if is_large else jsonrpc.PARSE_ERROR
         ) from None
-    except strictjson.MalformedJson as error:
-        raise _invalid(
-            f"it is not strict JSON: {one_line(str(error))}", jsonrpc.PARSE_ERROR
-        ) from None
-
-
-def _invalid(cause: str, code: int = jsonrpc.INVALID_REQUEST) -> Unreadable:
-    return Unreadable(
-        Refusal(RefusalType.INVALID_REQUEST, f"The request is not valid: {cause}."), code
-    )
 
 
 def _no_such_method() -> Unreadable:

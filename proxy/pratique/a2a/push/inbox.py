@@ -4,11 +4,11 @@ import hmac
 
 from pratique.a2a import legacy, progress, shapes
 from pratique.a2a.methods import MEDIA_TYPE, PUSH_TOKEN
-from pratique.a2a.push.relays import Relay, Relays
 from pratique.core import strictjson
 from pratique.core.jsonrpc import member
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.net.asgi import Exchange
+from pratique.store.relays import Relay, Relays
 
 
 async def receive(

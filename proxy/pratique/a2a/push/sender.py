@@ -11,7 +11,6 @@ from contextlib import suppress
 
 from pratique.a2a import legacy, progress
 from pratique.a2a.methods import PUSH, PUSH_TOKEN, TASK
-from pratique.a2a.push.relays import BATCH, Push, Relay, Relays
 from pratique.a2a.tracking import TaskTracker
 from pratique.core import strictjson
 from pratique.core.descriptors import CARD
@@ -26,8 +25,7 @@ from pratique.core.refusals import Refusal, RefusalType
 from pratique.net.egress import Egress
 from pratique.net.http import Unreachable
 from pratique.outbox.runner import LEASE, JobRunner, next_attempt
-from pratique.store import relays as relay_tables
-from pratique.store.relays import StoredRelay
+from pratique.store.relays import BATCH, Push, Relay, Relays, StoredRelay, due, lease
 
 HOLD = 60
 """The longest time, in seconds, that a chunk waits for the rest of its artifact."""
@@ -51,8 +49,8 @@ class PushSender:
         self._tracker = tracker
         self.jobs = JobRunner(
             relays.store,
-            relay_tables.due,
-            lambda tx, relay: relay_tables.lease(tx, relay.id, LEASE),
+            due,
+            lambda tx, relay: lease(tx, relay.id, LEASE),
             self._send_batch,
             tracker.has_agents,
         )
@@ -65,7 +63,7 @@ class PushSender:
         own = [push for push in pushes if progress.task_id(push.event) in (None, relay.task_id)]
         webhook = _HostWebhook(relay, own, self._egress(), self._relays)
         if foreign := [push.number for push in pushes if push.number not in webhook.waiting]:
-            await self._relays.acknowledge(relay.id, foreign)
+            await self._relays.acknowledge(relay.id, foreign, LEASE)
         try:
             is_full = len(pushes) == BATCH
             refusal = await self._deliver(relay, webhook, flush=is_full) if own else None
@@ -83,7 +81,7 @@ class PushSender:
             await self._relays.release(relay.id, seen, failures, at)
         else:
             log.warning("%d pushes from %s were dropped: %s", len(left), relay.upstream, refusal)
-            await self._relays.acknowledge(relay.id, list(webhook.waiting))
+            await self._relays.acknowledge(relay.id, list(webhook.waiting), LEASE)
             await self._relays.release(relay.id, seen, 0, None)
 
     async def _deliver(
@@ -135,4 +133,4 @@ class _HostWebhook(SilentHost):
             message = f"The webhook answered a push with HTTP {answer.status}."
             raise Refusal(RefusalType.UNANSWERED, message, sent=True)
         del self.waiting[push.number]
-        await self._relays.acknowledge(self._relay.id, [push.number])
+        await self._relays.acknowledge(self._relay.id, [push.number], LEASE)

@@ -10,7 +10,6 @@ from pratique.a2a import card, errors, methods, progress
 from pratique.a2a.chunks import Chunks, mask_parts
 from pratique.a2a.methods import ACTIVATED, EVENT, TASK, A2aMethod
 from pratique.a2a.progress import Progress
-from pratique.a2a.push.relays import Relays
 from pratique.a2a.upstream.cards import Cards
 from pratique.a2a.upstream.contexts import Contexts
 from pratique.a2a.upstream.listing import list_tasks
@@ -30,7 +29,8 @@ from pratique.core.exchange import (
 from pratique.core.idempotency import upstream_key
 from pratique.core.refusals import RefusalType
 from pratique.core.strictjson import Object, dumps
-from pratique.registry.ownership import Ownership
+from pratique.store.holdings import Ownership
+from pratique.store.relays import Relays
 from pratique.workspace.context import UpstreamContext
 
 

@@ -12,7 +12,7 @@ from pratique.a2a.methods import CONTEXT, TASK
 from pratique.core.caller import LOCAL_CALLER, Caller
 from pratique.core.exchange import OwnedId
 from pratique.core.strictjson import Object
-from pratique.registry.ownership import Ownership
+from pratique.store.holdings import Ownership
 
 
 class Contexts:

@@ -5,15 +5,14 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
 from pratique.a2a.methods import CREATE_WEBHOOK, DELETE_WEBHOOK, LIST_WEBHOOKS, A2aMethod
-from pratique.a2a.push.relays import Relay, Relays
 from pratique.a2a.upstream.transport import AgentTransport, Failed
 from pratique.core.exchange import ClientContext
-from pratique.core.jsonrpc import member, without
+from pratique.core.jsonrpc import member, with_fields_of, without
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.strictjson import Object
+from pratique.store.relays import Relay, Relays
 
 INLINE = "taskPushNotificationConfig"
-_OWN = ("url", "token", "authentication")
 
 
 @dataclass
@@ -51,11 +50,14 @@ class Webhooks:
             async with self._opened(params) as given:
                 answer = await transport.ask(call, given)
                 await self.bind(task_id, answer.get("id"))
-            return _with_fields_of(params, answer)
+            return _with_address_of(params, answer)
         answer = await transport.ask(call, params)
         if call is DELETE_WEBHOOK:
-            await self.relays.remove_named(
-                self.upstream, self.client.caller.key, task_id, params.get("id") or task_id
+            await self.relays.remove(
+                upstream=self.upstream,
+                owner=self.client.caller.key,
+                task_id=task_id,
+                webhook_id=params.get("id") or task_id,
             )
             return answer
         if call is LIST_WEBHOOKS:
@@ -78,7 +80,7 @@ class Webhooks:
             "authentication": {"scheme": "Bearer", "credentials": relay.secret},
         }
         try:
-            yield _with_fields_of(own, webhook)
+            yield _with_address_of(own, webhook)
         except (Failed, Refusal):
             await self._drop()
             raise
@@ -86,17 +88,16 @@ class Webhooks:
 
     async def _drop(self) -> None:
         if self._unbound:
-            await self.relays.remove(self._unbound.id)
+            await self.relays.remove(id=self._unbound.id)
 
     async def _shown(self, given: Object, task_id: str) -> Object | None:
         """Return the host's own webhook, or None if this caller did not create it here."""
         relay = await self.relays.find(self.upstream, given["url"].rpartition("/")[2])
         if relay is None or relay.task_id != task_id:
             return None
-        return _with_fields_of(relay.webhook, given)
+        return _with_address_of(relay.webhook, given)
 
 
-def _with_fields_of(source: Object, webhook: Object) -> Object:
+def _with_address_of(source: Object, webhook: Object) -> Object:
     """Return `webhook` with the address and the secrets of `source`, and with no tenant."""
-    own = {field: source[field] for field in _OWN if field in source}
-    return without(webhook, *_OWN, "tenant") | own
+    return with_fields_of(source, without(webhook, "tenant"), "url", "token", "authentication")

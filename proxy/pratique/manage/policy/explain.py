@@ -23,7 +23,7 @@ from pratique.policy.engine import check_policy, require_opa
 from pratique.policy.input import NO_HISTORY, PolicyInput, input_document
 from pratique.registry.schemas import checked_arguments
 from pratique.runtime.services import Services
-from pratique.workspace.problems import BrokenWorkspace, Problem
+from pratique.workspace.problems import BrokenWorkspace
 from pratique.workspace.release import Policies, Release
 
 RULES = ("allow", "hide", "deny", "confirm", "escalate", "approvers", "redact")
@@ -151,7 +151,7 @@ async def _explain(policies: Policies, document: Object) -> Object:
     for error in found.get("errors", ()):
         place = error.get("location", {})
         cause = f"{error['message']}. The proxy refuses such a call as policy-error."
-        raise BrokenWorkspace(Problem(place.get("file", "policies"), place.get("row"), cause))
+        raise BrokenWorkspace.at(place.get("file", "policies"), cause, place.get("row"))
     decision = read_decision(found["result"][0]["expressions"][0]["value"])
     fired = {
         (event["Location"]["file"], event["Location"]["row"]): event["Node"]["head"]

@@ -19,11 +19,12 @@ from pratique.manage.access.acts import local_person
 from pratique.manage.diagnose.servers import RunningServer, live_servers
 from pratique.manage.releases.published import find_signed, in_effect, trusted_keys
 from pratique.releases import publications
-from pratique.releases.publications import PUBLICATION, Canary, Publication, Signed, refused
+from pratique.releases.publications import PUBLICATION, Canary, Publication, Signed
 from pratique.runtime.services import Services
 from pratique.store.releases import last_sequence
 from pratique.store.statements import timestamp
 from pratique.store.transactions import TxHook
+from pratique.workspace.problems import BrokenWorkspace
 
 SWITCH_DELAY = 1.5
 """The seconds between the decision and the switch. Each server polls several times in them."""
@@ -151,7 +152,7 @@ class Publisher:
                         if server.refusing == sequence
                         else "does not answer"
                     )
-                    raise refused(
+                    raise BrokenWorkspace.at(
                         f"publication {sequence}",
                         f"was abandoned, and nothing changed. Process {server.pid} {why}",
                     )

@@ -11,10 +11,10 @@ from pratique.core.descriptors import Pins
 from pratique.core.errors import UsageError
 from pratique.core.strictjson import Object
 from pratique.manage.diagnose.servers import live_servers
-from pratique.releases import tallies
 from pratique.releases.publications import Publication, PublicationRow, Signed
+from pratique.releases.tallies import Tally
 from pratique.runtime.services import Services
-from pratique.store.releases import bundle_digests
+from pratique.store.releases import bundle_digests, total_tally
 from pratique.workspace.bundle import unpack
 from pratique.workspace.load import load_release, load_settings, release_in
 from pratique.workspace.problems import BrokenWorkspace
@@ -111,9 +111,8 @@ async def release_status(services: Services) -> Object:
             trusted
         )
         if publication.canary:
-            found["tally"] = (
-                await services.store.read(partial(tallies.total, entry.sequence))
-            ).to_json()
+            counts = await services.store.read(partial(total_tally, entry.sequence))
+            found["tally"] = Tally(counts).to_json()
     return {**found, "servers": [asdict(server) for server in await live_servers(services)]}
 
 

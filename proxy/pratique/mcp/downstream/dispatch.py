@@ -117,19 +117,13 @@ def make_operation(incoming: HostRequest, row: Row) -> Operation:
     params = incoming.request.params
     require_plain_keys(params, methods.PARAMS)
     meta = methods.object_in(params, "_meta")
-    subject = row.subject(row.method, params)
+    operation = row.operation(row.method, incoming.client, params)
     is_call = row is methods.CALL
     key = (
         idempotency_key(meta.get(revisions.IDEMPOTENCY_KEY), incoming.headers) if is_call else None
     )
-    operation = Operation(
-        subject.method,
-        incoming.client,
-        subject.name,
-        subject.arguments,
-        subject.params,
-        subject.pin,
-        subject.held,
+    operation = structs.replace(
+        operation,
         progress=jsonrpc.is_id(meta.get(PROGRESS_TOKEN)),
         trace=tracing.trace_in(meta, incoming.headers),
         verify=incoming.verify if is_call else None,
@@ -145,7 +139,7 @@ def _metadata(meta: Object, client: ClientContext, idempotency_key: str | None) 
 
     It goes to the upstream beside the arguments, and policy and approvers see all of it.
     """
-    methods.require_plain_keys(meta, _RESERVED)
+    require_plain_keys(meta, _RESERVED)
     parts = {
         "_meta": {key: value for key, value in meta.items() if not _is_set_by_proxy(key)},
         "client_info": client.info,
@@ -160,7 +154,7 @@ def _with_metadata(operation: Operation, metadata: Object) -> Operation:
     meta, held = member(metadata, "_meta"), operation.held
     if RELATED_TASK in meta:
         related = member(meta, RELATED_TASK)
-        methods.require_plain_keys(related, frozenset({"taskId"}))
+        require_plain_keys(related, frozenset({"taskId"}))
         held += (OwnedId("task", methods.text(related, "taskId")),)
     if "task" in operation.params:
         metadata = {**metadata, "task": operation.params["task"]}

@@ -43,10 +43,6 @@ def refusal_result(refusal: Refusal) -> Object:
     return {"content": content, "isError": True, "_meta": {REFUSAL: refusal.to_json()}}
 
 
-def invalid_request(cause: str) -> Refusal:
-    return Refusal(RefusalType.INVALID_REQUEST, f"The request is not valid: {cause}.")
-
-
 def unserved_version(requested: str, supported: Sequence[str]) -> Refusal:
     details = {"supported": supported, "requested": requested}
     return Refusal(RefusalType.UNSUPPORTED, "This protocol version is not served.", details=details)

@@ -6,14 +6,14 @@ from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
 
 from pratique.core.descriptors import LISTED, Kind
-from pratique.core.exchange import Answers, ClientContext, Event, Host, Questions
+from pratique.core.exchange import ClientContext, Event, Host, Listener
 from pratique.core.tasks import TaskSet
 from pratique.mcp import methods
 from pratique.mcp.downstream.endpoint import Endpoint
 
 
 class Feed:
-    """The `Listener` of one host.
+    """Listens to the upstreams for one host.
 
     Changes that a slow host has not yet heard of are merged, so they take no memory.
     """
@@ -38,12 +38,6 @@ class Feed:
         if kind in self._kinds:
             self._changes[methods.LISTINGS[kind].notification] = None
             self._wake.set()
-
-    async def notify(self, event: Event) -> None:
-        await self._host.notify(event)
-
-    async def ask(self, questions: Questions) -> Answers:
-        return await self._host.ask(questions)
 
     def stop(self) -> None:
         self._is_stopped = True
@@ -82,10 +76,12 @@ class Feed:
 
     async def _attend(self) -> None:
         """Listen under each release in turn, until the endpoint's upstream is removed."""
-        endpoint = self._endpoint
+        endpoint, listener = self._endpoint, Listener(self._host, self.changed)
         try:
             while (upstreams := endpoint.upstreams()) or endpoint.name is None:
-                async with endpoint.gateway.listening(upstreams, self._client, self) as replaced:
+                async with endpoint.gateway.listening(
+                    upstreams, self._client, listener
+                ) as replaced:
                     self._attending.set()
                     changed = await asyncio.shield(replaced)
                 if changed and (endpoint.name is None or endpoint.name in changed):

@@ -8,15 +8,15 @@ from typing import Any
 from pratique.core import jsonrpc
 from pratique.core.caller import Caller
 from pratique.core.jsonrpc import Message, Request, member
-from pratique.core.refusals import Refusal, RefusalType
+from pratique.core.refusals import Refusal, RefusalType, invalid_request
 from pratique.core.strictjson import Object
 from pratique.gate.gateway import Gateway
 from pratique.mcp import revisions
 from pratique.mcp.catalog import Catalog
 from pratique.mcp.downstream.combined import Combined
 from pratique.mcp.downstream.endpoint import Endpoint, Single
-from pratique.mcp.downstream.errors import REFUSAL, RpcError, invalid_request, refusal_error
-from pratique.mcp.downstream.reading import parse, read, refuse_unread
+from pratique.mcp.downstream.errors import REFUSAL, RpcError, refusal_error
+from pratique.mcp.downstream.reading import read, refuse_unread
 from pratique.mcp.downstream.rounds import binding
 from pratique.mcp.downstream.seals import HeldElsewhere, Seals
 from pratique.mcp.downstream.session import INITIALIZE
@@ -61,7 +61,7 @@ class McpHttp:
             return
         body, value = await exchange.json_body(endpoint.release.settings.limits.request_size), None
         try:
-            value = parse(body)
+            value = jsonrpc.parse_request(body)
             message = value if isinstance(value, list) else read(value)
             if isinstance(message, Request) and _is_stateless(exchange, message):
                 if isinstance(state := message.params.get("requestState"), str):

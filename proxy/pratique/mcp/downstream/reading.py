@@ -1,25 +1,15 @@
-"""Parses a host's bytes, once and strictly. No upstream sees any part of what is refused here."""
+"""Reads a host's message. No upstream sees any part of what is refused here."""
 
 from typing import Any
 
-from pratique.core import jsonrpc, strictjson
+from pratique.core import jsonrpc
 from pratique.core.caller import Caller
 from pratique.core.exchange import ClientContext
 from pratique.core.jsonrpc import Message, Notification, member
-from pratique.core.refusals import Refusal, RefusalType
+from pratique.core.refusals import Refusal, invalid_request
 from pratique.core.strictjson import Object
-from pratique.core.text import one_line
 from pratique.mcp.downstream.endpoint import Endpoint
-from pratique.mcp.downstream.errors import invalid_request, refusal_error
-
-
-def parse(data: bytes) -> Any:
-    try:
-        return strictjson.loads(data, strictjson.MAX_REQUEST_VALUES)
-    except strictjson.TooManyValues as error:
-        raise Refusal(RefusalType.TOO_LARGE, f"The request has {error}.") from None
-    except strictjson.MalformedJson as error:
-        raise invalid_request(f"it is not strict JSON: {one_line(str(error))}") from None
+from pratique.mcp.downstream.errors import refusal_error
 
 
 def read(value: Any) -> Message:

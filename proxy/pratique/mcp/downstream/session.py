@@ -13,7 +13,7 @@ from pratique.core.caller import Caller
 from pratique.core.descriptors import LISTED
 from pratique.core.exchange import ClientContext
 from pratique.core.jsonrpc import Id, Message, Notification, Request, Response, member, with_meta
-from pratique.core.refusals import Refusal
+from pratique.core.refusals import Refusal, invalid_request
 from pratique.core.strictjson import Object
 from pratique.core.tasks import TaskSet
 from pratique.mcp import methods, revisions
@@ -27,7 +27,6 @@ from pratique.mcp.downstream.dispatch import (
 from pratique.mcp.downstream.endpoint import Endpoint
 from pratique.mcp.downstream.errors import (
     RpcError,
-    invalid_request,
     refusal_error,
     unserved_version,
 )

@@ -7,13 +7,13 @@ from typing import Any
 from pratique.core import jsonrpc, strictjson
 from pratique.core.caller import LOCAL_CALLER
 from pratique.core.jsonrpc import Id, Message, Notification, Request
-from pratique.core.refusals import Refusal, RefusalType
+from pratique.core.refusals import Refusal, RefusalType, invalid_request
 from pratique.core.strictjson import Object
 from pratique.core.tasks import TaskSet
 from pratique.mcp import methods
 from pratique.mcp.downstream.endpoint import Endpoint
-from pratique.mcp.downstream.errors import RpcError, invalid_request
-from pratique.mcp.downstream.reading import parse, read, refuse_unread
+from pratique.mcp.downstream.errors import RpcError
+from pratique.mcp.downstream.reading import read, refuse_unread
 from pratique.mcp.downstream.seals import Seals
 from pratique.mcp.downstream.session import INITIALIZE, MAX_RUNNING, Session
 from pratique.mcp.downstream.stateless import StatelessServer, is_stateless_request
@@ -63,7 +63,7 @@ class StdioServer:
         try:
             line = await self._streams.read(self._endpoint.release.settings.limits.request_size)
             if line.strip():
-                value = parse(line)
+                value = jsonrpc.parse_request(line)
                 await self._take(value)
             return bool(line)
         except TooLarge:

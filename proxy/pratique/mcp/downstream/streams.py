@@ -13,8 +13,8 @@ from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 from pratique.core import strictjson
+from pratique.core.refusals import invalid_request
 from pratique.core.tasks import TaskSet
-from pratique.mcp.downstream.errors import invalid_request
 from pratique.net import sse
 from pratique.net.asgi import Exchange
 

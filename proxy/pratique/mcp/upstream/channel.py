@@ -75,7 +75,7 @@ class Channel:
 
     @contextmanager
     def attending(self, auth: UpstreamAuth, listener: Listener) -> Iterator[None]:
-        recipient = Recipient(listener, auth.client)
+        recipient = Recipient(listener.host, auth.client)
         self.listeners[listener] = recipient, auth
         if self._reconnecting is None or self._reconnecting.done():
             self._reconnecting = self._background.start(self._reconnect())

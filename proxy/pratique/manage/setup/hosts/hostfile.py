@@ -16,7 +16,7 @@ from pratique.manage.setup.hosts import jsonc
 from pratique.manage.setup.hosts.known import HOSTS, KnownHost, host_of, project_of
 from pratique.workspace.files import normalised, read_verbatim
 from pratique.workspace.folder import Workspace
-from pratique.workspace.problems import BrokenWorkspace, Problem
+from pratique.workspace.problems import BrokenWorkspace
 
 Place: TypeAlias = tuple[str, ...]
 """The keys that lead to an entry in a host's file. The last key is the server's name."""
@@ -53,15 +53,17 @@ class HostFile:
                 tomlkit.loads(plain).unwrap() if path.suffix == ".toml" else jsonc.loads(plain)
             )
         except (strictjson.MalformedJson, TOMLKitError) as error:
-            raise _broken(path, f"can't be read: {one_line(str(error))}") from None
+            raise BrokenWorkspace.at(path, f"can't be read: {one_line(str(error))}") from None
         if not isinstance(document, dict):
-            raise _broken(path, "is not a host's configuration, which is an object")
+            raise BrokenWorkspace.at(path, "is not a host's configuration, which is an object")
         host = host or host_of(path, document)
         if host is None and document and not _is_bare_map(document):
-            raise _broken(path, UNKNOWN_SHAPE)
+            raise BrokenWorkspace.at(path, UNKNOWN_SHAPE)
         host = host or HOSTS["claude-code"]
         if not isinstance(document.get(host.key, {}), dict):
-            raise _broken(path, f'has a "{host.key}" that is not an object of servers by name')
+            raise BrokenWorkspace.at(
+                path, f'has a "{host.key}" that is not an object of servers by name'
+            )
         return cls(path, host, text, document)
 
     @property
@@ -115,7 +117,7 @@ class HostFile:
             for place, entry in {**self.entries, **changes}.items()
             if entry is not None
         }:
-            raise _broken(
+            raise BrokenWorkspace.at(
                 self.path,
                 "is unchanged: the entries do not fit into its layout. Paste them in an editor.",
             )
@@ -142,7 +144,3 @@ def _with_toml_value(text: str, place: Place, entry: Object | None) -> str:
             {key: value for key, value in entry.items() if servers[place[1]].get(key) != value}
         )
     return tomlkit.dumps(document)
-
-
-def _broken(path: Path, cause: str) -> BrokenWorkspace:
-    return BrokenWorkspace(Problem(str(path), None, cause))

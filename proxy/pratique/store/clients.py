@@ -7,7 +7,7 @@ from pratique.core.exchange import ClientContext
 from pratique.core.strictjson import Object
 
 
-def kept(client: ClientContext) -> Object:
+def kept_client(client: ClientContext) -> Object:
     caller = {
         field.name: getattr(client.caller, field.name)
         for field in fields(Caller)
@@ -16,7 +16,7 @@ def kept(client: ClientContext) -> Object:
     return {"caller": caller, "revision": client.revision}
 
 
-def restored(stored: Object) -> ClientContext:
+def restored_client(stored: Object) -> ClientContext:
     caller = stored["caller"]
     expires_at = None if caller["expires_at"] is None else float(caller["expires_at"])
     lists = {name: tuple(caller[name]) for name in ("scopes", "groups", "roles")}

@@ -1,5 +1,5 @@
 from pratique.core.exchange import OwnedId
-from pratique.registry.ownership import Ownership
+from pratique.store.holdings import Ownership
 
 
 async def test_a_list_longer_than_a_statement_takes_is_narrowed_to_the_owners(store, proofs):
