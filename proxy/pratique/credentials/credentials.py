@@ -2,7 +2,7 @@
 
 import math
 import time
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
 from pratique.core.cache import Cache
 from pratique.core.caller import BUILT_IN_ISSUER, LOCAL_CALLER, Caller
@@ -10,7 +10,9 @@ from pratique.core.exchange import Credential, Target
 from pratique.core.tasks import SingleFlight
 from pratique.credentials import static
 from pratique.credentials.held import UpstreamTokens
+from pratique.credentials.oauth import OAuth
 from pratique.credentials.token import Token, refused, unavailable
+from pratique.keys.keyring import Keyring
 from pratique.net.http import HttpClient
 from pratique.workspace.access import (
     CredentialSettings,
@@ -21,10 +23,6 @@ from pratique.workspace.access import (
 from pratique.workspace.context import provider_route
 from pratique.workspace.references import REFERENCE, MissingSecret, References
 from pratique.workspace.settings import UpstreamSettings
-
-if TYPE_CHECKING:
-    from pratique.credentials.oauth import OAuth
-    from pratique.keys.keyring import Keyring
 
 CACHED_TOKENS = 4096
 CACHED_UPSTREAMS = 1024
@@ -64,11 +62,11 @@ class Credentials:
         self,
         references: References,
         http: HttpClient,
-        keyring: "Keyring",
+        keyring: Keyring,
         public_url: str,
-        oauth: "OAuth",
+        oauth: OAuth,
     ) -> None:
-        self._oauth = oauth
+        self.oauth = oauth
         self._references = references
         self._http = http
         self.keyring = keyring
@@ -115,10 +113,6 @@ class Credentials:
             LOCAL_CALLER if isinstance(upstream.credential, OAuthSettings) else SURVEYOR,
         )
 
-    async def is_signed_in(self, name: str, upstream: UpstreamSettings, caller: Caller) -> bool:
-        """Return whether the caller has a sign-in whose token is good or can be refreshed."""
-        return await self._oauth.is_signed_in(name, upstream, caller)
-
     def forget(
         self, name: str, upstream: UpstreamSettings, caller: Caller, target: Target | None = None
     ) -> None:
@@ -130,7 +124,7 @@ class Credentials:
         if isinstance(upstream.credential, PerCaller | OAuthSettings):
             self._tokens.discard(_token_key(name, upstream.credential, upstream, caller, target))
         if isinstance(upstream.credential, OAuthSettings):
-            self._oauth.was_refused(name, caller)
+            self.oauth.was_refused(name, caller)
 
     async def close(self) -> None:
         await self._requests.close()
@@ -165,7 +159,7 @@ class Credentials:
                 name, upstream, settings.model_copy(update={"scopes": scopes}), caller
             )
         else:
-            token = await self._oauth.token(name, upstream, caller)
+            token = await self.oauth.token(name, upstream, caller)
         self.issued.add(token.value, token.expires_at)
         margin = min(RENEWAL_MARGIN, (token.expires_at - time.time()) / 2)
         renew_at = min(token.expires_at - margin, caller_expires_at)

@@ -57,7 +57,9 @@ class UpstreamCredentials:
             if answer.get("action") != "accept":
                 raise replace(refusal)
             give_up_at = time.monotonic() + self.sign_in_wait
-            while not await self.issuer.is_signed_in(self.name, self.settings, operation.caller):
+            while not await self.issuer.oauth.is_signed_in(
+                self.name, self.settings, operation.caller
+            ):
                 if time.monotonic() >= give_up_at:
                     raise replace(refusal)
                 await asyncio.sleep(SIGN_IN_POLL)

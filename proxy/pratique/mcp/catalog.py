@@ -62,18 +62,15 @@ class Names:
 class Catalog:
     """Lists and routes for all callers. An upstream that is dead or slow hides only itself."""
 
-    def __init__(self, gateway: Gateway) -> None:
+    def __init__(self, gateway: Gateway, background: TaskSet) -> None:
         self.gateway = gateway
         self._names: Cache[str, Names] = Cache(4)
         self._late: Counter[str] = Counter()
-        self._fetches = TaskSet()
+        self._background = background
         self._linked: Cache[tuple[str, str], str] = Cache(50_000)
         """For a caller and a URI, the upstream whose result gave them that URI."""
         self._listed: dict[str, Cache[str, bool]] = defaultdict(lambda: Cache(MAX_REMEMBERED))
         """For each upstream, the URIs that it has listed to any caller."""
-
-    async def close(self) -> None:
-        await self._fetches.close()
 
     def names(self, release: Release) -> Names:
         if (names := self._names.get(release.digest)) is None:
@@ -147,7 +144,7 @@ class Catalog:
         is_late = self._late[name] > 0
         wait = BRIEF_WAIT if is_late else release.settings.limits.list_wait
         max_age = 0 if fresh and not is_late else release.settings.upstreams[name].recheck
-        fetch = self._fetches.start(self._fetch(name, client, listing, max_age))
+        fetch = self._background.start(self._fetch(name, client, listing, max_age))
         await asyncio.wait([fetch], timeout=wait)
         if fetch.done():
             return fetch.result()

@@ -44,7 +44,7 @@ def in_body(data: bytes) -> list[Any]:
             value = _rebuilt(_LENIENT.decode(data.decode("utf-8-sig", errors="replace")))
         except _UNREADABLE:
             raise strict from None
-    return [_without_nulls(each) for each in (value if isinstance(value, list) else [value])]
+    return list(map(_without_nulls, value if isinstance(value, list) else [value]))
 
 
 def amid_text(line: bytes) -> list[Object]:

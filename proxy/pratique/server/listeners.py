@@ -38,22 +38,6 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Replica:
-    """Holds the options that matter when several servers share a load balancer."""
-
-    peer_url: str | None = None
-    """Where other replicas reach this one. The default is the bound address, or this machine's own
-    address if all are bound.
-    """
-    linger: float = 0
-    """How many seconds a stopping server goes on serving while `/readyz` fails, so that a load
-    balancer can notice.
-    """
-    grace: float = 5
-    """How many seconds the running calls are then given to finish."""
-
-
-@dataclass(frozen=True)
 class Serving:
     """Describes a server that is running."""
 
@@ -69,11 +53,16 @@ async def serving(
     port: int,
     admin_port: int,
     admin_bind: str = LOOPBACK,
-    replica: Replica = Replica(),
+    *,
+    peer_url: str | None = None,
+    linger: float = 0,
+    grace: float = 5,
 ) -> AsyncIterator[Serving]:
     """Serve the workspace until the block ends. Port 0 stands for any free port.
 
-    No connection is accepted until the release has loaded.
+    No connection is accepted until the release has loaded. `peer_url` is where other replicas reach
+    this one. A stopping server goes on serving for `linger` seconds while `/readyz` fails, so that
+    a load balancer can notice, and then gives the running calls `grace` seconds to finish.
     """
     settings = load_settings(workspace)
     Perimeter(settings, bind, port)  # An address that local mode refuses is never even bound.
@@ -97,18 +86,18 @@ async def serving(
             bind,
             hosts.getsockname()[1],
             console=_url(people.getsockname(), tls),
-            peer=replica.peer_url or _peer_url(hosts, tls),
+            peer=peer_url or _peer_url(hosts, tls),
         )
         runtime = await stack.enter_async_context(running(services, place))
         routes = Routes(runtime)
         stack.push_async_callback(routes.close)
         servers = [
-            _Server(ManagementApp(runtime), people, tls, replica.grace),
-            _Server(routes, hosts, tls, replica.grace),
+            _Server(ManagementApp(runtime), people, tls, grace),
+            _Server(routes, hosts, tls, grace),
         ]
         stack.push_async_callback(lambda: asyncio.gather(*(each.stop() for each in servers)))
         stack.callback(routes.end_streams)
-        stack.push_async_callback(_linger, runtime, replica.linger)
+        stack.push_async_callback(_linger, runtime, linger)
         yield Serving(_url(hosts.getsockname(), tls), _url(people.getsockname(), tls), runtime)
 
 

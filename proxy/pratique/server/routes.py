@@ -37,7 +37,9 @@ class Routes:
         self._runtime = runtime
         self._pages = login_app(runtime)
         self._background = TaskSet()
-        self.mcp = McpHttp(runtime.gateway, runtime.seals, runtime.services.revocations)
+        self.mcp = McpHttp(
+            runtime.gateway, runtime.seals, runtime.services.revocations, self._background
+        )
         self._open = OpenRequests(runtime, self.mcp.end_session, self._background)
         self._forwarder = PeerForwarder(runtime, self)
         services = runtime.services
@@ -104,14 +106,9 @@ class Routes:
                 await self.mcp.serve(exchange, await _authenticate(request, live), name)
         elif agent := _AGENT.fullmatch(exchange.raw_path):
             async with self._open.watching(exchange, _resource(live, path)) as request:
-                below, authenticate = (
-                    agent[2].removesuffix("/"),
-                    partial(_authenticate, request, live),
-                )
+                name, below, url = agent[1], agent[2].removesuffix("/"), live.perimeter.public_url
                 await self.a2a.serve(
-                    a2a.AgentRequest(
-                        exchange, agent[1], below, live.perimeter.public_url, authenticate
-                    )
+                    exchange, name, below, url, partial(_authenticate, request, live)
                 )
         elif path.startswith(PAGE_PATHS):
             await exchange.hand_to(self._pages)

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from pratique.core.caller import LOCAL_CALLER
-from pratique.core.tasks import closing
+from pratique.core.tasks import TaskSet, closing
 from pratique.mcp.catalog import Catalog
 from pratique.mcp.downstream.combined import Combined
 from pratique.mcp.downstream.endpoint import Single
@@ -19,8 +19,7 @@ async def serve_stdio(workspace: Workspace, name: str | None) -> None:
     streams = StandardStreams()
     place = ListenConfig(host_folder=Path.cwd())
     async with open_services(workspace, "stdio") as services, running(services, place) as runtime:
-        catalog = Catalog(runtime.gateway)
         single = name and Single(runtime.gateway, LOCAL_CALLER, name)
-        async with closing(catalog):
-            endpoint = single or Combined(catalog, LOCAL_CALLER)
+        async with closing(TaskSet()) as background:
+            endpoint = single or Combined(Catalog(runtime.gateway, background), LOCAL_CALLER)
             await StdioServer(endpoint, runtime.seals, streams).serve()

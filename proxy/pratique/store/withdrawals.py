@@ -8,7 +8,7 @@ or older than the checkpoint, every reader raises `store-unavailable`.
 
 import time
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
 import msgspec
 from sqlalchemy import Connection, delete, insert, select
@@ -16,10 +16,8 @@ from sqlalchemy import Connection, delete, insert, select
 from pratique.core.cache import Recent
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.store.proofs import Proofs
+from pratique.store.store import Store
 from pratique.store.tables import withdrawals as table
-
-if TYPE_CHECKING:
-    from pratique.store.store import Store
 
 FOREVER = 1e12
 DENIAL = "denial"
@@ -68,7 +66,7 @@ class Withdrawals:
 
     def __init__(
         self,
-        store: "Store",
+        store: Store,
         proofs: Proofs,
         signed_serial: Callable[[Connection], int | None],
         refresh_keys: Callable[[], None],

@@ -1,17 +1,15 @@
 """The settings that say who may call the proxy, and which credential each upstream gets."""
 
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, model_validator
 
 from pratique.core.descriptors import Effect
 from pratique.core.exchange import Target
+from pratique.net.oauth import Client
 from pratique.workspace.quantities import Duration
 from pratique.workspace.references import References
 from pratique.workspace.section import Section
-
-if TYPE_CHECKING:
-    from pratique.net.oauth import Client
 
 Algorithm = Literal[
     "RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA"
@@ -34,10 +32,8 @@ class ProviderClientSettings(Section):
     certificate: str | None = None
     """A reference to the key's PEM certificate, if the provider finds keys by thumbprint."""
 
-    def client(self, references: References) -> "Client":
+    def client(self, references: References) -> Client:
         """Return the client with its references expanded, or raise `MissingSecret`."""
-        # Imported here so that commands which only read settings don't load the OAuth libraries.
-        from pratique.net.oauth import Client
 
         secret, key, certificate = (
             text and references.expand(text)

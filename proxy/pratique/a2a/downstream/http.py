@@ -4,7 +4,6 @@ import asyncio
 import math
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 
 from msgspec import structs
 
@@ -29,16 +28,6 @@ from pratique.store.relays import Relays
 from pratique.store.store import Store
 
 
-@dataclass(frozen=True)
-class AgentRequest:
-    exchange: Exchange
-    name: str
-    path: str
-    """The part of the path after the agent's name, as it was sent."""
-    public_url: str
-    authenticate: Callable[[], Awaitable[Caller]]
-
-
 class A2aHttp:
     def __init__(
         self,
@@ -59,9 +48,18 @@ class A2aHttp:
         background.start(self._tracker.jobs.run())
         background.start(self._pushes.jobs.run())
 
-    async def serve(self, request: AgentRequest) -> None:
-        """Answer one request. The server sends a refusal that this raises as a problem document."""
-        exchange, name, path = request.exchange, request.name, request.path
+    async def serve(
+        self,
+        exchange: Exchange,
+        name: str,
+        path: str,
+        public_url: str,
+        authenticate: Callable[[], Awaitable[Caller]],
+    ) -> None:
+        """Answer one request. The server sends a refusal that this raises as a problem document.
+
+        `path` is the part after the agent's name, as it was sent.
+        """
         if path.startswith(methods.INBOX) and exchange.method == "POST":
             limit = self._gateway.release().settings.limits.result_size
             await inbox.receive(
@@ -71,16 +69,16 @@ class A2aHttp:
             return
         wants_card = path == card.PATH and exchange.method == "GET"
         if wants_card and "authorization" not in exchange.headers and self._has_public_card(name):
-            await self._cards.answer(exchange, name, None, request.public_url)
+            await self._cards.answer(exchange, name, None, public_url)
             return
-        caller = await request.authenticate()
+        caller = await authenticate()
         upstream = self._gateway.release(caller).settings.upstreams.get(name)
         if upstream is None or upstream.protocol != methods.PROTOCOL:
             raise Refusal(RefusalType.NOT_FOUND, NO_AGENT)
         if wants_card:
-            await self._cards.answer(exchange, name, caller, request.public_url)
+            await self._cards.answer(exchange, name, caller, public_url)
         elif path or exchange.method == "POST":
-            await self._call(request, caller)
+            await self._call(exchange, name, path, public_url, caller)
         else:
             await exchange.respond(405, headers={"allow": "POST"})
 
@@ -96,13 +94,14 @@ class A2aHttp:
             return False
         return settings.auth is not None and upstream.agent.card == "public"
 
-    async def _call(self, request: AgentRequest, caller: Caller) -> None:
-        exchange, name = request.exchange, request.name
-        head = reading.begin(exchange, request.path)
+    async def _call(
+        self, exchange: Exchange, name: str, path: str, public_url: str, caller: Caller
+    ) -> None:
+        head = reading.begin(exchange, path)
         client, reply = ClientContext(caller, head.version), Reply(exchange, head)
         try:
             limit = self._gateway.release(caller).settings.limits.request_size
-            call, params = await reading.read(exchange, request.path, head, limit)
+            call, params = await reading.read(exchange, path, head, limit)
             pinned = await self._cards.pinned_versions(name, caller)
             if pinned and head.version not in pinned:
                 raise reading.unsupported_version(head.version)
@@ -128,7 +127,7 @@ class A2aHttp:
             elif not isinstance(outcome, Result):
                 await reply.error(outcome.body)
             elif call is methods.EXTENDED_CARD:
-                served, _ = await self._cards.served(outcome.body, name, caller, request.public_url)
+                served, _ = await self._cards.served(outcome.body, name, caller, public_url)
                 await reply.result(served, call)
             else:
                 await reply.result(outcome.body, call)

@@ -10,7 +10,7 @@ from pratique.cli.output import say
 from pratique.cli.serving import JsonLog, TextLog, run_until_signalled
 from pratique.cli.workspace import WorkspaceOption, find_workspace
 from pratique.console.passes import new_link
-from pratique.server.listeners import Replica, serving
+from pratique.server.listeners import serving
 
 
 def serve(
@@ -44,7 +44,14 @@ def serve(
 
     async def run() -> None:
         async with serving(
-            folder, bind, port, admin_port, admin_bind, Replica(peer_url, linger, grace)
+            folder,
+            bind,
+            port,
+            admin_port,
+            admin_bind,
+            peer_url=peer_url,
+            linger=linger,
+            grace=grace,
         ) as served:
             live = served.runtime.live
             if json_logs:  # Logs are collected elsewhere, so they must hold no sign-in link.

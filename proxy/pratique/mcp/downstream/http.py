@@ -10,12 +10,13 @@ from pratique.core.caller import Caller
 from pratique.core.jsonrpc import Message, Request, member
 from pratique.core.refusals import Refusal, RefusalType, invalid_request
 from pratique.core.strictjson import Object
+from pratique.core.tasks import TaskSet
 from pratique.gate.gateway import Gateway
 from pratique.mcp import revisions
 from pratique.mcp.catalog import Catalog
 from pratique.mcp.downstream.combined import Combined
 from pratique.mcp.downstream.endpoint import Endpoint, Single
-from pratique.mcp.downstream.errors import REFUSAL, RpcError, refusal_error
+from pratique.mcp.downstream.errors import REFUSAL, refusal_error
 from pratique.mcp.downstream.reading import read, refuse_unread
 from pratique.mcp.downstream.rounds import binding
 from pratique.mcp.downstream.seals import HeldElsewhere, Seals
@@ -36,13 +37,15 @@ _STATUS = {
 
 
 class McpHttp:
-    def __init__(self, gateway: Gateway, seals: Seals, revocations: Revocations) -> None:
+    def __init__(
+        self, gateway: Gateway, seals: Seals, revocations: Revocations, background: TaskSet
+    ) -> None:
         self._gateway = gateway
         self._seals = seals
         self._revocations = revocations
         self._kept = ReplayBuffer(PROCESS_BYTES)
         self._closing = asyncio.Event()
-        self._catalog = Catalog(gateway)
+        self._catalog = Catalog(gateway, background)
         self._stateless = StatelessServer(seals, self._closing)
         self._sessions = Sessions(seals, lambda: gateway.release().settings.limits)
 
@@ -92,7 +95,6 @@ class McpHttp:
     async def close(self) -> None:
         await self._stateless.close()
         await self._sessions.close()
-        await self._catalog.close()
 
     async def _stream_or_end(self, exchange: Exchange, caller: Caller, endpoint: Endpoint) -> None:
         """Serve a session's GET, which opens or resumes a stream, or its DELETE, which ends it."""
@@ -143,11 +145,7 @@ class McpHttp:
     async def _initialize(
         self, exchange: Exchange, caller: Caller, endpoint: Endpoint, request: Request
     ) -> None:
-        try:
-            session = HttpSession(endpoint, caller, request.params, self._closing, self._kept)
-        except RpcError as error:
-            await exchange.finish(200, jsonrpc.error(request.id, error.body))
-            return
+        session = HttpSession(endpoint, caller, request.params, self._closing, self._kept)
         session_id = None
         try:
             with exchange.while_connected():

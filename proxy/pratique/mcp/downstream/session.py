@@ -45,10 +45,7 @@ class Session:
     def __init__(
         self, endpoint: Endpoint, caller: Caller, params: Object, closing: asyncio.Event
     ) -> None:
-        """Negotiate a session from the params of `initialize`, or raise `RpcError`.
-
-        That request must then be given to `handle`.
-        """
+        """`params` are those of `initialize`. `handle` must then be given that request."""
         declared = endpoint.declarable(member(params, "capabilities"))
         info = member(params, "clientInfo") or None
         self.endpoint = endpoint
@@ -193,7 +190,7 @@ class Session:
         request = incoming.request
         match request.method:
             case "initialize":
-                return await self._introduce()
+                return await self._introduce(request.params.get("protocolVersion"))
             case "ping":
                 return {}
             case "logging/setLevel":
@@ -214,10 +211,16 @@ class Session:
             incoming, SessionHost(self._peer, outlet, progress_token(request.params))
         )
 
-    async def _introduce(self) -> Object:
+    async def _introduce(self, requested: object) -> Object:
         if self._is_introduced:
             raise invalid_request("the session has been initialized already")
-        self._is_introduced = True
+        self._is_introduced, allowed = True, self.endpoint.host_revisions
+        if not isinstance(requested, str):
+            raise RpcError(refusal_error(invalid_params('"protocolVersion" must be a string')))
+        if self.client.revision not in allowed:
+            raise RpcError(
+                refusal_error(unserved_version(requested, allowed), jsonrpc.INVALID_PARAMS)
+            )
         introduction = await self.endpoint.introduce(self.client)
         return {
             "protocolVersion": self.client.revision,
@@ -244,11 +247,7 @@ class Session:
 
 
 def _negotiate(endpoint: Endpoint, params: Object) -> str:
-    allowed = endpoint.host_revisions
-    ours = [revision for revision in allowed if revision in revisions.SESSION]
+    """Return the requested revision if it is served, or else the newest that has sessions."""
+    ours = [each for each in endpoint.host_revisions if each in revisions.SESSION]
     requested = params.get("protocolVersion")
-    if not isinstance(requested, str):
-        raise RpcError(refusal_error(invalid_params('"protocolVersion" must be a string')))
-    if not ours:
-        raise RpcError(refusal_error(unserved_version(requested, allowed), jsonrpc.INVALID_PARAMS))
-    return requested if requested in ours else ours[0]
+    return str(requested) if requested in ours else (ours or revisions.SESSION)[0]

@@ -12,7 +12,6 @@ from pratique.core.strictjson import Object
 from pratique.core.tasks import TaskSet
 from pratique.mcp import methods
 from pratique.mcp.downstream.endpoint import Endpoint
-from pratique.mcp.downstream.errors import RpcError
 from pratique.mcp.downstream.reading import read, refuse_unread
 from pratique.mcp.downstream.seals import Seals
 from pratique.mcp.downstream.session import INITIALIZE, MAX_RUNNING, Session
@@ -95,7 +94,8 @@ class StdioServer:
             )
             task.add_done_callback(lambda _: self._running.pop(message.id))
         elif message.method == INITIALIZE and self._session is None:
-            await self._initialize(message)
+            self._session = Session(self._endpoint, LOCAL_CALLER, message.params, self._closing)
+            self._background.start(self._begin(self._session, message))
         elif message.method == "ping":
             await self.send(jsonrpc.result(message.id, {}))
         else:
@@ -110,14 +110,6 @@ class StdioServer:
                 self._running[request_id].cancel()
         if self._session:
             await self._session.handle(message, LOCAL_CALLER, self)
-
-    async def _initialize(self, request: Request) -> None:
-        try:
-            self._session = Session(self._endpoint, LOCAL_CALLER, request.params, self._closing)
-        except RpcError as error:
-            await self.send(jsonrpc.error(request.id, error.body))
-        else:
-            self._background.start(self._begin(self._session, request))
 
     async def _begin(self, session: Session, request: Request) -> None:
         response = await session.handle(request, LOCAL_CALLER, self)
