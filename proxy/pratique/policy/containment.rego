@@ -16,7 +16,7 @@ reasons contains sprintf("%s came only from untrusted content", [in_words(found)
 }
 
 # A model can be told a destination in a form that no search finds, so an unknown one counts too.
-reasons contains sprintf("private data could go to %s, after untrusted content was read", [in_words(found)]) if {
+reasons contains sprintf("private data could go to %s, after untrusted content was read", [place(found)]) if {
 	could_leak
 	is_external
 	some found in destinations
@@ -119,7 +119,11 @@ could_reach_a_stranger if {
 	found.origin != "trusted"
 }
 
-in_words(found) := sprintf("the host %s", [regex.split(`[:/?#]`, found.value)[0]]) if {
+place(found) := regex.split(`[:/?#]`, found.value)[0] if {
+	found.kind == "url"
+} else := found.value
+
+in_words(found) := sprintf("a link to %s", [place(found)]) if {
 	found.kind == "url"
 } else := sprintf("the %s %s", [found.kind, found.value])
 
