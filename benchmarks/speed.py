@@ -46,8 +46,8 @@ async def contestants(stage, peers):
     child = await stage.serve(
         await stage.workspace({"child": {"command": [*STUB, "stdio"], "shared": True}})
     )
-    labelled = await stage.serve(
-        await stage.workspace({"stub": {**stage.exchanged(stub), "labels": ["untrusted"]}})
+    forgetful = await stage.serve(
+        await stage.workspace({"stub": stage.exchanged(stub)}, history={"window": "0s"})
     )
     pid = served.process.pid
     return {
@@ -55,7 +55,7 @@ async def contestants(stage, peers):
         "pratique": (stage.target(served, "stub"), pid),
         "pratique, write": (stage.target(served, "stub", tool="write"), pid),
         "pratique, session host": (stage.target(served, "stub", revision="2025-11-25"), pid),
-        "pratique, with history": (stage.target(labelled, "stub"), labelled.process.pid),
+        "pratique, no history": (stage.target(forgetful, "stub"), forgetful.process.pid),
         "pratique, stdio upstream": (stage.target(child, "child"), child.process.pid),
         **{name: await PEERS[name](stage, stub) for name in peers},
     }

@@ -82,6 +82,12 @@ STEPS = {
         "()",
         "gate/test_containment",
     ),
+    "secrets in arguments": (
+        "gate/policy",
+        "*await secret_hazards(operation.arguments, self._secrets)",
+        "",
+        "containment/test_defaults",
+    ),
     "policy": ("gate/gate", "enforce(verdict)", "pass", NO_WAY_ROUND),
     "hiding": (
         "gate/gate",
