@@ -1,12 +1,12 @@
-"""Prints unapproved descriptors for a reviewer, with their changes and warnings."""
+"""Prints descriptors in full for a reviewer, with their changes and warnings."""
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
-from pratique.cli.output import Part, count, say, say_lines
+from pratique.cli.output import Part, count, say
 from pratique.cli.values import SHORT, inline, print_change, print_value
-from pratique.core.descriptors import ACTING, Effect, Key, Kind
+from pratique.core.descriptors import ACTING, Descriptor, Effect, Key, Kind, Pin
 from pratique.manage.review.items import BINDING, ReviewItem, grouped
 from pratique.manage.review.naming import short
 from pratique.manage.review.reviews import Review
@@ -22,23 +22,12 @@ _PLURALS = {Kind.CAPABILITY: "capabilities", Kind.INSTRUCTIONS: "instructions"}
 _SINGLE = (Kind.ORIGIN, Kind.SERVER, Kind.INSTRUCTIONS)
 
 
-def print_heading(review: Review) -> None:
-    versions = ", ".join(
-        dict.fromkeys(name_of(survey.version) for survey in review.surveys if survey.version)
-    )
-    revisions = " and ".join(survey.revision for survey in review.surveys)
-    facts = [versions and f"version {versions}", revisions and f"speaks {revisions}"]
-    say((review.upstream, "bold underline"), "  ", (", ".join(filter(None, facts)), "dim"))
-    if review.outage:
-        say(("The survey failed, so only stored findings are here.", "red"))
-        say_lines(review.outage.message, margin=_INDENT)
-    for gap in review.gaps:
-        say((str(gap), "yellow"))
-
-
-def print_entries(entries: Sequence[ReviewItem]) -> None:
+def print_entries(entries: Sequence[ReviewItem], whole: Collection[ReviewItem] = ()) -> None:
+    """Print what is new, and how the rest changed. For those in `whole`, print all the text too."""
     brief = False
-    for group in grouped(entries):
+    groups = grouped(entry for entry in entries if entry not in whole)
+    alone = [[entry] for entry in entries if entry in whole]
+    for group in (*groups, *alone):
         entry = group[0]
         follows_brief, brief = brief, _is_brief(entry)
         if not (brief and follows_brief):
@@ -48,20 +37,33 @@ def print_entries(entries: Sequence[ReviewItem]) -> None:
         elif entry.nearest:
             _print_row(entry, _CHANGED)
             _print_changes(entry.changes, _INDENT)
+            if entry in whole:
+                say(("It now reads:", "bold"), margin=_INDENT)
+                _print_body(entry.descriptor)
         else:
             _print_new(entry)
+
+
+def print_approved(descriptor: Descriptor, pin: Pin) -> None:
+    say()
+    say(
+        (title(descriptor.key), "bold"),
+        (f"  {short(descriptor.digest)}  ", "dim"),
+        (pin.effect if descriptor.kind in ACTING else "", EFFECT_STYLES[pin.effect]),
+        _labels(pin.labels),
+        margin=("approved ", "green"),
+    )
+    _print_body(descriptor)
 
 
 def print_closed(review: Review) -> None:
     """Print the rejected and revoked forms that the upstream may still offer."""
     closed = [entry for entry in review.entries if entry.closed and entry.offered is not False]
-    if closed and review.waiting:
-        say()
     for entry in closed:
         digest = short(entry.descriptor.digest)
         say(
             (f"{title(entry.descriptor.key)}  {digest}", "dim"),
-            margin=(f"{entry.closed:<9}", "dim"),
+            margin=(f"  {entry.closed:<13} ", "dim"),
         )
 
 
@@ -78,7 +80,9 @@ def tally(keys: Iterable[Key]) -> str:
     """Return a count by kind, such as "origin, 2 revisions, 12 tools"."""
     counts = Counter(key.kind for key in keys)
     return ", ".join(
-        kind if kind in _SINGLE else count(counts[kind], kind, _PLURALS.get(kind))
+        kind
+        if kind in _SINGLE and counts[kind] == 1
+        else count(counts[kind], kind, _PLURALS.get(kind))
         for kind in Kind
         if counts[kind]
     )
@@ -100,6 +104,11 @@ def _print_new(entry: ReviewItem) -> None:
         _print_notes(entry)
         return
     _print_row(entry, _NEW)
+    _print_body(descriptor)
+
+
+def _print_body(descriptor: Descriptor) -> None:
+    body = descriptor.body
     if isinstance(body, dict):
         leading = {field: body[field] for field in ("title", "description") if field in body}
         body = {
@@ -138,8 +147,16 @@ def _print_group(group: list[ReviewItem]) -> None:
 def _print_row(entry: ReviewItem, margin: Part, width: int = 0) -> None:
     descriptor = entry.descriptor
     name = title(descriptor.key).ljust(width)
-    say((name, "bold"), "  ", (short(descriptor.digest), "dim"), *_effect(entry), margin=margin)
+    labels = _labels(
+        () if entry.pin and set(entry.pin.labels) == set(entry.labels) else entry.labels
+    )
+    digest = (short(descriptor.digest), "dim")
+    say((name, "bold"), "  ", digest, *_effect(entry), labels, margin=margin)
     _print_notes(entry)
+
+
+def _labels(labels: Sequence[str]) -> Part:
+    return f"  [{' '.join(labels)}]" if labels else "", "cyan"
 
 
 def _effect(entry: ReviewItem) -> list[Part]:
@@ -147,40 +164,42 @@ def _effect(entry: ReviewItem) -> list[Part]:
         return []
     effect: Part = (entry.effect, EFFECT_STYLES[entry.effect])
     if entry.pin is None:
-        return [
-            "  suggested effect: ",
-            effect,
-            f"  suggested labels: {' '.join(entry.labels)}" if entry.labels else "",
-        ]
+        return ["  suggested effect: ", effect]
     if entry.effect is not entry.pin.effect:
         return ["  ", (f"effect rises from {entry.pin.effect} to ", "bold"), effect]
-    hinted = entry.inferred.effect
+    inferred = entry.inferred.effect
     return [
         "  effect stays ",
         effect,
-        "" if hinted is entry.effect else f", though it looks like {hinted}",
+        "" if inferred is entry.effect else f", though it looks like {inferred}",
     ]
 
 
 def _print_notes(entry: ReviewItem) -> None:
-    if entry.closed:
-        say((f"This form was {entry.closed} earlier.", "bold red"), margin=(f"{_INDENT}! ", "red"))
+    """Print the warnings, and the reasons for the effect and labels unless those stay the same."""
+    for text, style in notes_on(entry):
+        say((text, style), margin=(f"{_INDENT}! ", style))
+    pin, reasons = entry.pin, entry.inferred.reasons
+    if reasons and not (pin and (pin.effect, sorted(pin.labels)) == (entry.effect, entry.labels)):
+        say(("; ".join(reasons), "dim"), margin=(f"{_INDENT}Why: ", "dim"), hanging=True)
+
+
+def notes_on(entry: ReviewItem) -> list[tuple[str, str]]:
+    """Return the text and style of each thing that a reviewer should know, the gravest first."""
+    notes = []
     for each in entry.warnings:
         style, weight = ("bold red", "Serious warning") if each.serious else ("yellow", "Warning")
-        say(
-            (f"{weight}: {each.field or 'it'} {each.message}", style),
-            margin=(f"{_INDENT}! ", style),
-        )
+        notes.append((f"{weight}: {each.field or 'it'} {each.message}", style))
+    if entry.closed:
+        notes.append((f"This form was {entry.closed} earlier.", "bold red"))
     if entry.problem:
-        say((f"It can't be approved: {entry.problem}", "red"), margin=(f"{_INDENT}! ", "red"))
-    notes = [f"Not enforced in full: {place}" for place in entry.unenforced]
-    for note in filter(None, (*notes, entry.header_note)):
-        say((note, "yellow"), margin=(f"{_INDENT}! ", "yellow"))
+        notes.append((f"It can't be approved: {entry.problem}", "red"))
+    notes += [(f"Not enforced in full: {place}", "yellow") for place in entry.unenforced]
+    if entry.header_note:
+        notes.append((entry.header_note, "yellow"))
     if entry.offered is False:
-        say(
-            ("This form was seen earlier, and was not offered just now.", "yellow"),
-            margin=(f"{_INDENT}! ", "yellow"),
-        )
+        notes.append(("This form was seen earlier, and was not offered just now.", "yellow"))
+    return sorted(notes, key=lambda note: note[1] == "yellow")
 
 
 def _print_changes(changes: Sequence[Change], indent: str) -> None:

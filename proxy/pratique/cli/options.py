@@ -27,6 +27,9 @@ YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Don't ask.")]
 NoSurveyOption = Annotated[
     bool, typer.Option("--no-survey", help="Contact no upstream, and use the stored findings.")
 ]
+FullOption = Annotated[
+    bool, typer.Option("--full", help="Print the whole text of everything, after the summary.")
+]
 AllCallersOption = Annotated[bool, typer.Option("--all", help="Every caller.")]
 TenantOption = Annotated[str | None, typer.Option(metavar="T")]
 GroupOption = Annotated[

@@ -26,8 +26,11 @@ Part: TypeAlias = str | tuple[str, str]
 _BEYOND_ASCII = re.compile(r"[^\x00-\x7e]+")
 
 
-def say(*parts: Part, margin: Part = "", err: bool = False) -> None:
-    """Print one line. Where a terminal is too narrow for it, each row starts with `margin`."""
+def say(*parts: Part, margin: Part = "", hanging: bool = False, err: bool = False) -> None:
+    """Print one line. Where a terminal is too narrow for it, each row starts with `margin`.
+
+    With `hanging`, the rows after the first are only indented as far.
+    """
     stream = sys.stderr if err else sys.stdout
     start, *rest = (_safe(part) for part in (margin, *parts))
     if not stream.isatty():
@@ -42,6 +45,8 @@ def say(*parts: Part, margin: Part = "", err: bool = False) -> None:
     lead = Text.assemble(start)
     for row in Text.assemble(*rest).wrap(console, max(console.width - lead.cell_len, 20)):
         console.print(lead + row, soft_wrap=True)
+        if hanging:
+            lead = Text(" " * lead.cell_len)
 
 
 def say_lines(*texts: str, margin: Part = "", err: bool = False) -> None:

@@ -6,17 +6,10 @@ from typing import Annotated
 
 import typer
 
-from pratique.cli.findings import (
-    EFFECT_STYLES,
-    name_of,
-    print_closed,
-    print_entries,
-    print_heading,
-    tally,
-    title,
-)
+from pratique.cli.findings import name_of, tally, title
 from pratique.cli.options import (
     DescriptorsArgument,
+    FullOption,
     JsonOption,
     NameArgument,
     YesOption,
@@ -25,13 +18,14 @@ from pratique.cli.options import (
 from pratique.cli.output import ask_person, count, exit_if, print_json, say, warn
 from pratique.cli.progress import showing_progress
 from pratique.cli.running import warn_of_servers, with_services
+from pratique.cli.summary import Section, print_sections
 from pratique.cli.workspace import WorkspaceOption, find_workspace
-from pratique.core.descriptors import ACTING, Effect, Key, Kind
+from pratique.core.descriptors import Effect
 from pratique.core.errors import UsageError
 from pratique.core.refusals import Refusal
 from pratique.manage.access.acts import local_person
 from pratique.manage.review.approve import admit, propose
-from pratique.manage.review.naming import short
+from pratique.manage.review.naming import named, short
 from pratique.manage.review.proposal import Proposal, Selection
 from pratique.manage.review.reports import approval_json
 from pratique.manage.review.reviews import note_shown
@@ -62,6 +56,7 @@ def approve(
     suggested_labels: Annotated[
         bool, typer.Option("--suggested-labels", help="Add the inferred labels again.")
     ] = False,
+    full: FullOption = False,
     yes: YesOption = False,
     as_json: JsonOption = False,
     workspace: WorkspaceOption = None,
@@ -72,9 +67,12 @@ def approve(
     if name is None and (effect or label or remove_label or as_json):
         raise UsageError("With --effect, a label or --json, name the upstream.")
     is_settled = True
-    for each in [name] if name else load_settings(find_workspace(workspace)).upstreams:
+    names = [name] if name else load_settings(find_workspace(workspace)).upstreams
+    for index, each in enumerate(names):
+        if index:
+            say()
         try:
-            is_settled &= _approve(workspace, each, request, yes=yes, as_json=as_json)
+            is_settled &= _approve(workspace, each, request, full=full, yes=yes, as_json=as_json)
         except Refusal as outage:
             if name:
                 raise
@@ -92,6 +90,7 @@ def upgrade(
     accept: Annotated[
         list[str] | None, typer.Option(metavar="DIGEST", help="With --yes, despite its warning.")
     ] = None,
+    full: FullOption = False,
     yes: YesOption = False,
     workspace: WorkspaceOption = None,
 ) -> None:
@@ -101,7 +100,7 @@ def upgrade(
         say(f"{name} is at {found.old.spec} already.")
         return
     say(f"{found.old.spec} to ", (found.new.spec, "bold"))
-    _print_proposal(found.proposal, in_full=True)
+    _print_proposal(found.proposal, (), full=full, again=True)
     exit_if(yes and not _has_no_serious_warning(found.proposal, accept or (), "--accept"))
     exit_if(not (yes or ask_person("Approve and switch?", "switched")))
     for note in with_services(workspace, hand_over_data, found):
@@ -111,7 +110,7 @@ def upgrade(
 
 
 def _approve(
-    workspace: Path | None, name: str, request: Selection, *, yes: bool, as_json: bool
+    workspace: Path | None, name: str, request: Selection, *, full: bool, yes: bool, as_json: bool
 ) -> bool:
     """Show one upstream's proposal, ask, and approve it.
 
@@ -122,7 +121,7 @@ def _approve(
         with showing_progress() as progress:
             proposal = await propose(services, name, request, progress)
         if not as_json:
-            _print_proposal(proposal, in_full=not yes)
+            _print_proposal(proposal, request.descriptors, full=full, again=not yes)
         await note_shown(
             services, proposal.review, [entry for entry in proposal.entries if not entry.closed]
         )
@@ -164,18 +163,28 @@ def _has_no_serious_warning(proposal: Proposal, words: Sequence[str], how: str) 
     return not seriously_warned
 
 
-def _print_proposal(proposal: Proposal, *, in_full: bool) -> None:
+def _print_proposal(proposal: Proposal, words: Sequence[str], *, full: bool, again: bool) -> None:
+    """Print the review, with the whole text of what `words` name.
 
-    print_heading(proposal.review)
-    print_entries(
-        [*(entry for entry in proposal.entries if in_full or not entry.shown), *proposal.invalid]
-    )
+    Text that an earlier review printed is repeated only with `again` or `full`.
+    """
+    entries = [*proposal.entries, *proposal.invalid]
+    already_read = {entry for entry in proposal.entries if entry.shown and not again}
+    requested = {
+        entry
+        for entry in entries
+        if full
+        or (entry not in already_read and any(named(word, [entry.descriptor]) for word in words))
+    }
+    section = Section(proposal.review, entries, proposal.terms, requested, already_read)
+    print_sections([section])
     if not proposal.terms:
         return
     say()
-    _print_terms(proposal)
+    say(("To approve: ", "bold"), f"{tally(proposal.terms)}.")
+    if warned := [title(entry.descriptor.key) for entry in proposal.entries if entry.warnings]:
+        say((f"With a warning: {', '.join(warned)}", "yellow"))
     if proposal.confirming:
-        say()
         kind, options = proposal.confirming[0].kind, "--effect read or --effect write"
         tools = count(len(proposal.confirming), f"{kind} is", f"{kind}s are")
         names = ", ".join(name_of(key.name) for key in proposal.confirming)
@@ -184,30 +193,9 @@ def _print_proposal(proposal: Proposal, *, in_full: bool) -> None:
             (names, "bold"),
         )
         say((f"To set another effect, approve a {kind} by name with {options}.", "dim"))
+    if again and len(section.in_full) < len(entries):
+        say(("To read the whole text first, answer no and add --full.", "dim"))
     say()
-
-
-def _print_terms(proposal: Proposal) -> None:
-
-    def describe(key: Key) -> str:
-        terms, pin = proposal.terms[key], proposal.review.pins.get(key)
-        notes = [f"was {pin.effect}"] if pin and pin.effect is not terms.effect else []
-        if terms.labels or (pin and pin.labels):
-            notes.append(f"labels: {' '.join(terms.labels) or 'none'}")
-        name = name_of(key.name) if key.kind is Kind.TOOL else title(key)
-        return f"{name} ({'; '.join(notes)})" if notes else name
-
-    say(("To approve:", "bold"))
-    if others := [describe(key) for key in proposal.terms if key.kind not in ACTING]:
-        say(", ".join(others), margin="  ")
-    for effect in Effect:
-        tools = [
-            key
-            for key, terms in proposal.terms.items()
-            if key.kind in ACTING and terms.effect is effect
-        ]
-        if tools:
-            say(", ".join(map(describe, tools)), margin=(f"  {effect:<13} ", EFFECT_STYLES[effect]))
 
 
 def _print_outcome(proposal: Proposal, *, everything: bool) -> None:
@@ -220,7 +208,6 @@ def _print_outcome(proposal: Proposal, *, everything: bool) -> None:
             f"{tally(proposal.terms)}. Written to registry/{name}.json.",
         )
     else:
-        print_closed(review)
         say("There is nothing to approve.")
         if everything and any(entry.closed and entry.offered for entry in review.entries):
             say(
