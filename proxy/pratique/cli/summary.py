@@ -81,6 +81,8 @@ def print_sections(sections: Sequence[Section]) -> None:
         if index:
             say()
         _print_summary(section)
+        if len(sections) > 1 and not section.entries:
+            say("Nothing of it waits.", margin="  ")
     _print_meanings(terms for section in sections for terms in section.terms.values())
     for section in sections:
         if entries := section.in_full:
