@@ -26,6 +26,7 @@ def row_of(name, output):
 async def test_a_first_review_names_every_tool_and_gives_its_text_on_request(review, calendar):
     calendar.redescribe("count", "Counts from one.")
     calendar.tool("frob", effect=None)(calendar.tool_handlers["echo"])
+    calendar.redescribe("frob", "Frobs.", inputSchema={"type": "object"})
 
     summary = await review()
 
