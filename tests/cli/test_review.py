@@ -105,6 +105,7 @@ async def test_a_tool_that_is_missing_today_has_not_changed(proxy, calendar):
 
 async def test_an_approval_never_lowers_an_effect_unless_told_to(proxy, calendar):
     calendar.tool("unhinted", effect=None)(calendar.tool_handlers["echo"])
+    calendar.redescribe("unhinted", "Frobs.")
     await proxy.approve("calendar")
     assert effects(proxy)["unhinted"] == "irreversible"
     calendar.redescribe("delete_event", annotations={"readOnlyHint": True})
