@@ -16,7 +16,16 @@ from pratique.cli.findings import (
 )
 from pratique.cli.output import Part, count, say, say_lines
 from pratique.cli.values import inline
-from pratique.core.descriptors import ACTING, EXTERNAL, PRIVATE, UNTRUSTED, Effect, Key, Kind
+from pratique.core.descriptors import (
+    ACTING,
+    EXTERNAL,
+    PRIVATE,
+    PUBLIC,
+    UNTRUSTED,
+    Effect,
+    Key,
+    Kind,
+)
 from pratique.manage.review.items import BINDING, ReviewItem
 from pratique.manage.review.proposal import Terms
 from pratique.manage.review.reviews import Review
@@ -28,6 +37,7 @@ _MEANINGS = {
     UNTRUSTED: "strangers may write its results",
     PRIVATE: "its results are not for everybody",
     EXTERNAL: "its calls reach the outside",
+    PUBLIC: "anybody may read what its calls send",
 }
 
 
