@@ -131,7 +131,7 @@ async def test_upgrade_and_undo_keep_another_upstreams_data(install, tmp_path, a
 
     if action == "upgrade":
         services = SimpleNamespace(workspace=workspace, references=old.references)
-        proposal = SimpleNamespace(review=SimpleNamespace(upstream="a"))
+        proposal = SimpleNamespace(review=SimpleNamespace(upstream="a", pins={}))
         await hand_over_data(services, Upgrade(old.package, new.package, proposal))
     else:
         entry = {"command": new.command[0], "args": new.command[1:]}

@@ -5,7 +5,7 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -14,7 +14,7 @@ from pratique.a2a.upstream.agent import Agent
 from pratique.approvals.check import ApprovalCheck
 from pratique.containment.protection import PathCheck, ProtectedFiles
 from pratique.containment.provenance import HistoryCheck
-from pratique.core.descriptors import Survey
+from pratique.core.descriptors import Descriptor, Survey
 from pratique.core.tasks import TaskSet
 from pratique.credentials.credentials import Credentials
 from pratique.credentials.held import HeldSecrets
@@ -37,6 +37,8 @@ from pratique.mcp.upstream.pool import Pool
 from pratique.net.egress import Egress
 from pratique.outbox.webhook import WebhookSink
 from pratique.policy.engine import Engine, open_policy
+from pratique.runtime.package_check import PackageCheck
+from pratique.runtime.packages import Launch
 from pratique.runtime.services import Services
 from pratique.store.relays import Relays
 from pratique.workspace.context import UpstreamContext
@@ -247,6 +249,13 @@ class Builder:
                 if gate and gate.sender.upstream is pool:
                     await gate.pins.inspect(survey)
 
-        key = "pool", name, context.fingerprint
+        async def report(package: Descriptor) -> None:
+            await inspect(Survey("", (package,)))
+
+        launch = Launch.of(upstream, services.references, release.registry[name])
+        check = PackageCheck(launch, services.revocations, report)
+        context = replace(context, check_package=check.for_host)
+        hashes = tuple(form.descriptor.digest for form in launch.approved)
+        key = "pool", name, context.fingerprint, hashes
         pool: Pool = self.shared.use(uses, key, partial(Pool, context, inspect))
         return pool

@@ -2,8 +2,14 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+
+from packaging.specifiers import InvalidSpecifier, Specifier
+from packaging.version import InvalidVersion
+
+from pratique.core.descriptors import Key, Kind
 
 
 @dataclass(frozen=True)
@@ -87,6 +93,8 @@ class Package:
     """The launcher's words without a folder, such as `npx` or `uv tool run`."""
     options: tuple[tuple[str, ...], ...]
     """The launcher's options. Each is a name, followed by its value if it has one."""
+    operands: int
+    """The number of the first word after the launcher's options."""
     obstacle: str | None = None
     """Why the package can't be pinned by looking up its name, if it can't."""
 
@@ -110,6 +118,15 @@ class Package:
         """Return a Python package's name in its normal form, without extras."""
         return re.sub(r"[-_.]+", "-", self.name.partition("[")[0]).lower()
 
+    def is_pinned_by(self, key: Key) -> bool:
+        """Return whether a pin has this package's name. PyPI may spell a version its own way."""
+        if key.kind is Kind.PACKAGE and self.registry == "pypi":
+            name, _, version = key.name.partition("==")
+            with suppress(InvalidSpecifier, InvalidVersion):
+                wanted = Specifier(f"=={self.version}")
+                return name == self.name and wanted.contains(version, prereleases=True)
+        return key == (Kind.PACKAGE, self.spec)
+
     def at(self, version: str | None) -> "Package":
         """Return this package at another version, with its command changed to match."""
         command = list(self.command)
@@ -120,6 +137,10 @@ class Package:
     def given(self, names: str) -> list[str]:
         """Return the options whose names match a pattern, each as one word."""
         return ["=".join(each) for each in self.options if re.fullmatch(names, each[0])]
+
+    def values(self, names: str) -> list[str]:
+        """Return the values of the options whose names match a pattern."""
+        return [option.partition("=")[2] for option in self.given(names)]
 
 
 def find(command: Sequence[str]) -> Package | None:
@@ -170,7 +191,7 @@ def _package(command: tuple[str, ...], launcher: Launcher, start: str) -> Packag
         obstacle = obstacle or "only a commit's full hash can pin a repository"
     version = next(filter(None, versions), None)
     return Package(
-        launcher.registry, name, version, command, place, start, tuple(options), obstacle
+        launcher.registry, name, version, command, place, start, tuple(options), position, obstacle
     )
 
 

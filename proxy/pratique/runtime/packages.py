@@ -15,7 +15,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pratique.core import strictjson
-from pratique.core.descriptors import Descriptor, Kind
+from pratique.core.descriptors import Descriptor, Form, Kind, Pins
 from pratique.core.jsonrpc import member
 from pratique.core.masking import mask
 from pratique.core.text import one_line
@@ -49,6 +49,14 @@ class Unresolved(Exception):
     """Raised when a package can't be pinned to an exact version. The message says why."""
 
 
+class ToolFailed(Unresolved):
+    """Raised when npm or uv fails. `printed` is all that it said, and may hold secrets."""
+
+    def __init__(self, message: str, printed: str) -> None:
+        super().__init__(message)
+        self.printed = printed
+
+
 @dataclass(frozen=True)
 class Launch:
     """Holds a command with its variables and its folder, all of which may hold references."""
@@ -57,12 +65,28 @@ class Launch:
     env: Mapping[str, str]
     cwd: str | None
     references: References
+    approved: Sequence[Form] = ()
+    """The approved forms of its package, with the newest first. A host's own launch has none."""
 
     @classmethod
-    def of(cls, upstream: UpstreamSettings, references: References) -> "Launch":
+    def of(
+        cls, upstream: UpstreamSettings, references: References, pins: Pins | None = None
+    ) -> "Launch":
         credential = upstream.credential
         secrets = credential.env if isinstance(credential, StaticCredentialSettings) else {}
-        return cls(upstream.command or (), upstream.env | secrets, upstream.cwd, references)
+        command = upstream.command or ()
+        package = find(command)
+        approved = [
+            form
+            for key, pin in (pins or {}).items()
+            if package and package.is_pinned_by(key)
+            for form in pin.forms.values()
+        ]
+        return cls(command, upstream.env | secrets, upstream.cwd, references, approved[::-1])
+
+    def assuming(self, published: Descriptor) -> "Launch":
+        """Return this launch with a package that is being reviewed taken as approved."""
+        return replace(self, approved=[Form(published, "", "")])
 
     @property
     def package(self) -> Package | None:
@@ -123,7 +147,7 @@ class Launch:
         pipe = asyncio.subprocess.PIPE
         with tempfile.TemporaryDirectory() as empty:
             # npx obeys a project's .npmrc. uvx ignores a project's settings, so `uv pip` must too.
-            folder = self.folder if tool != "uv" else None
+            environment = self.environment | ({"UV_PROJECT": empty} if tool == "uv" else {})
             try:
                 process = await asyncio.create_subprocess_exec(
                     self.tool(tool),
@@ -131,8 +155,8 @@ class Launch:
                     stdin=pipe,
                     stdout=pipe,
                     stderr=pipe,
-                    cwd=folder or empty,
-                    env=self.environment,
+                    cwd=self.folder or empty,
+                    env=environment,
                 )
             except (OSError, ValueError):
                 raise Unresolved(f"{tool} is not installed, or can't be started") from None
@@ -146,11 +170,11 @@ class Launch:
                     process.kill()
                     await process.wait()
         if process.returncode:
-            said = " ".join(stderr.decode(errors="replace").split())
+            said = printed = " ".join(stderr.decode(errors="replace").split())
             for value in (*self.env.values(), *arguments):
                 with suppress(MissingSecret):
                     said = mask(said, self.references.secrets(value))
-            raise Unresolved(f"{tool} failed: {one_line(said, 200)}")
+            raise ToolFailed(f"{tool} failed: {one_line(said, 200)}", printed)
         return stdout.decode(errors="replace")
 
     def _is_installed(self, package: Package) -> bool:
@@ -231,6 +255,8 @@ async def _pypi(package: Package, launch: Launch) -> tuple[str, list[str]]:
     sources = [
         each for each in package.given(_PYPI_SOURCES) if not re.match(r"(-p|--python)=.*[/$]", each)
     ]
+    # It would also run the interpreter of a virtual environment in its working folder.
+    launch = replace(launch, cwd=None)
     printed = await launch.run("uv", "pip", "compile", *options, *sources, "-", given=wanted)
     return re.findall(r"==(\S+)", printed)[0], re.findall(r"--hash=(\S+)", printed)
 

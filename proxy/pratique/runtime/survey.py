@@ -16,6 +16,7 @@ from pratique.credentials.oauth import OAuth
 from pratique.mcp.upstream.inspection import inspect_upstream
 from pratique.net.egress import Egress
 from pratique.runtime import packages
+from pratique.runtime.package_check import PackageCheck
 from pratique.runtime.services import Services
 from pratique.store.writers import live_writers
 from pratique.workspace.context import UpstreamContext
@@ -42,6 +43,14 @@ async def survey_upstream(
             printed.append(one_line(line))
             progress(line)
 
+    async def report(package: Descriptor) -> None:
+        await services.findings.add(name, upstream.origin, [package])
+
+    launch = packages.Launch.of(upstream, services.references, release.registry[name])
+    published = await _published(launch, progress)
+    if published and not launch.approved:
+        launch = launch.assuming(published[0])
+    check = PackageCheck(launch, services.revocations, report)
     root = services.workspace.root
     context = UpstreamContext(
         name,
@@ -51,6 +60,7 @@ async def survey_upstream(
         services.http,
         root,
         on_output=on_output,
+        check_package=check.for_review,
     )
     pinned = [key.name for key in release.registry[name] if key.kind is Kind.REVISION]
     try:
@@ -68,18 +78,14 @@ async def survey_upstream(
         raise replace(
             outage, message="\n".join([cause, *(f"  | {line}" for line in printed)])
         ) from None
-    return [
-        replace(first, descriptors=(*await _published(context, progress), *first.descriptors)),
-        *rest,
-    ]
+    return [replace(first, descriptors=(*published, *first.descriptors)), *rest]
 
 
-async def _published(context: UpstreamContext, progress: Callable[[str], None]) -> list[Descriptor]:
+async def _published(launch: packages.Launch, progress: Callable[[str], None]) -> list[Descriptor]:
     """Return the descriptor of the upstream's package, with the hashes from its registry.
 
     An unreachable registry gives no descriptor, and does not count as an outage of the upstream.
     """
-    launch = packages.Launch.of(context.upstream, context.references)
     package = launch.package
     if package is None or package.floats:
         return []

@@ -3,7 +3,7 @@
 import logging
 import os
 import ssl
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -47,6 +47,8 @@ class UpstreamContext:
     """Where a child with no `cwd` starts. If None, each child gets an empty private folder."""
     on_output: Callable[[str], None] | None = None
     """Receives each line that a child prints. If None, the lines go to the log."""
+    check_package: Callable[["UpstreamContext"], Awaitable[list[str] | None]] | None = None
+    """Refuses a package that differs from its pin. It may return the command to run instead."""
 
     @property
     def fingerprint(self) -> str:
@@ -69,6 +71,11 @@ class UpstreamContext:
             return self.references.expand(text)
         except MissingSecret as missing:
             raise self.unavailable(str(missing)) from None
+
+    async def command(self) -> list[str]:
+        """Return the command that starts a child, with its references expanded."""
+        checked = await self.check_package(self) if self.check_package else None
+        return checked or [self.expand(word) for word in self.upstream.command or ()]
 
     def output(self, line: str) -> None:
         if self.on_output:

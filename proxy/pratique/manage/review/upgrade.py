@@ -6,7 +6,7 @@ The old version keeps serving while the new one is inspected and approved.
 from dataclasses import dataclass, replace
 from functools import partial
 
-from pratique.core.descriptors import Key, Kind, Pin
+from pratique.core.descriptors import Descriptor, Key, Kind, Pin
 from pratique.core.errors import UsageError
 from pratique.manage.diagnose.servers import RunningServer
 from pratique.manage.lookup import find_upstream
@@ -30,6 +30,8 @@ class Upgrade:
     new: Package
     proposal: Proposal | None
     """What the new version needs approved, or None if the upstream is at it already."""
+    published: Descriptor | None = None
+    """The new version's hashes."""
 
 
 async def propose_upgrade(
@@ -50,7 +52,7 @@ async def propose_upgrade(
         wanted = replace(old, name=f"{repository}:{version}").at(None)
     progress(name, "asking its registry")
     try:
-        new, _ = await packages.resolve(wanted, launch)
+        new, published = await packages.resolve(wanted, launch)
     except packages.Unresolved as cause:
         raise UsageError(f"{wanted.spec} can't be resolved: {cause}.") from None
     if new.version == old.version:
@@ -63,9 +65,8 @@ async def propose_upgrade(
         release, settings=release.settings.model_copy(update={"upstreams": upstreams})
     )
     surveys = await survey_upstream(services, candidate, name, partial(progress, name))
-    return Upgrade(
-        old, new, proposal_for(await stored_review(services, candidate, name, surveys), Selection())
-    )
+    review = await stored_review(services, candidate, name, surveys)
+    return Upgrade(old, new, proposal_for(review, Selection()), published)
 
 
 async def hand_over_data(services: Services, upgrade: Upgrade) -> list[str]:
@@ -75,8 +76,10 @@ async def hand_over_data(services: Services, upgrade: Upgrade) -> list[str]:
     upstream = find_upstream(settings, upgrade.proposal.review.upstream)
     if upstream.sandbox:
         return [SANDBOXED]
-    old = packages.Launch.of(upstream, services.references)
-    new = replace(old, command=upgrade.new.command)
+    old = packages.Launch.of(upstream, services.references, upgrade.proposal.review.pins)
+    new = replace(old, command=upgrade.new.command, approved=())
+    if upgrade.published:
+        new = new.assuming(upgrade.published)
     return await carry_data(old, new, is_in_use=bool(upstreams_sharing(settings, new.command)))
 
 

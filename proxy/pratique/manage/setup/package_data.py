@@ -1,97 +1,29 @@
 """Copies the data that a server keeps beside its package to another installation of the package.
 
-npx and uvx install each version, and npx each way of naming one, in a folder of its own. A server
-that writes next to its code would therefore start empty whenever its command changes. No code is
-copied or run from the old folder, nothing in it is changed, and whatever is replaced in the new
-folder is saved first.
+npx, uvx and pratique itself install each version in a folder of its own. A server that writes next
+to its code would therefore start empty whenever its command changes.
 """
 
-import filecmp
-import hashlib
-import math
-import os
-import re
-import shutil
-import time
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
 
 from pratique.core.errors import UsageError
+from pratique.runtime import installed
+from pratique.runtime.installations import (
+    BACKUPS,
+    Installation,
+    cached_with_data,
+    copy_data,
+    npm_specs,
+    npx_installation,
+    save,
+)
+from pratique.runtime.installers import LAUNCHERS, can_install
 from pratique.runtime.launchers import Package, find
 from pratique.runtime.packages import Launch, Unresolved
 from pratique.workspace.settings import Settings
 
 SANDBOXED = "It runs in a sandbox, so any data that it keeps beside its package is not copied."
-
-_CACHING_LAUNCHERS = {"npx", "npm exec", "uvx", "uv tool run"}
-_OF_THE_INSTALLER = re.compile(
-    r"(bin|lib64)/.*|pyvenv\.cfg|CACHEDIR\.TAG|\.gitignore|\.lock|concurrency\.lock"
-    r"|(.*/)?(\.?package-lock\.json|(__pycache__|\.bin|[^/]*\.dist-info)/.*|_virtualenv\.\w+)"
-)
-_CODE = re.compile(
-    r"(?i).*\.([cm]?[jt]sx?|node|wasm|py[cdwz]?|pth|egg(-link)?|so(\.[\d.]+)?|dylib|sh|jar)"
-    r"|package\.json|\.npmrc"
-)
-_PROGRAM_STARTS = (b"#!", b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
-_PYTHON_FOLDER = re.compile(r"\Alib/(python|pypy)[\d.]+t?/")
-
-
-@dataclass(frozen=True)
-class Installation:
-    """Describes one folder in which a launcher has installed a package."""
-
-    root: Path
-
-    @classmethod
-    def at(cls, folder: Path) -> "Installation":
-        return cls(folder.resolve())
-
-    @property
-    def installed(self) -> float:
-        """Return when the installer wrote its last record, which it does after the files in it."""
-        records = [
-            *self.root.glob("node_modules/.package-lock.json"),
-            *self.root.glob("lib/*/site-packages/*.dist-info/RECORD"),
-        ]
-        return max((each.stat().st_mtime for each in records), default=math.inf)
-
-    def written(self) -> dict[str, Path]:
-        """Return the files that were written after the installation, by their relative paths."""
-        installed = self.installed
-        found = {}
-        for folder, _, names in os.walk(self.root):
-            for path in (Path(folder, name) for name in names):
-                name = path.relative_to(self.root).as_posix()
-                if name == "package.json" or _OF_THE_INSTALLER.fullmatch(name):
-                    continue
-                # When npx updates a package in place, it keeps what lies outside node_modules.
-                is_outside = not name.startswith(("node_modules/", "lib/"))
-                is_plain = path.is_file() and not path.is_symlink()
-                is_new = is_plain and path.stat().st_mtime > installed
-                if is_new or (is_plain and is_outside and (self.root / "node_modules").is_dir()):
-                    found[_PYTHON_FOLDER.sub("lib/python/", name)] = path
-        return found
-
-    def data(self) -> dict[str, Path]:
-        return {name: path for name, path in self.written().items() if not _is_code(path)}
-
-    def dependents(self, project: str) -> set[str]:
-        """Return the names of the Python packages here that always require this one."""
-        name = project.replace("-", "[-_.]+")
-        requires = re.compile(rf"(?im)^Requires-Dist: {name}(?![\w.-]|.*\bextra *==)")
-        return {
-            path.parent.name.partition("-")[0].lower()
-            for path in self.root.glob("lib/*/site-packages/*.dist-info/METADATA")
-            if requires.search(path.read_text(errors="replace"))
-        }
-
-    def path(self, name: str) -> Path:
-        """Return where a file belongs here. The version of Python may differ from the source's."""
-        python = next(self.root.glob("lib/*/site-packages"), None)
-        if python and name.startswith("lib/python/"):
-            return python.parent / name.removeprefix("lib/python/")
-        return self.root / name
 
 
 def upstreams_sharing(settings: Settings, command: Sequence[str]) -> set[str]:
@@ -118,25 +50,24 @@ async def carry_data(
     Raises `UsageError` if there may be data that could not be copied.
     """
     before, after = old.package, new.package
-    if not (before and after and {before.launcher, after.launcher} <= _CACHING_LAUNCHERS):
+    if not (before and after and {before.launcher, after.launcher} <= LAUNCHERS):
         return []
     if (before.registry, before.project) != (after.registry, after.project):
         return []
-    backups = new.references.root / ".pratique/backups"
+    backups = new.references.root / BACKUPS
     try:
-        sources = await _with_data(before, old)
+        is_ours = old.approved and can_install(before)
+        sources = await (installed.holding_data if is_ours else cached_with_data)(before, old)
         if not sources:
             return []
         if after.registry == "npm" and after.floats:
-            present = await _npx_installation(after, new)
+            present = await npx_installation(after, new)
             if present in sources:
                 return []
             # Installing may update this folder in place, which deletes the data in it.
-            _save(present.data(), backups)
+            save(present.data(), backups)
         target = await _installed(after, new)
-        # uv's cache also holds the folders of other tools, which may depend on this package.
-        expected = target.dependents(after.project)
-        sources = [each for each in sources if each.dependents(after.project) <= expected]
+        sources = [each for each in sources if target.could_be_from(each, after.project)]
         if since and target.installed > since:
             sources = [each for each in sources if each != target]
         if not sources or (source := sources[0]) == target:
@@ -146,104 +77,20 @@ async def carry_data(
                 "It now shares the data of a host or upstream that had this version first. "
                 f"Its own data is still in {source.root}"
             ]
-        return list(_copy(source, target, backups))
+        return list(copy_data(source, target, backups))
     except (Unresolved, OSError) as cause:
         raise UsageError(f"The data beside its package could not be copied: {cause}") from None
 
 
-def _copy(source: Installation, target: Installation, backups: Path) -> Iterator[str]:
-    written, present = source.written(), target.data()
-    data = {
-        name: path
-        for name, path in source.data().items()
-        # Node.js would load a file with no extension in place of the module of that name.
-        if path.suffix or not any(target.path(name + end).exists() for end in (".js", ".json"))
-    }
-    # The files of a database belong together, so none of the target's may stay among the copies.
-    stale = {name: path for name, path in present.items() if not source.path(name).exists()}
-    replaced = stale | {
-        name: target.path(name)
-        for name, path in data.items()
-        if target.path(name).exists() and not filecmp.cmp(path, target.path(name), shallow=False)
-    }
-    if replaced:
-        yield f"The files that its data replaces are saved in {_save(replaced, backups)}"
-    for name, path in data.items():
-        destination = target.path(name)
-        if not destination.resolve().is_relative_to(target.root.resolve()):
-            raise OSError(f"{destination} is a link that leads out of the installation")
-        destination.parent.mkdir(parents=True, exist_ok=True)
-        # A new file is renamed into place, because uv's files are hard links into its cache.
-        draft = destination.with_name(f".{destination.name}.copy")
-        draft.unlink(missing_ok=True)
-        draft.touch(path.stat().st_mode & 0o666)
-        shutil.copyfile(path, draft)
-        draft.replace(destination)
-    for path in stale.values():
-        path.unlink()
-    yield f"Its data ({_listed(data)}) is copied from {source.root} to {target.root}"
-    if code := {name: path for name, path in written.items() if name not in data}:
-        yield f"Code is never copied, so this stays behind: {_listed(code)}"
-
-
-def _save(files: dict[str, Path], backups: Path) -> Path:
-    folder = backups / f"{time.time_ns()}-data"
-    for name, path in files.items():
-        folder.mkdir(0o700, parents=True, exist_ok=True)
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy2(path, folder / name)
-    return folder
-
-
-def _listed(files: dict[str, Path]) -> str:
-    names = sorted(path.name for path in files.values())
-    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if names[5:] else "")
-
-
-def _is_code(path: Path) -> bool:
-    with path.open("rb") as stream:
-        return bool(_CODE.fullmatch(path.name)) or stream.read(4).startswith(_PROGRAM_STARTS)
-
-
-async def _npx_installation(package: Package, launch: Launch) -> Installation:
-    """Return npx's folder, which it names by a hash of the packages as the command spells them."""
-    options = package.given("--(cache|userconfig)")
-    cache = Path((await launch.run("npm", "config", "get", "cache", *options)).strip())
-    spelling = "\n".join(sorted(map(launch.expand, _npm_specs(package)), key=str.lower))
-    name = hashlib.sha512(spelling.encode()).hexdigest()[:16]
-    return Installation.at(cache / "_npx" / name)
-
-
-async def _with_data(package: Package, launch: Launch) -> list[Installation]:
-    """Return the command's installations that hold data, with the most recently written first."""
-    if package.registry == "npm":
-        found = await _npx_installation(package, launch)
-        return [found] if found.data() else []
-    options = package.given("--(cache-dir|config-file|no-config)")
-    cache = Path((await launch.run("uv", "cache", "dir", *options)).strip())
-    return _uv_installations(package, cache)
-
-
-def _uv_installations(package: Package, cache: Path) -> list[Installation]:
-    """Search uv's cache, in which each set of versions, dependencies included, has a folder."""
-    version = r"\d.*" if package.floats else re.escape(package.version or "")
-    record = re.compile(rf"(?i){package.project.replace('-', '[-_.]+')}-{version}\.dist-info")
-    changed = {}
-    for root in cache.glob("environments-v*/*/*"):
-        if any(record.fullmatch(each.name) for each in root.glob("lib/*/site-packages/*")):
-            found = Installation.at(root)
-            if data := found.data():
-                changed[found] = max(path.stat().st_mtime_ns for path in data.values())
-    return sorted(changed, key=changed.__getitem__, reverse=True)
-
-
 async def _installed(package: Package, launch: Launch) -> Installation:
-    """Have the launcher install the package without starting it, and return the installation."""
+    """Install the package without starting it, and return the installation."""
+    if launch.approved and can_install(package):
+        return await installed.in_use(package, launch, lambda note: None)
     if package.registry == "npm":
         options = package.given(r"(?!(-p|--package|-c|--call|--)$).*")
-        named = [f"--package={spec}" for spec in _npm_specs(package)]
+        named = [f"--package={spec}" for spec in npm_specs(package)]
         await launch.run("npm", "exec", "--yes", *options, *named, "--call=true")
-        found = await _npx_installation(package, launch)
+        found = await npx_installation(package, launch)
         if not found.root.is_dir():
             raise Unresolved(f"npx did not install {package.spec} in its cache")
         return found
@@ -252,8 +99,3 @@ async def _installed(package: Package, launch: Launch) -> Installation:
     spec = package.name if package.version == "latest" else package.spec
     printed = await launch.run("uv", "tool", "run", *options, f"--from={spec}", *python)
     return Installation.at(Path(printed.strip()).parent.parent)
-
-
-def _npm_specs(package: Package) -> list[str]:
-    named = [option.partition("=")[2] for option in package.given("-p|--package")]
-    return named or [package.spec]

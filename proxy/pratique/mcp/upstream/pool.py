@@ -159,7 +159,12 @@ class Pool:
         try:
             return await connect(self._context, channel.users, auth)
         except (Unknown, Unpinned, Refusal) as failure:
-            has_failed = not isinstance(failure, Refusal) or is_outage(failure)
+            # A start is refused as quarantined if its package differs from the pinned hash.
+            has_failed = (
+                not isinstance(failure, Refusal)
+                or is_outage(failure)
+                or failure.type is RefusalType.QUARANTINED
+            )
             if has_failed and self._context.upstream.command and not self._start_backoff.remaining:
                 self._failure = failure
                 self._start_backoff.fail()

@@ -80,7 +80,7 @@ class StdioTransport:
     async def open(self, demultiplexer: Demultiplexer) -> None:
         written = self._context.upstream.command or ()
         folder = self._folder()
-        command = [self._context.expand(part) for part in written]
+        command = await self._context.command()
         try:
             command, files = await self._wrapped(command, folder)
             env = self._credential.env

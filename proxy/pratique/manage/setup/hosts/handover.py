@@ -18,6 +18,7 @@ from pratique.runtime.packages import Launch
 from pratique.workspace.folder import Workspace
 from pratique.workspace.journal import Import, Journal, Rewrite
 from pratique.workspace.load import load_settings
+from pratique.workspace.pinfile import read_pins
 from pratique.workspace.problems import BrokenWorkspace
 from pratique.workspace.references import References
 from pratique.workspace.settings import Settings
@@ -84,7 +85,7 @@ async def take_data(
         for other in rewrite.places
         for each in _imports_at(journal, Path(rewrite.file), other)
     )
-    proxied = Launch.of(upstream, direct.references)
+    proxied = Launch.of(upstream, direct.references, read_pins(workspace, imported.upstream))
     notes = await carry_data(direct, proxied, is_in_use=is_in_use, since=imported.since)
     if settings.auth and upstream.cwd is None:
         notes.append("It now starts in a temporary folder. If it keeps files there, give it a cwd.")
@@ -104,7 +105,8 @@ async def return_data(
                 direct = _direct_launch(workspace, imported, restored)
                 if upstream and direct and not upstream.sandbox:
                     others = upstreams_sharing(settings, direct.command) - {imported.upstream}
-                    proxied = Launch.of(upstream, direct.references)
+                    pins = read_pins(workspace, imported.upstream)
+                    proxied = Launch.of(upstream, direct.references, pins)
                     said = await carry_data(proxied, direct, is_in_use=bool(others))
                     notes += [f"{place[-1]}: {note}" for note in said]
             except (UsageError, BrokenWorkspace) as failure:
