@@ -132,5 +132,6 @@ async def test_data_follows_a_python_package_and_code_does_not(proxy, cursor, tm
     (await proxy.cli("connect", "cursor", "--undo")).succeeded()
     assert await call(cursor, "note", text="d") == "abcd"
     kept = {each.read_text() for each in cache.glob("archive-*/*/lib/*/data/notes.txt")}
-    assert kept == {"a", "ab", "abc", "abcd"}
+    ours = cursor.parents[1].glob("**/pratique/packages/pypi/*/*/root/lib/*/data/notes.txt")
+    assert kept == {"a", "abcd"} and {each.read_text() for each in ours} == {"ab", "abc"}
     assert list(proxy.root.glob(".pratique/backups/*-data/lib/python/data/journal-2.0"))
