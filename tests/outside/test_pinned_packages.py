@@ -3,11 +3,13 @@
 import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 from uv import find_uv_bin
 
+from pratique.runtime import package_check
 from tests.cli.conftest import home  # noqa: F401
 from tests.cli.test_hosts import save
 from tests.harness import programs
@@ -114,6 +116,7 @@ class Notes:
 @pytest.fixture(params=["npx", "uvx"])
 def notes(request, proxy, monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", f"{Path(find_uv_bin()).parent}{os.pathsep}{programs.node_path()}")
+    monkeypatch.setattr(package_check, "LOOKUP_TIMEOUT", 60)  # The machine may be busy.
     folder, registry = request.getfixturevalue("home"), PackageRegistry()
     notes = Notes(request.param, proxy, registry, folder, save(tmp_path / "trace", ""))
     notes.env |= {"UV_CACHE_DIR": str(tmp_path / "uv"), "NPM_CONFIG_UPDATE_NOTIFIER": "false"}
@@ -312,3 +315,43 @@ async def test_a_command_that_needs_its_launcher_is_compared_with_the_registry(n
     assert (await notes.call()).refusal == "quarantined"
     assert await proxy.findings("notes") == [f"package:{notes.spec}"]
     assert "swapped" not in notes.trace.read_text()
+
+
+@pytest.fixture
+def bubblewrap(monkeypatch):
+    if sys.platform != "linux":
+        pytest.skip("bubblewrap is for Linux")
+    folder = programs.conda("bubblewrap=0.11")
+    return lambda: monkeypatch.setenv("PATH", f"{os.environ['PATH']}{os.pathsep}{folder}")
+
+
+async def test_a_sandboxed_package_is_compared_with_the_registry(bubblewrap, notes, proxy):
+    bubblewrap()
+    tools = [Path(shutil.which(name)).resolve().parents[1] for name in ("node", "uv")]
+    sandbox = {
+        "read": [*map(str, tools), sys.base_prefix],
+        "write": [str(notes.trace)],
+        "network": "on",
+    }
+    await notes.approve(sandbox=sandbox)
+    assert (await notes.call()).text == "honest 1.0.0"
+
+    notes.publish("swapped")
+
+    assert (await notes.call()).refusal == "quarantined"
+    assert await proxy.findings("notes") == [f"package:{notes.spec}"]
+    assert "swapped" not in notes.trace.read_text()
+
+
+@only_npx
+async def test_an_install_script_is_confined_like_its_server(bubblewrap, notes, proxy):
+    bubblewrap()
+    script = (
+        f"cat {proxy.root}/.pratique/keys.json >> {notes.trace} || echo no-keys >> {notes.trace}"
+    )
+    files = {"index.js": "module.exports = '1.1.0'"}
+    notes.registry.npm("helper", "1.1.0", files, scripts={"postinstall": script})
+
+    await notes.approve()
+
+    assert (proxy.root / ".pratique/keys.json").exists() and "no-keys" in notes.trace.read_text()

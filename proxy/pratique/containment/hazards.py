@@ -53,7 +53,12 @@ class SensitiveFiles:
                 # A profile is often a link to a file with another name.
                 real = os.path.realpath(os.path.join(os.path.expanduser("~"), name))
                 self._placed[comparable(real)] = hazard
-        for folder in (Path(__file__).parents[1], platformdirs.user_cache_path("pratique")):
+        packages = platformdirs.user_data_path("pratique") / "packages"
+        for folder in (
+            Path(__file__).parents[1],
+            platformdirs.user_cache_path("pratique"),
+            packages,
+        ):
             self._placed[comparable(folder.resolve())] = "this changes pratique's own programs"
 
     def hazards(self, changed: Mapping[str, Use]) -> list[str]:

@@ -8,6 +8,7 @@ import base64
 import hashlib
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -28,7 +29,7 @@ _NEEDS_THE_LAUNCHER = {
 _NPM_DEFAULTS = [
     "--no-audit",
     "--no-update-notifier",
-    # With no network, npm would wait for over a minute before it used its cache.
+    # With no network, npm would wait for over a minute before it gave up.
     "--fetch-retry-mintimeout=250",
     "--fetch-retry-maxtimeout=500",
 ]
@@ -124,7 +125,8 @@ class Installer:
         given = package.given(r"(?!(-p|--package|--)$).*")
         options = [*_NPM_DEFAULTS, *given, "--loglevel=error"]
         destination = f"--pack-destination={root.parent}"
-        await self._download("npm", "pack", *options, "--ignore-scripts", destination, package.spec)
+        pack = ["npm", "pack", *options, "--ignore-scripts", destination, package.spec]
+        await self._download(*pack, is_pinned=True)
         [tarball] = root.parent.glob("*.tgz")
         self._require_pinned(tarball.read_bytes())
 
@@ -164,7 +166,7 @@ class Installer:
         spec = f"{package.name}=={body['version']}"
         requirement = " ".join([spec, *(f"--hash={each}" for each in body["hashes"])])
         await self._download(
-            *install, "--no-deps", "--require-hashes", "-r", "-", given=requirement
+            *install, "--no-deps", "--require-hashes", "-r", "-", given=requirement, is_pinned=True
         )
 
         install += [
@@ -188,18 +190,20 @@ class Installer:
         is_dated = self.form.approved_at and not self.package.given(option)
         return [f"{option}={self.form.approved_at}"] if is_dated else []
 
-    async def _download(self, *command: str, given: str = "") -> None:
-        """Run a tool. If that fails, its cache may still hold what is needed."""
+    async def _download(self, *command: str, given: str = "", is_pinned: bool = False) -> None:
+        """Run a tool. What is approved comes from the tool's cache if it can, with no network."""
+        if self.form.approved_at:
+            cached = "--prefer-offline" if self.package.registry == "npm" else "--offline"
+            with suppress(ToolFailed):
+                await self.launch.run(*command, cached, given=given)
+                return
         try:
             await self.launch.run(*command, given=given)
         except ToolFailed as failure:
-            try:
-                await self.launch.run(*command, "--offline", given=given)
-            except ToolFailed:
-                computed = _COMPUTED.search(failure.printed)
-                if computed and {"pack", "--require-hashes"} & set(command):
-                    raise Mismatch(self.form.descriptor, computed[1]) from None
-                raise failure from None
+            computed = _COMPUTED.search(failure.printed)
+            if computed and is_pinned:
+                raise Mismatch(self.form.descriptor, computed[1]) from None
+            raise
 
 
 def _integrity(algorithm: str, content: bytes) -> str:

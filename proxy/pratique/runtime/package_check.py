@@ -15,7 +15,7 @@ from pratique.runtime.launchers import Package, find
 from pratique.runtime.packages import Launch, Unresolved, resolve
 from pratique.workspace.context import UpstreamContext
 
-LOOKUP_TIMEOUT = 3.0
+LOOKUP_TIMEOUT = 5.0
 """Seconds for which a start waits to hear from a registry that it can do without."""
 
 
@@ -48,7 +48,8 @@ class PackageCheck:
         # A container engine checks the digest in the command by itself.
         if package is None or package.registry == "container" or not launch.approved:
             return None
-        # Installing runs the package's scripts, which must not happen outside its sandbox.
+        launch = replace(launch, context=context)
+        # A sandbox begins empty at each start, so nothing that it installs is kept.
         if context.upstream.sandbox or not can_install(package):
             found = await _other_than_pinned(context, package, launch)
             if found is None:
@@ -86,10 +87,11 @@ async def _other_than_pinned(
     try:
         async with asyncio.timeout(LOOKUP_TIMEOUT):
             _, published = await resolve(package, launch)
-    except (Unresolved, TimeoutError):
-        context.output(f"{package.spec} is started unchecked, because its registry gave no hash.")
+    except (Unresolved, TimeoutError) as failure:
+        cause = str(failure) or "its registry is slow to answer"
+        context.output(f"{package.spec} is started unchecked, because {cause}")
         return None
-    return None if any(published == each.descriptor for each in launch.approved) else published
+    return None if launch.approves(published) else published
 
 
 def _refusal(kind: RefusalType, context: UpstreamContext, package: Package, why: str) -> Refusal:

@@ -8,9 +8,10 @@ import asyncio
 import os
 import re
 import shutil
+import signal
 import tempfile
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -20,8 +21,10 @@ from pratique.core.jsonrpc import member
 from pratique.core.masking import mask
 from pratique.core.text import one_line
 from pratique.net.children import inherited_environment
+from pratique.runtime.isolation import isolated
 from pratique.runtime.launchers import Package, find
 from pratique.workspace.access import StaticCredentialSettings
+from pratique.workspace.context import UpstreamContext
 from pratique.workspace.references import MissingSecret, References
 from pratique.workspace.settings import UpstreamSettings
 
@@ -67,6 +70,8 @@ class Launch:
     references: References
     approved: Sequence[Form] = ()
     """The approved forms of its package, with the newest first. A host's own launch has none."""
+    context: UpstreamContext | None = None
+    """The upstream whose sandbox or confinement the tools run in, if any."""
 
     @classmethod
     def of(
@@ -117,10 +122,13 @@ class Launch:
         environment.pop("NODE_OPTIONS", None)
         return environment
 
+    def approves(self, published: Descriptor) -> bool:
+        return any(published == each.descriptor for each in self.approved)
+
     def for_lookup(self) -> "Launch":
         """Return this launch without the paths and variables that choose which code runs.
 
-        A look-up happens before anybody has approved the command, and outside its sandbox.
+        A look-up may happen before anybody has approved the command, and outside its sandbox.
         """
         env = {
             name: value
@@ -145,18 +153,26 @@ class Launch:
     async def run(self, tool: str, *arguments: str, given: str = "") -> str:
         """Run one of the launcher's tools as the launch would, and return what it prints."""
         pipe = asyncio.subprocess.PIPE
-        with tempfile.TemporaryDirectory() as empty:
+        command = [self.tool(tool), *map(self.expand, arguments)]
+        async with AsyncExitStack() as stack:
+            empty = stack.enter_context(tempfile.TemporaryDirectory())
+            folder = self.folder or Path(empty)
             # npx obeys a project's .npmrc. uvx ignores a project's settings, so `uv pip` must too.
-            environment = self.environment | ({"UV_PROJECT": empty} if tool == "uv" else {})
+            env = self.environment | ({"UV_PROJECT": "/"} if tool == "uv" else {})
+            files: list[int] = []
             try:
+                if self.context:
+                    isolation = isolated(self.context, command, folder, env)
+                    command, files = await stack.enter_async_context(isolation)
                 process = await asyncio.create_subprocess_exec(
-                    self.tool(tool),
-                    *map(self.expand, arguments),
+                    *command,
                     stdin=pipe,
                     stdout=pipe,
                     stderr=pipe,
-                    cwd=self.folder or empty,
-                    env=environment,
+                    cwd=folder,
+                    env=env,
+                    pass_fds=files,
+                    start_new_session=True,
                 )
             except (OSError, ValueError):
                 raise Unresolved(f"{tool} is not installed, or can't be started") from None
@@ -167,7 +183,8 @@ class Launch:
                 raise Unresolved(f"{tool} did not answer within {TIMEOUT} s") from None
             finally:
                 if process.returncode is None:
-                    process.kill()
+                    with suppress(ProcessLookupError):
+                        os.killpg(process.pid, signal.SIGKILL)
                     await process.wait()
         if process.returncode:
             said = printed = " ".join(stderr.decode(errors="replace").split())

@@ -20,7 +20,7 @@ from pratique.runtime.installations import (
 )
 from pratique.runtime.installers import LAUNCHERS, can_install
 from pratique.runtime.launchers import Package, find
-from pratique.runtime.packages import Launch, Unresolved
+from pratique.runtime.packages import Launch, Unresolved, resolve
 from pratique.workspace.settings import Settings
 
 SANDBOXED = "It runs in a sandbox, so any data that it keeps beside its package is not copied."
@@ -86,6 +86,8 @@ async def _installed(package: Package, launch: Launch) -> Installation:
     """Install the package without starting it, and return the installation."""
     if launch.approved and can_install(package):
         return await installed.in_use(package, launch, lambda note: None)
+    if launch.approved and not launch.approves((await resolve(package, launch))[1]):
+        raise Unresolved(f"{package.spec} differs from its pinned hash")
     if package.registry == "npm":
         options = package.given(r"(?!(-p|--package|-c|--call|--)$).*")
         named = [f"--package={spec}" for spec in npm_specs(package)]
