@@ -1,5 +1,7 @@
 """Only the pinned bytes of a package run. Real npm and uv ask a registry that the test controls."""
 
+import asyncio
+import json
 import os
 import shutil
 import subprocess
@@ -218,6 +220,38 @@ async def test_a_newer_dependency_is_not_used_here_or_on_another_machine(notes):
     notes.move_to_another_machine()
 
     assert (await notes.call()).text == "honest 1.0.0"
+
+
+@only_npx
+async def test_the_package_s_own_lock_file_is_obeyed(notes):
+    notes.publish_helper("1.1.0")
+    locked = {"lockfileVersion": 3, "packages": {"node_modules/helper": {"version": "1.0.0"}}}
+    notes.publish("honest", {"npm-shrinkwrap.json": json.dumps(locked)})
+
+    await notes.approve()
+
+    assert (await notes.call()).text == "honest 1.0.0"
+
+
+@only_uvx
+async def test_an_installation_whose_python_is_gone_is_made_again_with_its_data(notes):
+    await notes.approve()
+    await notes.call(text="a")
+    [python] = notes.home.glob("**/pratique/packages/pypi/*/*/root/bin/python")
+    python.unlink()
+    python.symlink_to("/nowhere")
+
+    assert (await notes.call(text="b")).text == "honest 1.0.0 ab"
+
+
+async def test_hosts_that_start_at_once_share_one_installation(notes, proxy):
+    await notes.approve()
+    notes.move_to_another_machine()
+    hosts = await asyncio.gather(*(proxy.host("notes", "2025-06-18") for _ in range(3)))
+
+    replies = [await host.call("note", text="a") for host in hosts]
+
+    assert replies[-1].text == "honest 1.0.0 aaa"
 
 
 async def test_a_registry_with_no_dates_and_an_old_hash_still_serves(notes):

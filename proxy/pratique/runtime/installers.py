@@ -7,6 +7,7 @@ dependencies are resolved as of the moment of its approval.
 import base64
 import hashlib
 import re
+import tarfile
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -140,7 +141,11 @@ class Installer:
         options += [f"--globalconfig={settings.strip()}", f"--prefix={root}"]
         others = package.values("-p|--package")[1:]
         named = f"{package.name}@file:{tarball}"
-        await self._download("npm", "install", *options, *self._as_of("--before"), named, *others)
+        install = ["npm", "install", *options, "--package-lock", *self._as_of("--before"), named]
+        if _has_shrinkwrap(tarball):
+            await self._download(*install, "--package-lock-only")
+            _obey_shrinkwrap(root / "package-lock.json", package.name)
+        await self._download(*install, *others)
         (root / ".npmrc").unlink(missing_ok=True)
 
     def _require_pinned(self, content: bytes) -> None:
@@ -204,6 +209,20 @@ class Installer:
             if computed and is_pinned:
                 raise Mismatch(self.form.descriptor, computed[1]) from None
             raise
+
+
+def _has_shrinkwrap(tarball: Path) -> bool:
+    with suppress(tarfile.TarError), tarfile.open(tarball) as archive:
+        return any(name.partition("/")[2] == "npm-shrinkwrap.json" for name in archive.getnames())
+    return False
+
+
+def _obey_shrinkwrap(lock: Path, name: str) -> None:
+    """Make npm use the package's own lock file, which it hears of only from a registry."""
+    content, place = strictjson.loads(lock.read_bytes()), f"node_modules/{name}"
+    entries = content["packages"]
+    content["packages"] = {"": entries[""], place: entries[place] | {"hasShrinkwrap": True}}
+    lock.write_bytes(strictjson.dumps(content))
 
 
 def _integrity(algorithm: str, content: bytes) -> str:
