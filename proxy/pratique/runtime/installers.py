@@ -140,8 +140,9 @@ class Installer:
             (root / ".npmrc").symlink_to(project / ".npmrc")
         options += [f"--globalconfig={settings.strip()}", f"--prefix={root}"]
         others = package.values("-p|--package")[1:]
-        named = f"{package.name}@file:{tarball}"
-        install = ["npm", "install", *options, "--package-lock", *self._as_of("--before"), named]
+        manifest = {"dependencies": {package.name: f"file:../{tarball.name}"}}
+        (root / "package.json").write_bytes(strictjson.dumps(manifest))
+        install = ["npm", "install", *options, "--package-lock", *self._as_of("--before")]
         if _has_shrinkwrap(tarball):
             await self._download(*install, "--package-lock-only")
             _obey_shrinkwrap(root / "package-lock.json", package.name)
