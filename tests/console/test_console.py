@@ -148,7 +148,7 @@ async def test_the_cookie_alone_reads_only_at_a_name_of_its_own(proxy, authorize
 
 
 async def test_each_role_may_do_only_its_part(proxy, calendar):
-    for role, expected in (("VIEWER", 6), ("APPROVER", 3), ("MAINTAINER", 0)):
+    for role, expected in (("VIEWER", 7), ("APPROVER", 3), ("MAINTAINER", 0)):
         posts = [
             (await proxy.api(path, {}, role=role))[0] for method, path in PATHS if method == "POST"
         ]
@@ -202,12 +202,11 @@ async def test_approval_is_by_digest_and_a_later_change_does_not_ride_along(prox
     assert (await proxy.api("/review/calendar/approve", {"descriptors": [{"descriptor": "echo"}]}))[
         0
     ] == 400
-    choice = {"descriptor": seen["digest"], "effect": "write", "labels": ["private"]}
+    labels = ["pii", "private", "untrusted"]
+    choice = {"descriptor": seen["digest"], "effect": "write", "labels": labels}
     _, done = await proxy.api("/review/calendar/approve", {"descriptors": [choice]})
 
-    assert done["pins"] == [
-        {"kind": "tool", "name": "echo", "effect": "write", "labels": ["private"]}
-    ]
+    assert done["pins"] == [{"kind": "tool", "name": "echo", "effect": "write", "labels": labels}]
     assert "echo" not in await proxy.tool_names("calendar")
     [pin] = [
         each for each in (await proxy.api("/review/calendar"))[1]["pins"] if each["name"] == "echo"

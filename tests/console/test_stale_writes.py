@@ -17,7 +17,7 @@ LATER = {
     "stricter": lambda proxy: proxy.approve(
         "calendar", pinned_digest(proxy), effect="irreversible"
     ),
-    "label": lambda proxy: proxy.approve("calendar", pinned_digest(proxy), labels=["untrusted"]),
+    "label": lambda proxy: proxy.approve("calendar", pinned_digest(proxy), labels=["pii"]),
     "reject": lambda proxy: proxy.reject("calendar", "echo"),
 }
 
