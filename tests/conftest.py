@@ -14,6 +14,7 @@ from pratique.store.proofs import Proofs
 from pratique.store.store import store_url
 from tests.harness.host import Host
 from tests.harness.postgresql import Postgresql
+from tests.harness.processes import stop_background_proxies
 from tests.harness.proxy import Proxy
 from tests.harness.receiver import Receiver
 from tests.stores import open_store
@@ -27,6 +28,13 @@ def pytest_configure():
     inherited = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
     exempt = ",".join(filter(None, [inherited, "localhost,127.0.0.1,::1,.test"]))
     os.environ["no_proxy"] = os.environ["NO_PROXY"] = "*" if inherited == "*" else exempt
+
+
+@pytest.fixture
+def tmp_path(tmp_path):
+    """A background proxy outlives its hosts, so those in a test's folder are stopped after it."""
+    yield tmp_path
+    stop_background_proxies(tmp_path)
 
 
 @pytest.fixture

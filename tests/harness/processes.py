@@ -13,6 +13,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from pratique.relay import link
 from tests.harness import warm
 from tests.harness.waiting import eventually
 
@@ -50,6 +51,18 @@ def environment(changes=None):
     """This process's, without a workspace that a developer has named. None removes a variable."""
     merged = {**os.environ, "PRATIQUE_WORKSPACE": None, **(changes or {})}
     return {name: str(value) for name, value in merged.items() if value is not None}
+
+
+def background_pid(workspace):
+    """The process id of the workspace's latest background proxy."""
+    return int(Path(workspace, link.STATE, link.LOCK).read_text())
+
+
+def stop_background_proxies(folder):
+    for parent, folders, _ in os.walk(folder):
+        if link.STATE in folders and Path(parent, link.STATE, link.SOCKET).is_socket():
+            link.stop(parent)
+        folders[:] = set(folders) - {"node_modules", "site-packages"}
 
 
 async def _spawn(command, cwd, env):

@@ -38,7 +38,7 @@ async def test_several_hosts_start_on_one_new_workspace_at_once(proxy, calendar)
     replies = await asyncio.gather(*(host.call("create_event", title="x") for host in hosts))
 
     assert [reply.text for reply in replies] == ["Created x"] * 4
-    assert len({record["writer"] for record in await proxy.records(kind="receipt")}) == 4
+    assert len({record["writer"] for record in await proxy.records(kind="receipt")}) == 1
     (await proxy.cli("log", "verify")).succeeded()
 
 

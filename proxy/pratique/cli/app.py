@@ -48,6 +48,7 @@ COMMANDS = {
     "revoke": ("review:revoke", "Withdraw approvals at once. By default, the whole upstream."),
     "serve": ("serve:serve", "Serve the workspace over HTTP, taking up edits as they are made."),
     "stdio": ("stdio:stdio", "Serve a host that launches a command."),
+    "stop": ("stop:stop", "Stop the background proxy, which `stdio` and `console` start."),
     "status": (
         "status:show_status",
         "Show the servers, the upstreams and what waits for a person. This contacts no upstream.",

@@ -14,6 +14,7 @@ from pratique.core.errors import UsageError
 from pratique.core.refusals import Refusal
 from pratique.core.text import visible
 from pratique.manage import report
+from pratique.relay.link import Unavailable
 from pratique.workspace.problems import BrokenWorkspace
 from pratique.workspace.references import MissingSecret
 
@@ -37,7 +38,7 @@ def say(*parts: Part, margin: Part = "", hanging: bool = False, err: bool = Fals
         print("".join(text for text, _ in (start, *rest)).rstrip(), file=stream, flush=True)
         return
 
-    # Importing rich is slow, and a host that launches `pratique stdio` has no terminal.
+    # Importing rich is slow, and a pipe does not need it.
     from rich.console import Console
     from rich.text import Text
 
@@ -105,7 +106,7 @@ def explaining_failures() -> Iterator[None]:
         yield
     except UsageError as error:
         raise _failure(str(error), WRONG_USAGE) from None
-    except (BrokenWorkspace, Refusal, MissingSecret) as failure:
+    except (BrokenWorkspace, Refusal, MissingSecret, Unavailable) as failure:
         raise _failure(str(failure), NEEDS_ATTENTION) from None
     except BrokenPipeError:
         raise  # The reader closed the pipe, and typer exits quietly.

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote
 
+from pratique.net.environment import variables
 from pratique.workspace.exposure import container_mounts, given_paths
 from pratique.workspace.references import MissingSecret, References
 from pratique.workspace.settings import UpstreamSettings
@@ -28,7 +29,7 @@ class Locator:
         self.bases = tuple(dict.fromkeys(str(path) for path in given if not os.path.isfile(path)))
         """The folders from which the upstream may start a relative path."""
         self._mounts = container_mounts(upstream, root, host_folder)
-        self._homes = {os.path.expanduser("~")}
+        self._homes = {home := os.path.expanduser("~"), variables().get("HOME", home)}
         with suppress(KeyError, MissingSecret):
             self._homes.add(References(root).expand(upstream.env["HOME"]))
 

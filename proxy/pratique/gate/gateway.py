@@ -1,4 +1,4 @@
-"""The one way from a host's request to an upstream. Each process has one gateway."""
+"""The one way from a host's request to an upstream."""
 
 import asyncio
 import math
@@ -37,6 +37,8 @@ class Gates:
         self.by_name = by_name
         self.replaced: asyncio.Future[Collection[str]] = asyncio.get_running_loop().create_future()
         """Once another release serves, it has the upstreams whose lists may differ there."""
+        self.copies: set[Gates] = set()
+        """The gates of this release that single hosts have. They are retired together."""
         self._leases = 0
         self._idle = asyncio.Event()
 
@@ -61,6 +63,8 @@ class Gates:
         self.replaced.set_result(changed)
         for gate in self.by_name.values():
             gate.admission.retire()
+        for copy in self.copies:
+            copy.retire(changed)
 
     async def drained(self) -> None:
         while self._leases:

@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from subprocess import DEVNULL, PIPE
 
+from pratique.net.environment import variables
 from pratique.net.http import TooLarge
 from pratique.net.pipes import LineReader, open_writer
 
@@ -132,8 +133,8 @@ def log_line(line: bytes) -> str:
 
 
 def inherited_environment() -> dict[str, str]:
-    """Return the few variables of this process that every child gets."""
-    return {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)}
+    """Return the few variables of the host, or of this process, that every child gets."""
+    return {name: value for name, value in variables().items() if _INHERITED.fullmatch(name)}
 
 
 def _spawn(

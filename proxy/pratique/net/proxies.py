@@ -4,9 +4,10 @@ The standard library's reading of NO_PROXY lacks ranges and `*.example.com`, and
 """
 
 import ipaddress
-import os
 from contextlib import suppress
 from urllib.parse import urlsplit
+
+from pratique.net.environment import variables
 
 _LOOPBACK = ("localhost", "127.0.0.0/8", "::1", "0.0.0.0")
 
@@ -29,7 +30,7 @@ def from_environment(url: str) -> str | None:
 
 
 def _variable(name: str) -> str:
-    return os.environ.get(name, os.environ.get(name.upper(), "")).strip()
+    return variables().get(name, variables().get(name.upper(), "")).strip()
 
 
 def _covers(entry: str, host: str, port: int) -> bool:

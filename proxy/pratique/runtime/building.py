@@ -43,7 +43,7 @@ from pratique.runtime.services import Services
 from pratique.store.relays import Relays
 from pratique.workspace.context import UpstreamContext
 from pratique.workspace.release import Release
-from pratique.workspace.settings import DEFAULT_PORT, OBSERVING
+from pratique.workspace.settings import DEFAULT_PORT, OBSERVING, Settings
 
 T = TypeVar("T")
 
@@ -52,14 +52,24 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class ListenConfig:
-    """Where hosts reach this process: at an address, or else over stdio."""
+    """Where hosts reach this process: at an address, or else through relays."""
 
     bind: str = "127.0.0.1"
     port: int | None = None
-    host_folder: Path | None = None
     console: str | None = None
     peer: str | None = None
     """The URL at which other replicas reach this one."""
+
+
+@dataclass(frozen=True)
+class StdioHost:
+    """A host that has launched `pratique stdio`."""
+
+    upstream: str | None
+    """The one upstream that it is served, or None for all."""
+    folder: Path
+    has_lost_state: bool
+    """Whether it made calls through an earlier proxy, whose children have gone."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,34 +130,52 @@ class Builder:
         listen: ListenConfig,
         gateway: Gateway,
         serving: Callable[[], Iterable[Gates]],
+        host: StdioHost | None = None,
+        common: SharedParts | None = None,
     ) -> None:
         self._services = services
         self._listen = listen
         self._gateway = gateway
         self._serving = serving
+        self._host = host
         self.shared = SharedParts()
+        self._common = common or self.shared
+        """The parts that depend on no host's folder or variables."""
+
+    def for_host(
+        self, host: StdioHost, gateway: Gateway, serving: Callable[[], Iterable[Gates]]
+    ) -> "Builder":
+        return Builder(self._services, self._listen, gateway, serving, host, self.shared)
 
     async def build(self, release: Release) -> LoadedRelease:
-        services, settings, use = self._services, release.settings, self.shared.use
+        engine = self.shared.parts.get(_policy_key(release)) or await open_policy(
+            release, self._services.references, self._services.http
+        )
+        return self.assemble(release, engine)
+
+    def assemble(self, release: Release, engine: Engine) -> LoadedRelease:
+        """Build all the rest of a release whose policy is running."""
+        services, settings = self._services, release.settings
+        use, use_own = self._common.use, self.shared.use
         references, http, keyring = services.references, services.http, services.keyring
-        perimeter = Perimeter(settings, self._listen.bind, self._listen.port or DEFAULT_PORT)
-        url = perimeter.public_url
         with ExitStack() as uses:
-            key = "policy", release.policies.digest, settings.policy
-            engine = self.shared.parts.get(key) or await open_policy(release, references, http)
-            use(uses, key, lambda: engine)
+            use(uses, _policy_key(release), lambda: engine)
+            perimeter = Perimeter(settings, self._listen.bind, self._listen.port or DEFAULT_PORT)
+            url = perimeter.public_url
             egress = use(uses, settings.egress, partial(Egress, http, settings.egress.allow))
             authenticator = use(
                 uses,
                 (settings.auth, egress),
                 partial(Authenticator, settings.auth, egress, references, services.tokens),
             )
-            oauth = use(
+            oauth = use_own(
                 uses,
                 (url, egress),
                 partial(OAuth, references, egress, services.store, keyring, url),
             )
-            issuer = use(uses, oauth, partial(Credentials, references, http, keyring, url, oauth))
+            issuer = use_own(
+                uses, oauth, partial(Credentials, references, http, keyring, url, oauth)
+            )
             webhook = use(
                 uses,
                 ("webhook", settings.webhook),
@@ -156,17 +184,27 @@ class Builder:
             secrets = HeldSecrets(settings, references, issuer.issued)
             files = ProtectedFiles(services.workspace)
             gates = {}
-            for name, upstream in settings.upstreams.items():
+            only = self._host and self._host.upstream
+            served = {name: its for name, its in settings.upstreams.items() if only in (None, name)}
+            for name, upstream in served.items():
                 source = UpstreamCredentials(
                     name, upstream, issuer, secrets, settings.approvals.wait
                 )
                 gates[name] = self._gate(uses, release, url, source, engine, webhook, files)
-            for warning in exposure_warnings(services.workspace, settings):
-                log.warning("%s", warning)
-            if settings.mode == "observe":
-                log.warning(OBSERVING)
+            if self._host or self._listen.port:  # Each host of a background proxy gets its own.
+                self._warn(settings.model_copy(update={"upstreams": served}))
             parts = perimeter, authenticator, oauth, egress, engine
             return LoadedRelease(Gates(release, gates), *parts, uses.pop_all())
+
+    def _warn(self, settings: Settings) -> None:
+        for warning in exposure_warnings(self._services.workspace, settings):
+            log.warning("%s", warning)
+        if settings.mode == "observe":
+            log.warning(OBSERVING)
+
+    @property
+    def _host_folder(self) -> Path | None:
+        return self._host.folder if self._host else None
 
     def _gate(
         self,
@@ -197,9 +235,7 @@ class Builder:
             Admission(name, settings, self._gateway.throttles, breaker),
             pins,
             ownership,
-            PathCheck(
-                name, upstream, files, self._gateway.questions.roots, self._listen.host_folder
-            ),
+            PathCheck(name, upstream, files, self._gateway.questions.roots, self._host_folder),
             policy,
             IdempotencyCheck(
                 name,
@@ -233,7 +269,8 @@ class Builder:
             services.references,
             services.http,
             services.workspace.root,
-            self._listen.host_folder,
+            self._host_folder,
+            has_lost_state=bool(self._host and self._host.has_lost_state),
         )
         if upstream.protocol == "a2a":
             relays = Relays(services.store, services.keyring)
@@ -259,3 +296,7 @@ class Builder:
         key = "pool", name, context.fingerprint, hashes
         pool: Pool = self.shared.use(uses, key, partial(Pool, context, inspect))
         return pool
+
+
+def _policy_key(release: Release) -> Hashable:
+    return "policy", release.policies.digest, release.settings.policy

@@ -54,9 +54,9 @@ class Runtime:
         self._throttles = Throttles(services.store, services.ledger.writer_id)
         recorder = Recorder(services.ledger, services.payloads, self.telemetry, self._ended)
         self.gateway = Gateway(self.gates, recorder, self._throttles)
-        self._builder = Builder(services, listen, self.gateway, lambda: self.deployment.every)
+        self.builder = Builder(services, listen, self.gateway, lambda: self.deployment.every)
         self.follower = (
-            Follower(services, self._builder) if self._own.releases.trusted_keys else None
+            Follower(services, self.builder) if self._own.releases.trusted_keys else None
         )
         self._next: Deployment | None = None
         self._announced: Object = {}
@@ -80,11 +80,14 @@ class Runtime:
         return self.deployment.stable
 
     def gates(self, caller: Caller | None = None) -> Gates:
-        """Return the gates that serve a caller now, or else those of the stable release."""
+        return self.loaded(caller).gates
+
+    def loaded(self, caller: Caller | None) -> LoadedRelease:
+        """Return the release that serves a caller now, or else the stable one."""
         deployment = self.deployment
         if caller and deployment.canary_run and deployment.canary_run.takes(caller):
-            return deployment.canary_run.candidate.gates
-        return deployment.stable.gates
+            return deployment.canary_run.candidate
+        return deployment.stable
 
     async def start(self) -> None:
         if self.follower:
@@ -92,7 +95,7 @@ class Runtime:
         else:
             release = load_release(self.services.workspace)
             require_roles_kept(self.services.workspace, release)
-            self._deployment = Deployment(await self._builder.build(release))
+            self._deployment = Deployment(await self.builder.build(release))
         await self._announce()
         self._background.start(self._follow(self.follower) if self.follower else self._watch())
         self._background.start(self._keep_house())
@@ -118,7 +121,7 @@ class Runtime:
 
     async def close(self) -> None:
         await self._background.close()
-        await self._builder.shared.close()
+        await self.builder.shared.close()
         await self._throttles.close()
         await asyncio.to_thread(self.telemetry.close)
 
@@ -129,7 +132,7 @@ class Runtime:
         require_safe_reload(self.live.release, release)
         require_roles_kept(self.services.workspace, release)
         if release.digest != self.live.release.digest:
-            self._switch(Deployment(await self._builder.build(release)))
+            self._switch(Deployment(await self.builder.build(release)))
 
     async def _take_publication(self, follower: Follower) -> None:
         current = self.deployment

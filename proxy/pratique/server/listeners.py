@@ -2,37 +2,26 @@
 
 import asyncio
 import logging
-import math
 import socket
 import ssl
-from collections.abc import AsyncIterator, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
-import uvicorn
-
-from pratique.core.tasks import cancel
 from pratique.identity.perimeter import Perimeter
 from pratique.net.accounts import can_tell_accounts
-from pratique.net.asgi import App
 from pratique.runtime.building import ListenConfig
 from pratique.runtime.runtime import Runtime, running
 from pratique.runtime.services import open_services
-from pratique.server.heads import BoundedHeads
 from pratique.server.health import ManagementApp
+from pratique.server.http import LOOPBACK, HttpServer
 from pratique.server.routes import Routes
 from pratique.workspace.folder import Workspace
 from pratique.workspace.load import load_settings
 from pratique.workspace.problems import BrokenWorkspace
 from pratique.workspace.references import References
 from pratique.workspace.settings import Settings
-
-KEEP_ALIVE = 75
-"""How many seconds an idle connection stays open. A load balancer must be the one to close it, and
-most do so after 60.
-"""
-LOOPBACK = "127.0.0.1"
 
 log = logging.getLogger(__name__)
 
@@ -92,8 +81,8 @@ async def serving(
         routes = Routes(runtime)
         stack.push_async_callback(routes.close)
         servers = [
-            _Server(ManagementApp(runtime), people, tls, grace),
-            _Server(routes, hosts, tls, grace),
+            HttpServer(ManagementApp(runtime), people, tls, grace),
+            HttpServer(routes, hosts, tls, grace),
         ]
         stack.push_async_callback(lambda: asyncio.gather(*(each.stop() for each in servers)))
         stack.callback(routes.end_streams)
@@ -144,55 +133,3 @@ def _url(bound: tuple[Any, ...], tls: ssl.SSLContext | None) -> str:
     address, port = bound[:2]
     address = {"0.0.0.0": LOOPBACK, "::": "::1"}.get(address, address)
     return f"{'https' if tls else 'http'}://{f'[{address}]' if ':' in address else address}:{port}"
-
-
-class _Server(uvicorn.Server):
-    """Serves an application on a bound socket, from its creation until `stop`."""
-
-    def __init__(
-        self, app: App, bound: socket.socket, tls: ssl.SSLContext | None, grace: float
-    ) -> None:
-        config = uvicorn.Config(
-            app,
-            interface="asgi3",
-            http=BoundedHeads,
-            ws="none",
-            lifespan="off",
-            log_config=None,
-            access_log=False,
-            server_header=False,
-            proxy_headers=False,
-            timeout_keep_alive=KEEP_ALIVE,
-            timeout_graceful_shutdown=math.ceil(grace),
-        )
-        # Accepted connections inherit it. Without it, a body waits 40 ms behind its headers.
-        bound.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        config.load()
-        config.ssl = tls
-        super().__init__(config)
-        self._stopping = asyncio.Event()
-        self._task = asyncio.create_task(self.serve([bound]))
-
-    async def stop(self) -> None:
-        while not (self.started or self._task.done()):  # noqa: ASYNC110
-            await asyncio.sleep(0.01)
-        self.should_exit = True
-        self._stopping.set()
-        await self._task
-        await cancel(*self.server_state.tasks)
-        for connection in list(self.server_state.connections):
-            connection.transport.abort()
-
-    async def main_loop(self) -> None:
-        """Wait until told to stop, and refresh the date header once a second.
-
-        Uvicorn's own loop wakes ten times a second to see whether it should stop.
-        """
-        while not await self.on_tick(0):
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._stopping.wait(), 1)
-
-    @contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        """Leave signals to the command, which stops both listeners."""
-        yield

@@ -1,25 +1,54 @@
-"""Serves the host that launched this process."""
+"""Serves the host behind one relay."""
 
+import json
+import logging
 from pathlib import Path
 
+from pratique.core import jsonrpc
 from pratique.core.caller import LOCAL_CALLER
+from pratique.core.errors import UsageError
+from pratique.core.strictjson import Object
 from pratique.core.tasks import TaskSet, closing
-from pratique.mcp.catalog import Catalog
+from pratique.manage.lookup import find_upstream
+from pratique.mcp.catalog import Catalog, servers
 from pratique.mcp.downstream.combined import Combined
 from pratique.mcp.downstream.endpoint import Single
 from pratique.mcp.downstream.stdio import StdioServer
-from pratique.net.standard import StandardStreams
-from pratique.runtime.building import ListenConfig
-from pratique.runtime.runtime import running
-from pratique.runtime.services import open_services
-from pratique.workspace.folder import Workspace
+from pratique.net.environment import HOST_VARIABLES
+from pratique.runtime.building import StdioHost
+from pratique.runtime.hosts import HostGates
+from pratique.runtime.runtime import Runtime
+from pratique.server.clients import SERVED, Client
+from pratique.workspace.load import load_settings
+
+log = logging.getLogger(__name__)
 
 
-async def serve_stdio(workspace: Workspace, name: str | None) -> None:
-    streams = StandardStreams()
-    place = ListenConfig(host_folder=Path.cwd())
-    async with open_services(workspace, "stdio") as services, running(services, place) as runtime:
-        single = name and Single(runtime.gateway, LOCAL_CALLER, name)
-        async with closing(TaskSet()) as background:
-            endpoint = single or Combined(Catalog(runtime.gateway, background), LOCAL_CALLER)
-            await StdioServer(endpoint, runtime.seals, streams).serve()
+async def serve_stdio(runtime: Runtime, client: Client, hello: Object) -> None:
+    """Serve until the relay's input ends. This must have a task of its own."""
+    name = hello["upstream"]
+    if name is not None and name not in servers(runtime.live.release):
+        await _require_server(runtime, name)
+    SERVED.set(client)
+    HOST_VARIABLES.set(hello["variables"])
+    if runtime.problem:
+        log.error("the last good release serves, because:\n%s", runtime.problem)
+    host = StdioHost(name, Path(hello["folder"]), hello["has_called"])
+    async with closing(HostGates(runtime, host)) as gates, closing(TaskSet()) as background:
+        single = name and Single(gates.gateway, LOCAL_CALLER, name)
+        endpoint = single or Combined(Catalog(gates.gateway, background), LOCAL_CALLER)
+        server = StdioServer(endpoint, runtime.seals, client)
+        client.tell(request_size=endpoint.release.settings.limits.request_size)
+        if hello["initialize"] is not None:
+            earlier = json.dumps([hello["initialize"], *hello["requests"]]).encode()
+            server.resume(*jsonrpc.parse_request(earlier))
+        await server.serve()
+
+
+async def _require_server(runtime: Runtime, name: str) -> None:
+    """Raise the reason why a name is not served, unless it was added a moment ago."""
+    if find_upstream(load_settings(runtime.services.workspace), name).protocol == "a2a":
+        raise UsageError(
+            f"{name} is an A2A agent, and A2A has no stdio binding. Run: pratique serve"
+        )
+    await runtime.reload()

@@ -49,6 +49,8 @@ class UpstreamContext:
     """Receives each line that a child prints. If None, the lines go to the log."""
     check_package: Callable[["UpstreamContext"], Awaitable[list[str] | None]] | None = None
     """Refuses a package that differs from its pin. It may return the command to run instead."""
+    has_lost_state: bool = False
+    """Whether the host has called a child of an earlier proxy, and must be told that it is gone."""
 
     @property
     def fingerprint(self) -> str:

@@ -5,6 +5,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from pratique.net.environment import variables
+
 REFERENCE = re.compile(r"\$\{(?:workspace|(env|file):([^}]+))\}")
 
 
@@ -31,9 +33,9 @@ class References:
         if source is None:
             return str(self.root)
         if source == "env":
-            if name not in os.environ:
+            if name not in variables():
                 raise MissingSecret(f"the environment variable {name} is not set")
-            return os.environ[name]
+            return variables()[name]
         try:
             return (self.root / os.path.expanduser(name)).read_text(encoding="utf-8-sig").strip()
         except OSError as error:

@@ -1,5 +1,6 @@
 """The `pratique console` command."""
 
+import asyncio
 from typing import Annotated, Literal
 
 import typer
@@ -12,7 +13,9 @@ from pratique.console import passes
 from pratique.core.errors import UsageError
 from pratique.manage.access.acts import local_person
 from pratique.manage.diagnose.servers import live_servers
+from pratique.relay.link import connect
 from pratique.runtime.services import Services
+from pratique.workspace.load import load_settings
 
 
 def console(
@@ -36,10 +39,21 @@ def console(
             return await passes.issue(
                 services, "token", {"name": local_person(), "role": role.upper()}, seconds
             )
-        urls = [server.console for server in await live_servers(services) if server.console]
-        if not urls:
-            raise UsageError("No server is running. Start one with: pratique serve")
-        return await passes.new_link(services, urls[-1])
+        return await passes.new_link(services, await _console_url(services))
 
     seconds = min(seconds_of("--lifetime", lifetime), 366 * 86400)
     say(with_services(workspace, work))
+
+
+async def _console_url(services: Services) -> str:
+    """Return the console of `pratique serve`, or else that of the background proxy."""
+    for server in reversed(await live_servers(services)):
+        if server.url and server.console:
+            return server.console
+    # The proxy itself is asked, because the store lists one that was killed for a while.
+    if load_settings(services.workspace).auth is None:
+        link = await asyncio.to_thread(connect, str(services.workspace.root), {"wants": "console"})
+        link.close()
+        if url := link.greeting["console"]:
+            return str(url)
+    raise UsageError("No server is running. Start one with: pratique serve")

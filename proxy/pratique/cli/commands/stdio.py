@@ -1,15 +1,12 @@
-"""The `pratique stdio` command. A host waits for it to start, so it imports no HTTP server."""
+"""The `pratique stdio` command. Its usual spellings skip this module: see `cli/__init__.py`."""
 
 from typing import Annotated
 
 import typer
 
-from pratique.cli.serving import TextLog, run_until_signalled
 from pratique.cli.workspace import WorkspaceOption, find_workspace
 from pratique.core.errors import UsageError
-from pratique.manage.lookup import find_upstream
-from pratique.server.stdio import serve_stdio
-from pratique.workspace.load import load_settings
+from pratique.relay.stdio import relay
 
 
 def stdio(
@@ -23,9 +20,4 @@ def stdio(
             "pratique stdio needs --workspace or PRATIQUE_WORKSPACE. "
             "It never uses the current folder."
         )
-    folder = find_workspace(workspace)
-    if name is not None and find_upstream(load_settings(folder), name).protocol == "a2a":
-        raise UsageError(
-            f"{name} is an A2A agent, and A2A has no stdio binding. Run: pratique serve"
-        )
-    run_until_signalled(serve_stdio(folder, name), TextLog())
+    raise typer.Exit(relay(str(find_workspace(workspace).root), name))

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import secrets
 from dataclasses import dataclass
 
 from pratique.core import jsonrpc
@@ -25,7 +26,8 @@ class Peer:
         self.stream: Outlet | None = None
         """The session's own stream, which carries what belongs to no request."""
         self.level: str | None = None
-        self._ids = itertools.count()
+        # A session may outlive its proxy, and a late answer to an old question must fit no new one.
+        self._ids = itertools.count(secrets.randbelow(1 << 30))
         self._waiting: dict[Id, asyncio.Future[Response]] = {}
         self._background = TaskSet()
 

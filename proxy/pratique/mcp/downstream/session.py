@@ -67,6 +67,10 @@ class Session:
     def is_busy(self) -> bool:
         return bool(self._running or self._feed)
 
+    def resume(self) -> None:
+        """Take the place of a session that another process began. Its lists may have changed."""
+        self._is_introduced = self._has_listened = True
+
     async def handle(
         self,
         message: Message,

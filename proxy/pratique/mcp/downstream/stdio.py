@@ -1,8 +1,9 @@
-"""Serves the host that launched the proxy, over standard input and output, in either era."""
+"""Serves a host that sends and receives one message on each line, in either era."""
 
 import asyncio
+import secrets
 from collections.abc import Awaitable
-from typing import Any
+from typing import Any, Protocol
 
 from pratique.core import jsonrpc, strictjson
 from pratique.core.caller import LOCAL_CALLER
@@ -17,10 +18,16 @@ from pratique.mcp.downstream.seals import Seals
 from pratique.mcp.downstream.session import INITIALIZE, MAX_RUNNING, Session
 from pratique.mcp.downstream.stateless import StatelessServer, is_stateless_request
 from pratique.net.http import TooLarge
-from pratique.net.standard import StandardStreams
 
 LAST_ANSWERS = 5.0
 """The seconds that running requests are given after the input has ended."""
+
+
+class Lines(Protocol):
+    async def read(self, limit: int) -> bytes:
+        """Return the next line, or no bytes at the end. A line over `limit` raises `TooLarge`."""
+
+    async def write(self, data: bytes) -> None: ...
 
 
 class StdioServer:
@@ -28,7 +35,7 @@ class StdioServer:
 
     is_open = True
 
-    def __init__(self, endpoint: Endpoint, seals: Seals, streams: StandardStreams) -> None:
+    def __init__(self, endpoint: Endpoint, seals: Seals, streams: Lines) -> None:
         self._endpoint = endpoint
         self._streams = streams
         self._closing = asyncio.Event()
@@ -36,6 +43,19 @@ class StdioServer:
         self._session: Session | None = None
         self._running: dict[Id, asyncio.Task[None]] = {}
         self._background = TaskSet()
+
+    def resume(self, initialize: Object, *requests: Object) -> None:
+        """Go on with a session that an earlier proxy began with the parameters `initialize`.
+
+        `requests` set its log level and its subscriptions. The host has had their responses.
+        """
+        session = self._session = Session(self._endpoint, LOCAL_CALLER, initialize, self._closing)
+        session.resume()
+        self._background.start(session.listen(LOCAL_CALLER, self, lambda: asyncio.sleep(0)))
+        for request in requests:
+            # The host may use the old id again.
+            message = read({**request, "id": secrets.token_hex(16)})
+            self._background.start(session.handle(message, LOCAL_CALLER, self))
 
     async def serve(self) -> None:
         """Serve until the input ends."""

@@ -43,7 +43,7 @@ class Channel:
         self.used_at = time.monotonic()
         self.has_state = False
         """Whether the connection has carried an operation that the upstream may remember."""
-        self.state_lost = False
+        self.state_lost = context.has_lost_state and bool(context.upstream.command)
         self._context = context
         self._open_connection = open_connection
         self._inspect = inspect

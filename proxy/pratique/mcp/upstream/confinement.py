@@ -13,6 +13,7 @@ from pathlib import Path
 from pratique.core import strictjson
 from pratique.core.text import one_line
 from pratique.mcp.upstream.sandbox import NO_NAMESPACES
+from pratique.net.environment import which
 from pratique.workspace.exposure import exposed_by, own_files, private_state
 from pratique.workspace.folder import Workspace
 from pratique.workspace.references import MissingSecret, References
@@ -35,12 +36,12 @@ def obstacle(upstream: UpstreamSettings, root: Path) -> str | None:
     with suppress(MissingSecret, ValueError):
         program = References(root).expand((upstream.command or ("",))[0])
         # A program from a snap is a link to `snap`.
-        for name in map(os.path.basename, (program, os.path.realpath(shutil.which(program) or ""))):
+        for name in map(os.path.basename, (program, os.path.realpath(which(program) or ""))):
             if name in _LEFT_ALONE:
                 return f"{name} {_LEFT_ALONE[name]}"
     if sys.platform != "linux":
         return "bubblewrap runs only on Linux"
-    bwrap = shutil.which("bwrap")
+    bwrap = which("bwrap")
     if bwrap is None:
         return "bubblewrap is not installed"
     return None if bwrap in _working else _trial(bwrap)
@@ -120,7 +121,7 @@ class Confinement:
         above = {folder for part in (state, *self._own) for folder in Path(part).parents[:-1]}
         held = [f"{state}{folder}" for folder in sorted(above, reverse=True) if folder.is_dir()]
         return [
-            shutil.which("bwrap") or "bwrap",
+            which("bwrap") or "bwrap",
             *_everything(),
             *("--dev-bind", "/", state),
             *(word for folder in held for word in ("--tmpfs", folder)),

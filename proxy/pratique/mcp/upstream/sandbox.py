@@ -5,7 +5,6 @@ import os
 import platform
 import re
 import secrets
-import shutil
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -13,6 +12,7 @@ from typing import IO
 
 from pratique.mcp.upstream.seccomp import MACHINES, system_call_filter
 from pratique.net import sandbox_proxy
+from pratique.net.environment import which
 from pratique.net.http import Unreachable
 from pratique.workspace.context import UpstreamContext
 from pratique.workspace.exposure import gate_parts
@@ -196,7 +196,7 @@ def _environment(has_door: bool) -> list[str]:
 
 
 def _program(name: str) -> str:
-    if found := shutil.which(name):
+    if found := which(name):
         return found
     raise _refused(
         f"{name} is not installed"

@@ -22,6 +22,7 @@ from pratique.mcp.upstream.demultiplexer import Demultiplexer, PendingRequest
 from pratique.mcp.upstream.sandbox import NO_NAMESPACES, NO_NAMESPACES_ADVICE, sandboxed
 from pratique.mcp.upstream.transport import Headers
 from pratique.net.children import Child, log_line
+from pratique.net.environment import variables
 from pratique.net.http import TooLarge, Unreachable
 from pratique.net.sandbox_proxy import SandboxProxy
 from pratique.normalize import messages
@@ -106,7 +107,7 @@ class StdioTransport:
         if await asyncio.to_thread(obstacle, context.upstream, context.root):
             return command, []
         self._confinement = self._cleanup.enter_context(closing(Confinement(context.root)))
-        search_path = self._credential.env.get("PATH", os.environ.get("PATH", os.defpath))
+        search_path = self._credential.env.get("PATH", variables().get("PATH", os.defpath))
         wrapped = self._confinement.wrap(command, folder, search_path)
         return wrapped, [self._confinement.report.fileno()]
 
