@@ -1,12 +1,11 @@
 """Compares the CPU time of one call in this checkout with that in another.
 
 The two servers take turns in short rounds, so that a busy machine slows both alike. Each figure is
-for the Python process alone, without OPA.
+for the Python process alone, without OPA. Containment and history are off.
 """
 
 import argparse
 import asyncio
-import json
 from pathlib import Path
 from statistics import quantiles
 
@@ -27,13 +26,7 @@ LOADS = {
 
 
 async def start(stage, stub, checkout):
-    """Serve with a checkout's code. Nothing has a label, so neither version keeps history."""
-    workspace = await stage.workspace({"stub": stage.exchanged(stub)})
-    pins = json.loads((workspace / "registry/stub.json").read_text())
-    pins["pins"] = [{**pin, "labels": []} for pin in pins["pins"]]
-    (workspace / "registry/stub.json").write_text(json.dumps(pins))
-    # An older version can't open the store that this one made while it approved the upstream.
-    (workspace / ".pratique").rename(workspace / "unused")
+    workspace = await stage.without_history(stub, checkout / "proxy/pratique")
     served = Served(workspace, env={"PYTHONPATH": checkout.absolute() / "proxy"})
     return await stage.enter_async_context(served)
 

@@ -58,10 +58,14 @@ def stack_of(frame):
     return stack or ["cli"]
 
 
-async def trace():
+async def trace(is_contained):
     """Return the deepest stack of each function that every call enters."""
     async with Stage() as stage:
-        workspace = await stage.workspace({"stub": stage.exchanged(await stage.stub())})
+        stub = await stage.stub()
+        if is_contained:
+            workspace = await stage.workspace({"stub": stage.exchanged(stub)})
+        else:
+            workspace = await stage.without_history(stub, Path(SOURCE))
         paths = {"PYTHONPATH": f"{Path(SOURCE).parent}:{Path(__file__).parents[1]}"}
         served = await stage.enter_async_context(Served(workspace, program=TRACED, env=paths))
         [caller] = await connected(stage.target(served, "stub"), 1)
@@ -81,8 +85,9 @@ async def trace():
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--list", action="store_true", help="name them, and the deepest stack")
+    parser.add_argument("--containment", action="store_true", help="leave it and history on")
     options = parser.parse_args()
-    stacks, files = uvloop.run(trace()), defaultdict(list)
+    stacks, files = uvloop.run(trace(options.containment)), defaultdict(list)
     for file, function in map(str.split, stacks):
         files[file].append(function)
     deepest = max(stacks.values(), key=len)

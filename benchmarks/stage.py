@@ -113,6 +113,23 @@ class Stage(contextlib.AsyncExitStack):
                 approved[str(upstream)] = name
         return root
 
+    async def without_history(self, stub, source):
+        """A workspace in which no tool has a label, for the version of pratique in `source`."""
+        schema = json.loads((source / "workspace/pratique.schema.json").read_text())
+        infers_labels = "containment" in schema["properties"]
+        settings = {"containment": "off"} if infers_labels else {}
+        root = await self.workspace({"stub": self.exchanged(stub)}, **settings)
+        registry = json.loads((root / "registry/stub.json").read_text())
+        for pin in registry["pins"]:
+            pin["labels"] = []
+            pin.pop("labels_approved", None)
+            if infers_labels and pin["kind"] == "tool":
+                pin["labels_approved"] = True
+        (root / "registry/stub.json").write_text(json.dumps(registry))
+        # An older version can't open the store that this one made while it approved the upstream.
+        (root / ".pratique").rename(root / "unused")
+        return root
+
     async def serve(self, workspace):
         return await self.enter_async_context(Served(workspace))
 
