@@ -28,6 +28,7 @@ def pytest_configure():
     inherited = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
     exempt = ",".join(filter(None, [inherited, "localhost,127.0.0.1,::1,.test"]))
     os.environ["no_proxy"] = os.environ["NO_PROXY"] = "*" if inherited == "*" else exempt
+    os.environ["DBUS_SESSION_BUS_ADDRESS"] = "disabled:"  # No test may notify a real desktop.
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ from pratique.core.jsonrpc import without
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.steps import Verdict, Wait, WaitKind, reasons_in_words
 from pratique.core.strictjson import Object
-from pratique.outbox.webhook import WebhookSink
+from pratique.outbox.announcer import Announcer
 from pratique.workspace.settings import ApprovalSettings
 
 
@@ -27,7 +27,7 @@ class ApprovalCheck:
     settings: ApprovalSettings
     longest_wait: float
     approvals: Approvals
-    webhook: WebhookSink
+    announcer: Announcer
 
     async def check(
         self, operation: Operation, target: Target, price: Decimal, verdict: Verdict, host: Host
@@ -53,13 +53,13 @@ class ApprovalCheck:
                 raise _denied(approval)
             obtain = partial(self._obtain, choice.approval, operation, host)
             announce = partial(self._announce, choice.approval, operation, choice.approval.missing)
-            return Wait(WaitKind.APPROVAL, _pending(choice.approval), obtain, announce)
+            return Wait(WaitKind.APPROVAL, self._pending(choice.approval), obtain, announce)
         if approval and approval.state is ApprovalState.GRANTED and operation.as_approved:
             # Approvals of the first release have no metadata.
             metadata = without(approval.request.get("metadata", {}), "trace")
             repeat = operation.as_approved(operation, approval.request["arguments"], metadata)
             if (repeat.arguments, repeat.metadata) != (operation.arguments, operation.metadata):
-                return Wait(WaitKind.RETRY, _pending(approval), replacement=repeat)
+                return Wait(WaitKind.RETRY, self._pending(approval), replacement=repeat)
         return ApprovalUse(self.approvals, call, request, choice)
 
     def _request(
@@ -105,7 +105,7 @@ class ApprovalCheck:
         """Tell people elsewhere what is still needed. Only the call that opened a request does."""
         if missing and approval.request["operation_id"] == operation.id:
             request = approval.request
-            self.webhook.approval_pending(approval.id, request, missing, approval.expires_at)
+            self.announcer.approval_pending(approval.id, request, missing, approval.expires_at)
 
     async def _is_confirmed_by_host(
         self, approval: Approval, operation: Operation, host: Host
@@ -127,23 +127,23 @@ class ApprovalCheck:
                 await self.approvals.deny(approval.id, Deny(person), act, None)
             raise _denied(approval)
         if answer.get("action") != "accept":
-            raise _pending(approval)
+            raise self._pending(approval)
         # If somebody else has answered meanwhile, their answer stands.
         with suppress(IllegalEvent):
             grant, period = Grant((CONFIRM,), person), prompt.allowed_period(answer)
             await self.approvals.grant(approval, grant, period, act, None)
         return True
 
-
-def _pending(approval: Approval) -> Refusal:
-    """The message does not say how to grant, because a model with a shell would do so itself."""
-    reasons = reasons_in_words([*approval.request[CONFIRM], *approval.request[ESCALATE]])
-    message = (
-        f"This needs a person's approval: {reasons}. It has not been sent. Tell your person that "
-        f"approval {approval.id} is waiting, and when they say that it is granted, repeat the call "
-        "unchanged."
-    )
-    return Refusal(RefusalType.APPROVAL_PENDING, message, details={"approval_id": approval.id})
+    def _pending(self, approval: Approval) -> Refusal:
+        """The message does not say how to grant, since a model with a shell would do so itself."""
+        reasons = reasons_in_words([*approval.request[CONFIRM], *approval.request[ESCALATE]])
+        where = f" at {url}/approvals" if (url := self.announcer.console) else ""
+        message = (
+            f"This needs a person's approval: {reasons}. It has not been sent. Tell your person "
+            f"that approval {approval.id} is waiting{where}, and when they say that it is granted, "
+            "repeat the call unchanged."
+        )
+        return Refusal(RefusalType.APPROVAL_PENDING, message, details={"approval_id": approval.id})
 
 
 def _denied(approval: Approval | None) -> Refusal:

@@ -92,7 +92,9 @@ def _page(method: str, path: str, handler: Handler) -> Route:
         elif not auth.may_read(visitor, request):
             if CSRF_HEADER in request.headers:
                 raise _without_token()
-            return SITE.page("open.html", token="")  # Its script asks again with the token.
+            return SITE.page(
+                "open.html", token="", page=""
+            )  # Its script asks again with the token.
         return await handler(request, visitor)
 
     return route(method, path, endpoint)

@@ -133,9 +133,10 @@ class ConsoleAuth:
 
     async def _begin_session(self, holder: Object) -> Response:
         session = await passes.issue(self._services, "session", holder)
-        response: Response = RedirectResponse("/", 303)
+        page = holder.get("page", "/")
+        response: Response = RedirectResponse(page, 303)
         if self._is_cookie_shared:
-            response = SITE.page("open.html", token=self._csrf(session))
+            response = SITE.page("open.html", token=self._csrf(session), page=page)
         return self._cookie.write(response, {"id": session}, passes.LIFETIME)
 
     def _csrf(self, session: str) -> str:

@@ -50,9 +50,10 @@ async def issue(
     return secret
 
 
-async def new_link(services: Services, url: str) -> str:
-    """Return a one-time link that signs the workspace's owner in as a maintainer."""
-    code = await issue(services, "link", {"name": local_person(), "role": Role.MAINTAINER.name})
+async def new_link(services: Services, url: str, page: str = "/") -> str:
+    """Return a one-time link that signs the workspace's owner in as a maintainer, at `page`."""
+    holder = {"name": local_person(), "role": Role.MAINTAINER.name, "page": page}
+    code = await issue(services, "link", holder)
     return f"{url}{ENTER}?code={code}"
 
 

@@ -31,6 +31,7 @@ class RefusalType(Enum):
     UNAPPROVED = "unapproved", 403, False, "Nobody has approved it."
     QUARANTINED = "quarantined", 403, False, "It changed since it was approved."
     REVOKED = "revoked", 403, False, "Its approval was withdrawn."
+    PAUSED = "paused", 503, False, "A person has paused every call."
     NOT_OFFERED = "not-offered", 404, False, "It is approved, but not offered to this caller now."
     INVALID_ARGUMENTS = (
         "invalid-arguments",

@@ -16,7 +16,7 @@ from pratique.core.text import one_line
 from pratique.gate.state import Attempt
 from pratique.identity.scopes import require_scopes
 from pratique.normalize.schemas import HEADER, HEADERS_SINCE, header_fault
-from pratique.outbox.webhook import WebhookSink
+from pratique.outbox.announcer import Announcer
 from pratique.registry.compare import Comparison, Revoked, compare, form_of, is_revoked, standing
 from pratique.registry.findings import Findings
 from pratique.registry.revocations import Revocations
@@ -44,14 +44,14 @@ class PinCheck:
         upstream: UpstreamClient,
         revocations: Revocations,
         findings: Findings,
-        webhook: WebhookSink,
+        announcer: Announcer,
     ) -> None:
         self._name = name
         self._release = release
         self._upstream = upstream
         self._revocations = revocations
         self._findings = findings
-        self._webhook = webhook
+        self._announcer = announcer
         self._pins = release.registry[name]
         self._settings = release.settings.upstreams[name]
         self._origin = self._settings.origin
@@ -77,6 +77,10 @@ class PinCheck:
 
     async def require(self, auth: UpstreamAuth, operation: Operation) -> Pinned:
         """Return the operation's target, or refuse one that is not approved or not offered."""
+        is_exempt = operation.method.winds_down or operation.method.inbound
+        if not is_exempt and await self._revocations.is_paused():
+            message = "A person has paused every call. Stop, and tell your person."
+            raise Refusal(RefusalType.PAUSED, message)
         try:
             offer, descriptor = await self._offered(auth, operation)
         except Refusal as refusal:
@@ -229,7 +233,7 @@ class PinCheck:
         if news:
             log.warning("%s has something to review. Run: pratique review %s", name, name)
         if stored:
-            self._webhook.findings(name, news or findings)
+            self._announcer.findings(name, news or findings)
         kinds = {found.kind for found in news}
         for kind in LISTED:
             if kind in kinds or Kind.REVISION in kinds:

@@ -1,4 +1,4 @@
-"""Announces approval requests and findings to the operator's webhook.
+"""Delivers announcements to the operator's webhook.
 
 Each announcement is stored encrypted, so it survives a restart and any process can deliver it.
 Deliveries are signed as the Standard Webhooks specification describes.
@@ -10,12 +10,9 @@ import hmac
 import logging
 import secrets
 import time
-from collections.abc import Collection
 from contextlib import suppress
 
 from pratique.core import strictjson
-from pratique.core.cache import Cache
-from pratique.core.descriptors import Descriptor
 from pratique.core.refusals import Refusal
 from pratique.core.strictjson import Object
 from pratique.core.tasks import TaskSet, cancel
@@ -24,7 +21,7 @@ from pratique.net.http import HttpClient, Unreachable
 from pratique.outbox.runner import LEASE, JobRunner, next_attempt
 from pratique.store import announcements
 from pratique.store.announcements import Announcement
-from pratique.store.statements import timestamp, timestamp_of
+from pratique.store.statements import timestamp
 from pratique.store.store import Store
 from pratique.store.transactions import Transaction
 from pratique.workspace.references import MissingSecret, References
@@ -54,31 +51,10 @@ class WebhookSink:
         self._store = store
         self._keyring = keyring
         self._storing = TaskSet()
-        self._announced: Cache[str, bool] = Cache(10_000)
         self._runner = JobRunner(
             store, announcements.due, _claim, self._deliver, lambda: settings is not None
         )
         self._running = asyncio.create_task(self._runner.run())
-
-    def approval_pending(
-        self, approval_id: str, request: Object, needs: list[str], expires_at: float
-    ) -> None:
-        """Announce an approval request, unless this process has already."""
-        if self._announced.get(approval_id):
-            return
-        self._announced.put(approval_id, True)
-        target = request["target"]
-        name = f"{request['upstream']}: {target['name'] if target['digest'] else request['method']}"
-        log.warning("%s waits for approval. See it with: pratique approvals list", name)
-        shown = ("operation_id", "caller", "upstream", "method", "target", "approvers")
-        data = {key: request[key] for key in shown}
-        data |= {"approval_id": approval_id, "needs": needs, "expires_at": timestamp_of(expires_at)}
-        self._announce("approval.pending", data)
-
-    def findings(self, upstream: str, found: Collection[Descriptor]) -> None:
-        listed = [{"kind": each.kind, "digest": each.digest} for each in list(found)[:100]]
-        data = {"upstream": upstream, "count": len(found), "findings": listed}
-        self._announce("finding.new", data)
 
     async def close(self) -> None:
         """Store what has been announced, and allow a second for deliveries that are due."""
@@ -88,7 +64,7 @@ class WebhookSink:
         finally:
             await cancel(self._running)
 
-    def _announce(self, kind: str, data: Object) -> None:
+    def announce(self, kind: str, data: Object) -> None:
         if self._settings:
             body = strictjson.dumps({"type": kind, "timestamp": timestamp(), "data": data})
             self._storing.start(self._add(body))

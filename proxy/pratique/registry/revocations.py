@@ -20,6 +20,7 @@ ADDRESS_CLAIMS = ("email", "preferred_username", "upn", "unique_name")
 Revoked: TypeAlias = frozenset[tuple[Key, str]]
 """This holds the key and the digest of each revoked form."""
 
+_PAUSE = "pause", "every call"
 _NONE: Revoked = frozenset()
 _NOTE_AGAIN_AFTER = 86400
 
@@ -62,6 +63,14 @@ class Revocations:
             (_compared(caller.subject), *other_names)
         ):
             raise Refusal(RefusalType.REVOKED, "This caller has been revoked. Do not retry.")
+
+    async def is_paused(self) -> bool:
+        return (await self._withdrawals.current()).has(*_PAUSE)
+
+    async def set_paused(self, is_paused: bool) -> None:
+        kind, name = _PAUSE
+        change = self._withdrawals.add if is_paused else self._withdrawals.lift
+        await self._change(lambda tx: change(tx, kind, [name]))
 
     async def barred(self) -> list[str]:
         await self.current("")

@@ -35,6 +35,8 @@ from pratique.limits.breaker import CircuitBreaker
 from pratique.mcp.upstream.confinement import exposure_warnings
 from pratique.mcp.upstream.pool import Pool
 from pratique.net.egress import Egress
+from pratique.outbox.announcer import Announcer
+from pratique.outbox.desktop import Desktop
 from pratique.outbox.webhook import WebhookSink
 from pratique.policy.engine import Engine, open_policy
 from pratique.runtime.package_check import PackageCheck
@@ -57,6 +59,7 @@ class ListenConfig:
     bind: str = "127.0.0.1"
     port: int | None = None
     console: str | None = None
+    desktop: Desktop | None = None
     peer: str | None = None
     """The URL at which other replicas reach this one."""
 
@@ -181,6 +184,7 @@ class Builder:
                 ("webhook", settings.webhook),
                 partial(WebhookSink, settings.webhook, references, http, services.store, keyring),
             )
+            announcer = self._announcer(settings, webhook)
             secrets = HeldSecrets(settings, references, issuer.issued)
             files = ProtectedFiles(services.workspace)
             gates = {}
@@ -190,7 +194,7 @@ class Builder:
                 source = UpstreamCredentials(
                     name, upstream, issuer, secrets, settings.approvals.wait
                 )
-                gates[name] = self._gate(uses, release, url, source, engine, webhook, files)
+                gates[name] = self._gate(uses, release, url, source, engine, announcer, files)
             if self._host or self._listen.port:  # Each host of a background proxy gets its own.
                 self._warn(settings.model_copy(update={"upstreams": served}))
             parts = perimeter, authenticator, oauth, egress, engine
@@ -206,6 +210,12 @@ class Builder:
     def _host_folder(self) -> Path | None:
         return self._host.folder if self._host else None
 
+    def _announcer(self, settings: Settings, webhook: WebhookSink) -> Announcer:
+        """Only in local mode is the caller's person the one who sits at this machine."""
+        if settings.auth is None:
+            return Announcer(webhook, self._listen.desktop, self._listen.console)
+        return Announcer(webhook, None, settings.console.url if settings.console else None)
+
     def _gate(
         self,
         uses: ExitStack,
@@ -213,7 +223,7 @@ class Builder:
         url: str,
         credentials: UpstreamCredentials,
         engine: Engine,
-        webhook: WebhookSink,
+        announcer: Announcer,
         files: ProtectedFiles,
     ) -> Gate:
         """Give each step of an upstream's gate what it uses, and nothing more."""
@@ -223,13 +233,13 @@ class Builder:
         breaker = self.shared.use(
             uses, (client, upstream.breaker), partial(CircuitBreaker, name, upstream.breaker)
         )
-        pins = PinCheck(name, release, client, services.revocations, services.findings, webhook)
+        pins = PinCheck(name, release, client, services.revocations, services.findings, announcer)
         ownership = OwnershipCheck(name, release, services.ownership)
         history = HistoryCheck(name, release, services.history)
         policy = PolicyCheck(name, release, engine, history, credentials.secrets)
         longest_wait = min(settings.approvals.wait, upstream.deadline / 2)
         approvals = ApprovalCheck(
-            name, settings.approvals, longest_wait, services.approvals, webhook
+            name, settings.approvals, longest_wait, services.approvals, announcer
         )
         return Gate(
             Admission(name, settings, self._gateway.throttles, breaker),

@@ -7,10 +7,13 @@ import ssl
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
+from pratique.console.passes import new_link
 from pratique.identity.perimeter import Perimeter
 from pratique.net.accounts import can_tell_accounts
+from pratique.outbox.desktop import Desktop
 from pratique.runtime.building import ListenConfig
 from pratique.runtime.runtime import Runtime, running
 from pratique.runtime.services import open_services
@@ -71,10 +74,14 @@ async def serving(
         hosts = stack.enter_context(_bound(bind, port, "--port"))
         people = stack.enter_context(_bound(admin_bind, admin_port, "--admin-port"))
         services = await stack.enter_async_context(open_services(workspace, "serve"))
+        console = _url(people.getsockname(), tls)
+        desktop = Desktop(partial(new_link, services, console))
+        stack.push_async_callback(desktop.close)
         place = ListenConfig(
             bind,
             hosts.getsockname()[1],
-            console=_url(people.getsockname(), tls),
+            console=console,
+            desktop=desktop,
             peer=peer_url or _peer_url(hosts, tls),
         )
         runtime = await stack.enter_async_context(running(services, place))
@@ -87,7 +94,7 @@ async def serving(
         stack.push_async_callback(lambda: asyncio.gather(*(each.stop() for each in servers)))
         stack.callback(routes.end_streams)
         stack.push_async_callback(_linger, runtime, linger)
-        yield Serving(_url(hosts.getsockname(), tls), _url(people.getsockname(), tls), runtime)
+        yield Serving(_url(hosts.getsockname(), tls), console, runtime)
 
 
 async def _linger(runtime: Runtime, seconds: float) -> None:

@@ -1,6 +1,7 @@
 """The `pratique approvals` commands, which answer the calls that policy holds."""
 
 import os
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -9,7 +10,7 @@ import typer
 from pratique.approvals.authority import Person
 from pratique.approvals.prompt import origins_in_words
 from pratique.cli.options import JsonOption, YesOption, seconds_of
-from pratique.cli.output import ask_person, exit_if, print_report, say
+from pratique.cli.output import ask_person, exit_if, print_report, say, warn
 from pratique.cli.running import with_services
 from pratique.cli.values import print_value
 from pratique.cli.workspace import WorkspaceOption
@@ -19,9 +20,44 @@ from pratique.core.strictjson import Object
 from pratique.manage.access import approvals
 from pratique.manage.access.acts import local_person
 
-app = typer.Typer(no_args_is_help=True)
+app = typer.Typer()
 
 IdArgument = Annotated[str, typer.Argument(metavar="ID", help="The approval.")]
+
+
+_ANSWERS = "[y]es, this once  [a]lways, for these reasons  [n]o  [s]kip"
+
+
+@app.callback(invoke_without_command=True)
+def answer_each(context: typer.Context, workspace: WorkspaceOption = None) -> None:
+    if context.invoked_subcommand:
+        return
+    if not (sys.stdin.isatty() and sys.stdout.isatty()):
+        list_approvals(workspace=workspace)
+        return
+    listed = with_services(workspace, approvals.overview)["approvals"]
+    waiting, person = [each for each in listed if each["needs"]], _person(workspace)
+    for approval in waiting:
+        _print_approval(approval)
+        try:
+            _answer(workspace, approval, person)
+        except UsageError as error:  # Somebody else may have answered it meanwhile.
+            warn(str(error))
+        say()
+    if not waiting:
+        say("No call waits for approval.")
+
+
+def _answer(workspace: Path | None, approval: Object, person: Person) -> None:
+    answer, seen = "", approval["version"]
+    while answer not in ("y", "yes", "a", "always", "n", "no", "s", "skip"):
+        answer = typer.prompt(f"Let it run?  {_ANSWERS}", default="s").strip().lower()
+    if answer[0] == "n":
+        with_services(workspace, approvals.deny, approval["id"], person, seen=seen)
+        say("Denied.")
+    elif answer[0] != "s":
+        period = ALWAYS if answer[0] == "a" else None
+        _grant(workspace, approval["id"], person, period, seen)
 
 
 @app.command("list")
@@ -68,7 +104,7 @@ def grant(
         period = seconds_of("--for", allow_for)
     approval = with_services(workspace, approvals.find_approval, approval_id)
     person = _person(workspace)
-    rules = approvals.grantable(approval, person, period)
+    approvals.grantable(approval, person, period)
     _print_approval(approvals.approval_json(approval))
     if period:
         tool, whose = approval.request["target"]["name"], approval.request["caller"]["subject"]
@@ -78,9 +114,15 @@ def grant(
             "arguments, if it is held only for reasons that are shown above."
         )
     exit_if(not (yes or ask_person("Grant?", "granted")))
-    allowances = with_services(
-        workspace, approvals.grant, approval.id, person, period, seen=approval.version
-    )
+    _grant(workspace, approval.id, person, period, approval.version)
+
+
+def _grant(
+    workspace: Path | None, approval_id: str, person: Person, period: Period | None, seen: str
+) -> None:
+    approval = with_services(workspace, approvals.find_approval, approval_id)
+    rules = approvals.grantable(approval, person, period)
+    allowances = with_services(workspace, approvals.grant, approval_id, person, period, seen=seen)
     left = [rule for rule in approval.missing if rule not in rules]
     say(
         ("Granted.", "bold green"),

@@ -4,7 +4,7 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 
-from pratique.core.approvals import ApprovalState
+from pratique.core.approvals import Approval, ApprovalState
 from pratique.core.descriptors import Kind
 from pratique.core.strictjson import Object
 from pratique.evidence.queries import StoredRecord, unknown_outcomes
@@ -35,8 +35,8 @@ class Status:
     reviews: Sequence[Review]
     unknown: Sequence[StoredRecord]
     """The newest calls that may or may not have had their effect."""
-    pending: int
-    """How many calls wait for approval."""
+    pending: Sequence[Approval]
+    is_paused: bool
     warnings: Sequence[str] = ()
     isolation: Mapping[str, str | None] = field(default_factory=dict)
     """What keeps each upstream's process from the workspace."""
@@ -46,18 +46,25 @@ class Status:
         expires = self.release and _expiry_warnings(self.release)
         stuck = any(server.problem for server in self.servers)
         waits = self.pending or any(review.waiting for review in self.reviews)
-        return bool(self.problems or self.unknown or expires or stuck or waits)
+        return bool(self.problems or self.unknown or expires or stuck or waits or self.is_paused)
 
 
 async def status(services: Services) -> Status:
     servers = await live_servers(services)
     unknown = await unknown_outcomes(services.store, MOST_UNKNOWN)
-    pending = len(await services.approvals.listed(ApprovalState.PENDING))
+    pending = await services.approvals.listed(ApprovalState.PENDING)
+    is_paused = await services.revocations.is_paused()
     try:
         release = await enforced(services)
     except BrokenWorkspace as broken:
         return Status(
-            None, [str(problem) for problem in broken.problems], servers, [], unknown, pending
+            None,
+            [str(problem) for problem in broken.problems],
+            servers,
+            [],
+            unknown,
+            pending,
+            is_paused,
         )
     stored = await reviews(services, release, release.settings.upstreams, survey=False)
     barred = [f"The caller {each} is revoked." for each in await services.revocations.barred()]
@@ -66,7 +73,7 @@ async def status(services: Services) -> Status:
         name: isolation(upstream, services.workspace.root)
         for name, upstream in release.settings.upstreams.items()
     }
-    return Status(release, [], servers, stored, unknown, pending, warnings, isolated)
+    return Status(release, [], servers, stored, unknown, pending, is_paused, warnings, isolated)
 
 
 def _expiry_warnings(release: Release) -> list[str]:
@@ -92,7 +99,8 @@ def status_json(status: Status) -> Object:
             for review in status.reviews
             if status.release
         ],
-        pending_approvals=status.pending,
+        pending_approvals=len(status.pending),
+        paused=status.is_paused,
         unknown_outcomes=[record.to_json() for record in status.unknown],
     )
 

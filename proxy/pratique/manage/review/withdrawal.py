@@ -106,6 +106,12 @@ async def revoke_caller(services: Services, subject: str, *, lift: bool = False)
     return subject in holders or await services.revocations.has_seen(subject)
 
 
+async def set_paused(services: Services, is_paused: bool) -> None:
+    """Have every server refuse every call, or stop doing so. It holds when this returns."""
+    await services.ledger.act({"act": "pause" if is_paused else "resume", "by": local_person()})
+    await services.revocations.set_paused(is_paused)
+
+
 async def _close(
     services: Services, name: str, origin: Descriptor, descriptors: Sequence[Descriptor]
 ) -> None:

@@ -49,6 +49,9 @@ class Combined(Endpoint):
         capabilities, instructions = dict(_ALWAYS), []
         for name, upstream in servers(self.release).items():
             approved = await self.gateway.approved(name, self.caller)
+            if not approved:
+                advice = f"A maintainer can run: pratique review {name}"
+                instructions.append(f"# {name}\n\nIt has no tools until it is approved. {advice}")
             pinned = [key.name for key in approved if key.kind is Kind.REVISION]
             if not (preferred := by_preference(client.revision, pinned)):
                 continue

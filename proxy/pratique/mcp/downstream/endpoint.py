@@ -120,7 +120,8 @@ class Single(Endpoint):
         release = self.release
         offer = await self.gateway.offer(self.name, methods.INTRODUCE, client, None)
         if isinstance(offer, Refusal):
-            return Introduction({"tools": {"listChanged": True}}, PROXY, meta=_withheld(offer))
+            why = f"pratique offers no tools of this server now. {offer.message}"
+            return Introduction({"tools": {"listChanged": True}}, PROXY, why, meta=_withheld(offer))
         capabilities = capabilities_of(offer.served, bridge_for(release, self.name, client, offer))
         server = server_of(offer, self.name)
         return Introduction(capabilities, server, instructions_of(offer.served), _ttl(offer))
@@ -135,7 +136,14 @@ class Single(Endpoint):
             raise Refusal(RefusalType.UNSUPPORTED, message)
         entries = entries_of(offer, listing.kind, bridge_for(release, self.name, client, offer))
         server = server_of(offer, self.name)
-        return Listed(list(entries.values()), server, _ttl(offer), _incomplete(offer))
+        meta = _incomplete(offer)
+        if not entries and any(key.kind is listing.kind for key in offer.refused):
+            message = (
+                f"Every {listing.kind} of {self.name} is withheld until it is approved. "
+                f"A maintainer can run: pratique review {self.name}"
+            )
+            meta = {NOTICE: {"type": "withheld", "message": message}}
+        return Listed(list(entries.values()), server, _ttl(offer), meta)
 
 
 def bridge_for(release: Release, upstream: str, client: ClientContext, offer: Offer) -> Bridge:
