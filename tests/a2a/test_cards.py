@@ -36,7 +36,7 @@ async def test_add_review_and_approve_work_as_for_tools(proxy, start_agent):
     ] == "Plans trips for staff."
     assert [
         line.split()[1:]
-        for line in (await proxy.cli("status")).stdout.splitlines()
+        for line in (await proxy.cli("status", "--full")).stdout.splitlines()
         if "GRPC" in line
     ] == [["unsupported", "unsupported"]]
     (await proxy.cli("check")).succeeded()

@@ -33,8 +33,8 @@ class Browser:
                     verb, address, data=form, headers=headers, allow_redirects=False
                 ) as answer:
                     location, text = answer.headers.get("location"), await answer.text()
-                if given := re.search(r'open.js" data-token="(\w+)"', text):
-                    self.tokens[address.origin()], location = given[1], "/"
+                if given := re.search(r'open.js" data-token="(\w+)" data-page="([^"#]*)', text):
+                    self.tokens[address.origin()], location = given[1], given[2]
                 if location is None:
                     return answer.status, text
                 url, form = str(address.join(URL(location, encoded=True))), None

@@ -147,7 +147,7 @@ async def test_the_deadline_is_configured_shown_and_passed_upstream(proxy, calen
 
     deadline = datetime.fromisoformat(calendar.calls[0].meta["pratique/deadline"]).timestamp()
     assert 7100 < deadline - time.time() <= 7200
-    assert "deadline 2h" in (await proxy.cli("status")).stdout
+    assert "deadline 2h" in (await proxy.cli("status", "--full")).stdout
 
 
 async def test_published_urls_come_from_public_url(proxy, provider, calendar):

@@ -56,7 +56,7 @@ def _answer(workspace: Path | None, approval: Object, person: Person) -> None:
         with_services(workspace, approvals.deny, approval["id"], person, seen=seen)
         say("Denied.")
     elif answer[0] != "s":
-        period = ALWAYS if answer[0] == "a" else None
+        period: Period | None = ALWAYS if answer[0] == "a" else None
         _grant(workspace, approval["id"], person, period, seen)
 
 
