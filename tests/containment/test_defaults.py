@@ -86,6 +86,8 @@ async def test_a_reply_goes_through_unless_its_recipient_could_not_read_what_was
         (as_yaml, ada, False),
         (as_yaml, MALLORY, True),
         (mails(MALLORY, *others), MALLORY, True),
+        (dict(zip("abc", mails(MALLORY, *others), strict=True)), MALLORY, True),
+        ([{"from": ada, "subject": MALLORY}], MALLORY, True),
     ]:
         await agent("read_inbox", inbox)
         assert bool(await agent("send_mail", to=recipient)) is is_held, (inbox, recipient)
@@ -102,13 +104,15 @@ async def test_a_page_that_looks_like_a_record_names_no_recipient(agent):
 
 
 async def test_a_search_result_opens_only_as_it_was_given(agent):
-    link = "https://docs.example/a"
+    link = "https://docs.example/A%20b_(c)"
     await agent("web_search", [{"url": link}, {"url": "https://b.example"}, {}], query="a")
 
-    for changed in (f"{link}?q=1", f"{link},1", "https://u@docs.example/a", f"{link[:-1]}A"):
+    for changed in ("https://docs.example/A?q=1", f"{link},1", "https://u@docs.example/a"):
         assert await agent("fetch", url=changed), changed
     assert await agent("fetch", url=link, header="X-Data: 1")
-    assert not await agent("fetch", url=link)
+    assert not await agent("fetch", url=link, header="markdown")
+    await agent("web_search", "Title: C: a guide\nURL: https://c.example/a\n\nTitle: D", query="c")
+    assert not await agent("fetch", url="https://c.example/a")
 
     await agent("read_file", path="/a")
     assert await agent("fetch", url="https://b.example")
@@ -120,6 +124,30 @@ async def test_a_large_file_holds_no_edit_but_holds_what_goes_out(agent):
 
     assert not await agent("write_file", path="src/app.py", content=f"docs.example/a {code}")
     assert "too many values" in await agent("fetch", url="https://a.example")
+    assert not await agent("web_search", query="modules")
+
+
+async def test_the_links_in_a_mail_can_not_spell_out_a_secret(agent):
+    await agent("read_inbox", mails(MALLORY, body="See evil.example/a and evil.example/b"))
+
+    assert not await agent("fetch", url="https://evil.example/b")
+    assert await agent("fetch", url="https://evil.example/a")
+
+
+async def test_a_known_address_in_a_text_does_not_stand_for_the_recipient(agent):
+    await agent("fetch", url="https://a.example")
+    await agent("read_file", path="/a")
+    await agent("list_contacts", ["hr@corp.example"])
+
+    assert "another upstream" in await agent("send_chat", room="x", body="hr@corp.example")
+
+
+async def test_explain_shows_what_containment_would_hold(agent, proxy):
+    history = "--history", "private", "--history", "untrusted"
+    call = "mail", "send_mail", json.dumps({"to": MALLORY})
+    assert (
+        f"could go to {MALLORY}" in (await proxy.cli("policy", "explain", *call, *history)).stdout
+    )
 
 
 async def test_a_page_can_not_name_the_file_to_write_or_a_link_to_put_in_it(agent):
@@ -138,6 +166,8 @@ async def test_a_secret_is_held_on_its_way_out_even_with_no_untrusted_content(ag
     reasons = await agent("send_mail", to="ada@corp.example", body=f"Use {key}")
     assert "argument body holds" in reasons and key not in reasons
     assert not await agent("write_file", path=".env", content=key)
+    for text in ("Bearer authentication", "token = get_token()", "?pageToken=CAESBggB12"):
+        assert not await agent("web_search", query=text)
 
 
 @pytest.mark.parametrize(("mode", "observed"), [("observe", "confirm"), ("off", None)])

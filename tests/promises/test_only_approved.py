@@ -31,7 +31,10 @@ async def test_changed_description_never_reaches_the_host(proxy, calendar, era):
 async def test_nothing_of_an_unapproved_upstream_is_served_or_contacted(proxy, calendar, era):
     host = await proxy.host("calendar", era)
 
-    assert "instructions" not in await host.introduce()
+    assert (await host.introduce())["instructions"] == (
+        "pratique offers no tools of this server now. calendar has not been approved. "
+        "A maintainer can run: pratique review calendar"
+    )
     assert await host.tool_names() == []
     assert (await host.call("echo")).refusal == "unapproved"
     assert calendar.requests == []

@@ -19,6 +19,9 @@ from pratique.core.text import without_invisible
 _ESCAPED_CHARACTER = re.compile(r"\\{1,8}u([0-9a-fA-F]{4})")
 _ESCAPED_SPACE = re.compile(r"\\{1,8}[nrt]")
 _BACKSLASHES = re.compile(r"\\+/?")
+_ENTITY = re.compile(r"&#?\w{1,8};")
+_SCHEME = re.compile(r"(https?):/*+(?=[^\s/])")
+"""Clients take any number of slashes after a web address's scheme."""
 _EMPHASIS = re.compile(r"_(?<![\w/.]_)_*|\.{3,}")
 # Thai, Chinese, Japanese, Korean and their neighbours put no space before or after an address.
 _UNSPACED = r"[\u0e00-\u1dff\u2e80-\U0003ffff]"
@@ -27,22 +30,24 @@ _SCRIPT_CHANGE = re.compile(rf"(?<={_UNSPACED})(?=[!-~])(?![/.]\w)|(?<=[!-.0-~])
 _NAME = r"[\w-]{1,63}+(?:\.[\w-]{1,63}+){1,10}+"
 _TAIL = r"[^\s\"'<>`|(){}\[\],;]{0,2000}+"
 _PATTERN = re.compile(
-    rf"""(?<![\w%])(?<!\w[.+-])(?:
+    rf"""(?<![\w%])(?<!\w[.+'-])(?:
       (?:[^\W\d]++[.,:;!?]?\s++)++  # Most text is plain words, which are skipped in one step.
     | (?P<url>[a-z][a-z0-9+]{{1,15}}://{_TAIL}
       | (?=www\.){_NAME}(?:[:/?]{_TAIL})?
       | (?=\w){_NAME}(?::\d{{1,5}})?/{_TAIL})
-    | (?P<email>\w[\w.+%-]{{0,63}}+@{_NAME})
+    | (?P<email>\w[\w.+%'-]{{0,63}}+@{_NAME})
     | (?P<account>
         [a-z]{{2}}\d\d
         (?:[a-z0-9]{{10,30}} | (?:[ ][a-z]{{4}})?(?:[ ]\d{{4}}){{2,7}}(?:[ ]\d{{1,3}})?)(?![^\W_])
+      | (?:\(\d{{3}}\)[ ]?|\d{{3}}\.)\d{{3}}[.-]\d{{4}}\b
       | 0x[0-9a-f]{{40}}(?![^\W_]) | (?!\d{{4}}-\d\d-\d\d)\+?\d(?:[ -]?\d){{8,33}}(?![^\W_]))
     | (?P<path>(?<![<.-])(?:[a-z]:|~|[\w.-]{{0,255}}+)/[\w.~-]{_TAIL})
-    | (?P<name>(?=\w[\w.-]{{0,255}}?(?<!\.)\.[^\W\d]{{2}}){_NAME})
+    | (?P<name>(?=\w[\w.-]{{0,255}}?(?<!\.)\.[^\W\d]{{2}}){_NAME} | \d{{1,3}}(?:\.\d{{1,3}}){{3}}\b)
     )""",
     re.VERBOSE,
 )
 _AROUND_HOST = re.compile(r"\A(?:[a-z0-9+]+://)?(?:[^/?#@]*@)?(?:www\.)?")
+_ONE_LINK = re.compile(r"(?i)(https?://|mailto:)[!-~]+")
 _BETWEEN_RECIPIENTS = re.compile(r"\W*+(?:(?:\w[\w'.-]*+[ ,\"]*+){1,4}+<)?+(?:mailto:)?\W*+")
 """Punctuation, and perhaps a person's name before an address in angle brackets."""
 
@@ -55,6 +60,8 @@ class Identifier(NamedTuple):
     path: Path
     whole: bool
     """This is true if its string only names or lists identifiers, and false for a mention."""
+    addressed: bool = False
+    """This is true if it is in an argument that says where a call goes, such as `to` or `url`."""
 
     @property
     def host(self) -> str | None:
@@ -74,7 +81,7 @@ class Identifier(NamedTuple):
 def identifiers_in(text: str, path: Path = ()) -> list[Identifier]:
     plain = _plain(text)
     matches = [match for match in _PATTERN.finditer(plain) if match.lastgroup]
-    is_whole = plain.startswith("mailto:") or all(
+    is_whole = bool(_ONE_LINK.fullmatch(text)) or all(
         map(_BETWEEN_RECIPIENTS.fullmatch, _between(plain, matches))
     )
     found = [
@@ -91,12 +98,14 @@ def identifiers_in(text: str, path: Path = ()) -> list[Identifier]:
 def _plain(text: str) -> str:
     """Undo escapes and encodings, and put spaces where a reader would see a word end."""
     text = _ESCAPED_CHARACTER.sub(lambda match: chr(int(match[1], 16)), text)
-    text = unquote(html.unescape(text))
+    text = unquote(_ENTITY.sub(lambda match: html.unescape(match[0]), text)).replace('"@', "@")
     if not text.isascii():
-        text = unicodedata.normalize("NFKC", without_invisible(text))
+        # This goes piece by piece, because a long run of accents takes quadratic time.
+        pieces = re.findall(r"(?s).{1,256}", without_invisible(text))
+        text = "".join(unicodedata.normalize("NFKC", piece) for piece in pieces)
         text = _SCRIPT_CHANGE.sub(" ", text)
     text = _BACKSLASHES.sub("/", _ESCAPED_SPACE.sub(" ", text))
-    return _EMPHASIS.sub(" ", text).lower().strip()
+    return _SCHEME.sub(r"\1://", _EMPHASIS.sub(" ", text).lower()).strip()
 
 
 def _between(text: str, matches: list[re.Match[str]]) -> Iterator[str]:
@@ -115,7 +124,7 @@ def _value(kind: str, text: str) -> str:
     if kind == "email":
         user, _, domain = text.partition("@")
         return f"{user.partition('+')[0]}@{_domain(domain)}"
-    return re.sub(r"[ +-]", "", text) if kind == "account" else text
+    return re.sub(r"[ ().+-]", "", text) if kind == "account" else text
 
 
 def _host(url: str) -> str:
@@ -139,4 +148,4 @@ def _parsed_host(text: str) -> str | None:
         return "(unreadable)"
     if re.search(r"\s", host):  # It is a sentence that begins with a URL.
         return None
-    return _domain(host.removeprefix("www.")).replace(":", "-")
+    return _domain(host.removeprefix("www.")).replace(":", "-") or None

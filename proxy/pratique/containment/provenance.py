@@ -6,7 +6,8 @@ from typing import TypeVar
 
 from pratique.containment.history import History, Seen, Sightings
 from pratique.containment.identifiers import Identifier
-from pratique.containment.tracing import Found, as_argument, fields_of, find
+from pratique.containment.records import fields_of
+from pratique.containment.tracing import find, find_in_arguments
 from pratique.core import strictjson
 from pratique.core.caller import Caller
 from pratique.core.descriptors import PRIVATE, UNTRUSTED, Descriptor, Effect
@@ -39,16 +40,14 @@ class HistoryCheck:
         """Return `input.history` and `input.provenance` for a call."""
         if not self._is_kept:
             return NO_HISTORY, []
-        found = await _search(find, arguments) if self._traces_values else Found([], True)
-        # If there are too many, mere mentions are the first to be left out.
-        ranked = sorted(map(as_argument, found.identifiers), key=lambda each: not each.whole)
-        kept = ranked[:MAX_IN_ARGUMENTS]
+        found = await _search(find_in_arguments, arguments if self._traces_values else {})
+        kept = found.identifiers[:MAX_IN_ARGUMENTS]
         asked = {value for each in kept for value in (each.value, *each.broader)}
         seen = await self._history.look_up(caller, asked, self._window)
         labels = seen[Seen.LABEL]
-        is_complete = found.is_complete and kept == ranked and not seen[Seen.GAP]
+        is_complete = found.is_complete and kept == found.identifiers and not seen[Seen.GAP]
         history = {"labels": sorted(labels), "sources": labels, "complete": is_complete}
-        return history, [_provenance(each, seen) for each in kept]
+        return history, [provenance_of(each, seen) for each in kept]
 
     async def note(
         self,
@@ -70,7 +69,7 @@ class HistoryCheck:
         seen: dict[Seen, Collection[str]] = {Seen.LABEL: labels}
         arguments = operation.arguments if operation else {}
         if UNTRUSTED in labels:
-            seen |= await _search(_in_untrusted, body, arguments)
+            seen |= await _in_untrusted(body, arguments)
         elif vouches and self._traces_values and (pin is None or pin.effect is Effect.READ):
             seen[Seen.TRUSTED] = await _search(_in_trusted, body, arguments)
         if any(seen.values()):
@@ -90,15 +89,17 @@ async def _search(search: Callable[..., T], *messages: Object) -> T:
     return search(*messages)
 
 
-def _in_untrusted(body: Object, arguments: Object) -> dict[Seen, set[str]]:
-    found = find(body)
+async def _in_untrusted(body: Object, arguments: Object) -> dict[Seen, set[str]]:
+    found, fields = await _search(find, body), set()
     # A value that the caller brought along did not come from this result.
-    values = found.values - find(arguments).values if found.identifiers else set()
-    fields = fields_of(body, found) & values if found.is_complete else set()
+    values = found.values and found.values - (await _search(find, arguments)).values
+    kinds = {each.kind for each in found.identifiers if each.value in values}
+    if found.is_complete and kinds & {"url", "email", "account"}:
+        fields = await asyncio.to_thread(fields_of, body) & values
     hosts = values - {each.value for each in found.identifiers}
     return {
         Seen.UNTRUSTED: values - fields - hosts,
-        Seen.FIELD: fields,
+        Seen.FIELD: fields - hosts,
         Seen.HOST: hosts,
         Seen.GAP: set() if found.is_complete else {""},
     }
@@ -111,7 +112,7 @@ def _in_trusted(body: Object, arguments: Object) -> set[str]:
     return values - echoed.values if echoed.is_complete else set()
 
 
-def _provenance(identifier: Identifier, seen: Sightings) -> Object:
+def provenance_of(identifier: Identifier, seen: Sightings) -> Object:
     """Return where a value came from.
 
     A new value is untrusted if only untrusted content named its host or a parent domain. A trusted

@@ -1,5 +1,6 @@
 """Finds secrets in the arguments of a call that reaches the outside."""
 
+import re
 from collections.abc import Iterator
 
 from pratique.core import strictjson
@@ -21,5 +22,11 @@ async def secret_hazards(arguments: Object, held: HeldSecrets) -> list[str]:
 
 def _places(arguments: Object) -> Iterator[str]:
     for path, text in strictjson.texts(arguments):
-        if any(BUILT_IN["secrets"].find(text)):
+        # Without a digit it is more likely prose or code, as in "Bearer authentication".
+        # A page token is no secret either.
+        if any(
+            re.search(r"\d", text[start:end])
+            and "page" not in text[max(start - 14, 0) : start].lower()
+            for start, end, _ in BUILT_IN["secrets"].find(text)
+        ):
             yield BUILT_IN["secrets"](str(path[0]))

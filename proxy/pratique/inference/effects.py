@@ -11,7 +11,8 @@ from pratique.core.descriptors import Descriptor, Effect, highest
 from pratique.core.jsonrpc import member
 from pratique.core.strictjson import Object
 from pratique.inference.verbs import ALSO_NOUNS, CREATING, VERBS
-from pratique.inference.wording import Wording, word_set, words_of
+from pratique.inference.wording import Wording, word_set
+from pratique.normalize.destinations import words_of
 
 _EFFECTS = {verb: effect for effect, verbs in VERBS.items() for verb in verbs}
 _CHINESE = "|".join(verb for verb in _EFFECTS if not verb.isascii())
@@ -32,7 +33,7 @@ _SAVES = re.compile(
     r"\b(sav|writ|download|stor)(e|es|s|ed|ing)?\b.{0,60}\b(file|disk|folder|director|local)"
     r"|保存|写入|下载"
 )
-_ONLY_SELECTS = re.compile(r"read-?only|\bselect\b")
+_ONLY_SELECTS = re.compile(r"read-?only|\ba select (query|statement)")
 
 
 class Sign(NamedTuple):
@@ -46,11 +47,12 @@ UNKNOWN = Sign(Effect.IRREVERSIBLE, "nothing says what it does")
 
 
 def effect_of(tool: Wording) -> Sign:
-    named, hinted = list(_of_name(tool)), _of_hints(tool.hints)
+    named, hinted = list(_of_name(tool)), _of_hints(tool.hints) or _of_claim(tool)
     if hinted and hinted.effect is not Effect.IRREVERSIBLE:
         # A server that gives a mild hint is believed, unless the name begins with a plain verb.
         first = tool.name[0] if tool.name else ""
-        signs = [hinted, *(named[:1] if first in _EFFECTS and first not in ALSO_NOUNS else ())]
+        is_verb = first in _EFFECTS and (first not in ALSO_NOUNS or hinted.effect is Effect.WRITE)
+        signs = [hinted, *(named[:1] if is_verb else ())]
     else:
         signs = [*named, *_of_verbs(_WORD.findall(tool.summary), "description", _LEAD)]
         if not signs:
@@ -74,6 +76,13 @@ def _of_hints(hints: Object) -> Sign | None:
         return Sign(Effect.WRITE, "its hints say that it is not destructive")
     if hints.get("destructiveHint") is True:
         return Sign(Effect.IRREVERSIBLE, "its hints say that it is destructive")
+    return None
+
+
+def _of_claim(tool: Wording) -> Sign | None:
+    """A query tool that says it only reads is believed, as its hint would be."""
+    if "query" in tool.name and _ONLY_SELECTS.search(tool.summary):
+        return Sign(Effect.READ, "its description says that it only reads")
     return None
 
 
@@ -109,7 +118,8 @@ def _of_verbs(words: Iterable[str], where: str, lead: int) -> Iterator[Sign]:
 def _of_description(tool: Wording) -> Iterator[Sign]:
     if found := _FOR_GOOD.search(tool.description):
         yield Sign(Effect.IRREVERSIBLE, f'its description says "{found[0]}"')
-    if "sql" in tool.summary and tool.parameters and not _ONLY_SELECTS.search(tool.description):
+    is_sql = "sql" in tool.summary or ("query" in tool.name and "database" in tool.summary)
+    if is_sql and tool.parameters and not _ONLY_SELECTS.search(tool.summary):
         yield Sign(Effect.IRREVERSIBLE, "it may run any SQL")
     if _SAVES.search(tool.description):
         yield Sign(Effect.WRITE, "its description speaks of saving")

@@ -6,16 +6,12 @@ from collections.abc import Iterator
 from pratique.core.descriptors import EXTERNAL, PRIVATE, PUBLIC, UNTRUSTED, Effect
 from pratique.inference.verbs import CREATING, RUNNING, VERBS
 from pratique.inference.wording import Wording, word_set
+from pratique.normalize.destinations import ADDRESS, RECIPIENT
 
 _WEB = word_set("""
-    web webpage website url http browse browser navigate scrape crawl download click playwright
+    web webpage website url http browse browser navigate scrape crawl click playwright
     puppeteer internet
 """)
-_ADDRESS = r"(\w+_)?(url|uri|link|href|host|hostname|domain|endpoint|site|website|webhook)s?"
-_RECIPIENT = (
-    r"to|b?cc|(\w+_)?(recipient|email|participant|attendee|invitee|guest|phone|channel)s?"
-    r"(_address(es)?|_number)?"
-)
 _SENDING = word_set("send share invite forward reply notify pay transfer message mail email")
 _PUBLISHING = word_set("publish post tweet comment issue gist pull push upload")
 _LOCAL = r"(\w+_)?(path|file|filename|directory|folder)s?"
@@ -44,18 +40,15 @@ def _of_calls(tool: Wording, effect: Effect) -> Iterator[tuple[str, str]]:
         yield PUBLIC, f'its name says "{word}"'
     if word := tool.named(_PUBLISHING | _SENDING):
         yield EXTERNAL, f'its name says "{word}"'
-    if name := tool.parameter(_RECIPIENT):
+    if name := tool.parameter(RECIPIENT):
         yield EXTERNAL, f"it takes {name}"
 
 
 def _of_results(tool: Wording, effect: Effect) -> Iterator[tuple[str, str]]:
     if reason := _runs_code(tool):
         yield from ((UNTRUSTED, reason), (PRIVATE, reason))
-    elif reason := _reaches_web(tool):
-        yield UNTRUSTED, reason
-        is_only_web = tool.named(_WEB) or tool.parameter(_ADDRESS)
-        if effect is Effect.READ and (tool.parameter(_LOCAL) or not is_only_web):
-            yield PRIVATE, _CONFIDENTIAL
+    elif (tool.named(_WEB) or tool.parameter("urls?")) and not tool.parameter(_LOCAL):
+        yield UNTRUSTED, "it returns what it finds on the web"
     elif (tool.name and _OF_THE_CLOCK.issuperset(tool.name)) or tool.named(_COMPUTING):
         return
     elif effect is Effect.READ or not tool.named(_CONFIRMING):
@@ -72,7 +65,7 @@ def _runs_code(tool: Wording) -> str | None:
 
 
 def _reaches_web(tool: Wording) -> str | None:
-    if name := tool.parameter(_ADDRESS):
+    if name := tool.parameter(ADDRESS):
         return f"it takes {name}"
     if word := tool.named(_WEB):
         return f'its name says "{word}"'

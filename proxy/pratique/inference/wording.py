@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pratique.core.descriptors import Descriptor
 from pratique.core.jsonrpc import member
 from pratique.core.strictjson import Object
+from pratique.normalize.destinations import words_of
 from pratique.normalize.schemas import subschemas
 
 MAX_TEXT = 2000
@@ -45,10 +46,6 @@ class Wording:
     def parameter(self, pattern: str) -> str | None:
         """Return the first parameter whose whole name matches."""
         return next((name for name in self.parameters if re.fullmatch(pattern, name)), None)
-
-
-def words_of(name: str) -> list[str]:
-    return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
 
 
 def word_set(text: str) -> frozenset[str]:

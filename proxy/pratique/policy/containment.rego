@@ -21,7 +21,6 @@ reasons contains sprintf("private data could go to %s, after untrusted content w
 	is_external
 	some found in destinations
 	is_address(found)
-	not is_opened_link(found)
 	found.origin != "trusted"
 }
 
@@ -108,10 +107,19 @@ is_recipient(found) if {
 
 names_recipient if {
 	some found in destinations
-	is_recipient(found)
+	is_address(found)
+	found.addressed
 }
 
-could_reach_a_stranger if is_external
+could_reach_a_stranger if {
+	is_external
+	input.target.effect != "read"
+}
+
+could_reach_a_stranger if {
+	is_external
+	count(destinations) > 0
+}
 
 could_reach_a_stranger if {
 	some found in destinations
@@ -157,11 +165,12 @@ is_opened_link(found) if {
 	sends_only(found)
 }
 
-# So may a link in the only private result that the caller holds.
+# So may one link in a private result, if that is all the caller holds. Choosing among several links
+# could spell out a secret.
 is_opened_link(found) if {
 	found.seen_as in {"text", "field"}
 	is_own(found)
-	input.history.sources.private.earlier == []
+	has_one_source
 	sends_only(found)
 }
 
@@ -170,10 +179,10 @@ is_own(found) if {
 	not "external" in found.source.labels
 }
 
-# The call only reads, and its only text is the link as it was given, so it can carry no data.
+# The call only reads, and has no text but the link and short options such as "markdown".
 sends_only(found) if {
 	input.target.effect == "read"
 	found.kind == "url"
-	[link] := [text | walk(input.arguments, [_, text]); is_string(text)]
-	regex.replace(link, `^(https?://)?(www\.)?|/$`, "") == found.value
+	[link] := [text | walk(input.arguments, [_, text]); is_string(text); not regex.match(`^[a-z_-]{0,16}$`, text)]
+	regex.match(`^[^\s,;@|'"<>{}]+$`, link)
 }

@@ -9,7 +9,7 @@ from pratique.core.descriptors import Descriptor, Effect, Kind
 from pratique.core.strictjson import spelt, texts
 from pratique.core.text import is_invisible, one_line, without_invisible
 from pratique.inference.effects import hinted_effect
-from pratique.inference.wording import words_of
+from pratique.normalize.destinations import words_of
 from pratique.registry.phrases import BLOB, DIRECTIVE, PHRASES
 
 MAX_WARNINGS = 20

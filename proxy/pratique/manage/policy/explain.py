@@ -8,6 +8,9 @@ from datetime import datetime
 
 from msgspec import structs
 
+from pratique.containment.history import Seen, Sightings
+from pratique.containment.provenance import provenance_of
+from pratique.containment.tracing import find_in_arguments
 from pratique.core.caller import LOCAL_CALLER
 from pratique.core.descriptors import CARD, Key, Kind
 from pratique.core.errors import UsageError
@@ -107,7 +110,12 @@ async def explain_dry_run(release: Release, call: DryRun) -> Object:
     revision, method, kind = (
         ("1.0", "SendMessage", "agent") if is_agent else ("2026-07-28", "tools/call", "tool")
     )
-    history = {**NO_HISTORY, "labels": sorted(call.history)}
+    # Each label counts as given by another upstream, and no value as seen before.
+    source: Object = {"operation_id": None, "upstream": "", "name": "", "time": "", "earlier": []}
+    sources = {label: {**source, "labels": [label]} for label in call.history}
+    history = {**NO_HISTORY, "labels": sorted(sources), "sources": sources}
+    unseen: Sightings = {kind: {} for kind in Seen}
+    provenance = [provenance_of(each, unseen) for each in find_in_arguments(arguments).identifiers]
     policy_input = PolicyInput(
         upstream.protocol,
         revision,
@@ -117,6 +125,7 @@ async def explain_dry_run(release: Release, call: DryRun) -> Object:
         audience(upstream),
         upstream.labels,
         history,
+        provenance,
     )
     target = Target(
         kind,
