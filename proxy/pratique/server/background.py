@@ -9,15 +9,18 @@ import os
 import socket
 import time
 from contextlib import AsyncExitStack, suppress
+from functools import partial
 from pathlib import Path
 
 import pratique
+from pratique.console.passes import new_link
 from pratique.core.errors import UsageError
 from pratique.core.refusals import Refusal
 from pratique.core.strictjson import Object
 from pratique.core.tasks import TaskSet, cancel, closing
 from pratique.core.text import visible
 from pratique.net.asgi import Receive, Scope, Send
+from pratique.outbox.desktop import Desktop
 from pratique.relay.link import SOCKET, STATE
 from pratique.runtime.building import ListenConfig
 from pratique.runtime.runtime import Runtime, running
@@ -83,7 +86,9 @@ class BackgroundProxy:
             port = stack.enter_context(socket.create_server((LOOPBACK, 0)))
             self._console = f"http://{LOOPBACK}:{port.getsockname()[1]}"
         services = await stack.enter_async_context(open_services(self._workspace, "stdio"))
-        listen = ListenConfig(console=self._console)
+        desktop = Desktop(partial(new_link, services, self._console or ""))
+        stack.push_async_callback(desktop.close)
+        listen = ListenConfig(console=self._console, desktop=desktop)
         runtime = await stack.enter_async_context(running(services, listen))
         management = ManagementApp(runtime)
 
