@@ -25,6 +25,8 @@ def pytest_configure():
 
     `NO_PROXY` also reaches the official clients and the processes that tests start.
     """
+    # No test may reach the keychain of the person who runs it.
+    os.environ["PYTHON_KEYRING_BACKEND"] = "keyring.backends.fail.Keyring"
     inherited = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
     exempt = ",".join(filter(None, [inherited, "localhost,127.0.0.1,::1,.test"]))
     os.environ["no_proxy"] = os.environ["NO_PROXY"] = "*" if inherited == "*" else exempt

@@ -9,7 +9,7 @@ import tomllib
 import pytest
 
 from pratique.manage.review.reviews import quietly
-from pratique.manage.setup.hosts import connecting, jsonc
+from pratique.manage.setup.hosts import connecting, jsonc, restoring
 from pratique.manage.setup.hosts.known import HOSTS
 from pratique.workspace.load import load_settings
 from pratique.workspace.problems import BrokenWorkspace
@@ -301,7 +301,7 @@ async def test_a_failed_write_leaves_the_original_whole(proxy, imported, monkeyp
         await connecting.write(services, connecting.ConnectRequest(HOSTS["cursor"]), quietly)
 
     assert file.read_bytes() == original and list(file.parent.iterdir()) == [file]
-    assert await connecting.undo(proxy.workspace, connecting.ConnectRequest(HOSTS["cursor"])) == []
+    assert await restoring.undo(proxy.workspace, HOSTS["cursor"]) == []
 
 
 async def test_a_team_gets_urls_and_a_registered_client(proxy, calendar, home, provider):

@@ -91,3 +91,14 @@ async def test_an_upgrade_is_reviewed_while_the_old_version_serves(proxy, tmp_pa
     )
     assert (await proxy.call("git", "git_status", repo_path=str(tmp_path / "app"))).refusal is None
     (await proxy.cli("check")).succeeded()
+
+
+async def test_upgrading_all_goes_on_past_an_upstream_that_fails(proxy, calendar, path):
+    await proxy.add("broken", command=["uvx", "--no-index", "mcp-server-time==2026.8.18"])
+    await proxy.add("git", command=["uvx", "mcp-server-git==2026.8.18"], approve=True)
+
+    done = await proxy.cli("upgrade", "--all", "--yes")
+
+    assert done.status == 1 and "broken is not upgraded" in done.stderr
+    assert published(proxy.workspace, "git")["version"] != "2026.8.18"
+    assert "calendar" not in done.output

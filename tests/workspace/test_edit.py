@@ -7,7 +7,7 @@ import pytest
 from hatchling.builders.sdist import SdistBuilder
 from hatchling.builders.wheel import WheelBuilder
 
-from pratique.workspace.edit import add_upstream, anchor, create_workspace
+from pratique.workspace.edit import add_upstream, anchor, create_workspace, remove_upstream
 from pratique.workspace.load import load_release, load_settings
 from pratique.workspace.problems import BrokenWorkspace
 
@@ -165,3 +165,35 @@ def test_paths_are_anchored_and_names_are_not(tmp_path, typed, anchored):
     assert anchor(typed.split(), tmp_path) == [
         word.replace("HERE", str(tmp_path)) for word in anchored.split()
     ]
+
+
+@pytest.mark.parametrize(
+    ("before", "entry", "after"),
+    [
+        (
+            "upstreams:\n  # a\n",
+            "  a:  # own\n    command: [x]\n",
+            "  # b\n  b: {command: [y]}\n",
+        ),
+        ("upstreams:\r\n", "  a:\r\n    command:\r\n    - |\r\n      x\r\n", "\r\n# end\r\n"),
+        ("upstreams:\n  b: {command: [y]}\n", "  'a':\n    command: [x,\n      z]", ""),
+        ("upstreams: {", "a: {command: [x]}, ", "b: {command: [y]}}  # both\n"),
+        ("upstreams: {b: {command: [y]}, ", "a: {command: [x]}", "}\n"),
+    ],
+)
+def test_removing_an_upstream_takes_only_its_own_text(folder, before, entry, after):
+    folder.settings_file.write_bytes(f"\ufeffversion: 1\n{before}{entry}{after}".encode())
+
+    remove_upstream(folder, "a")
+
+    assert folder.settings_file.read_bytes().decode() == f"\ufeffversion: 1\n{before}{after}"
+
+
+def test_an_upstream_whose_anchor_another_uses_is_not_removed(folder):
+    text = "version: 1\nupstreams:\n  a: &same {command: [x]}\n  b: *same\n"
+    folder.settings_file.write_text(text)
+
+    with pytest.raises(BrokenWorkspace, match="is unchanged"):
+        remove_upstream(folder, "a")
+
+    assert folder.settings_file.read_text() == text

@@ -12,6 +12,10 @@ from pratique.cli.output import explaining_failures, say
 from pratique.cli.workspace import WorkspaceOption
 
 COMMANDS = {
+    "setup": (
+        "setup:setup",
+        "Put your hosts' servers behind pratique. Run it again to take in new ones.",
+    ),
     "init": (
         "init:init",
         "Make a workspace with the starter policy. Files that exist are left alone.",
@@ -19,6 +23,10 @@ COMMANDS = {
     "add": (
         "add:add",
         "Add an upstream. Give a secret as '${env:NAME}' or '${file:PATH}', in single quotes.",
+    ),
+    "remove": (
+        "remove:remove",
+        "Remove an upstream, with its pins, secrets and hosts' entries. Its evidence stays.",
     ),
     "import": (
         "hosts:import_",
@@ -28,6 +36,7 @@ COMMANDS = {
         "hosts:connect",
         "Print the entries that point a host at the proxy, or put them in its file.",
     ),
+    "disconnect": ("setup:disconnect", "Put the hosts' files back as they were without pratique."),
     "review": (
         "review:review",
         "Show what upstreams offer that is not approved. The exit status is 1 if anything waits.",
@@ -70,6 +79,7 @@ COMMANDS = {
         "console:console",
         "Print a link that signs you in to the running server's console, once.",
     ),
+    "secret": ("secret:app", "Keep a secret in the system's keychain, or else in a private file."),
     "log": ("log:app", "Read and verify the evidence."),
     "approvals": (
         "approvals:app",

@@ -5,9 +5,8 @@ from typing import Annotated
 
 import typer
 
-from pratique.cli.workspace import absolute_folder, named_workspace
+from pratique.cli.workspace import chosen_workspace, named_workspace
 from pratique.core.errors import UsageError
-from pratique.workspace.folder import Workspace
 from pratique.workspace.load import load_settings
 from pratique.workspace.problems import BrokenWorkspace
 from pratique.workspace.quantities import parse_duration
@@ -17,7 +16,7 @@ def upstream_names(context: typer.Context) -> list[str]:
     """Return the workspace's upstream names, for shell completion."""
     path = named_workspace(context, context.params.get("workspace"))
     try:
-        return list(load_settings(Workspace(absolute_folder(path))).upstreams)
+        return list(load_settings(chosen_workspace(path)).upstreams)
     except BrokenWorkspace:
         return []
 

@@ -8,6 +8,7 @@ import typer
 
 from pratique.core.errors import UsageError
 from pratique.workspace.folder import Workspace
+from pratique.workspace.personal import enclosing_workspace, personal_workspace
 
 
 def named_workspace(context: typer.Context, path: Path | None) -> Path | None:
@@ -24,7 +25,7 @@ WorkspaceOption = Annotated[
         "--workspace",
         metavar="DIR",
         callback=named_workspace,
-        help="The workspace. By default PRATIQUE_WORKSPACE, or else the current folder.",
+        help="The workspace. By default PRATIQUE_WORKSPACE, the one you are in, or your own.",
     ),
 ]
 
@@ -34,12 +35,24 @@ def absolute_folder(path: Path | None) -> Path:
     return Path(os.path.realpath(os.path.expanduser(path or ".")))
 
 
+def chosen_workspace(path: Path | None) -> Workspace:
+    """Return the workspace at `path`, the one around the current folder, or the personal one."""
+    if path is not None:
+        return Workspace(absolute_folder(path))
+    return enclosing_workspace() or personal_workspace()
+
+
 def find_workspace(path: Path | None) -> Workspace:
-    """Return the workspace at `path`, or the one in the current folder."""
-    workspace = Workspace(absolute_folder(path))
-    if not workspace.settings_file.exists():
+    """Return the chosen workspace, or explain that it does not exist."""
+    workspace = chosen_workspace(path)
+    if workspace.settings_file.exists():
+        return workspace
+    if path is None:
         raise UsageError(
-            f"{workspace.root} is not a workspace: it has no pratique.yaml.\n"
-            "Name one with --workspace, or make one with: pratique init"
+            "You have no workspace yet. To protect your hosts' servers, run: pratique setup\n"
+            "Or name a workspace with --workspace, or make one here with: pratique init"
         )
-    return workspace
+    raise UsageError(
+        f"{workspace.root} is not a workspace: it has no pratique.yaml.\n"
+        "Name one with --workspace, or make one with: pratique init"
+    )

@@ -82,7 +82,7 @@ def referenced_secrets(text: str, references: References, name: str = "") -> lis
     """Return the secrets among the values that `text` refers to.
 
     Three names help to tell a secret: `name`, which is that of the header, variable or option, the
-    word before the reference, and the reference's own name.
+    word before the reference, and the reference's own name. All in the keychain is secret.
     """
     found: list[str] = []
     for match in REFERENCE.finditer(text):
@@ -91,5 +91,6 @@ def referenced_secrets(text: str, references: References, name: str = "") -> lis
             label = (
                 "password" if _PASSWORD_FOLLOWS.search(before) else re.split(r"[?&;/]", before)[-1]
             )
-            found += secrets_in(references.expand(match[0]), f"{name} {label} {match[2]}")
+            names = f"{name} {label} {'secret' if match[1] == 'keyring' else match[2]}"
+            found += secrets_in(references.expand(match[0]), names)
     return found

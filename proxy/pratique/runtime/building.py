@@ -151,6 +151,7 @@ class Builder:
         return Builder(self._services, self._listen, gateway, serving, host, self.shared)
 
     async def build(self, release: Release) -> LoadedRelease:
+        await self._services.references.preload(release.settings)
         engine = self.shared.parts.get(_policy_key(release)) or await open_policy(
             release, self._services.references, self._services.http
         )

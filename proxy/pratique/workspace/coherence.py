@@ -348,7 +348,8 @@ def _texts(place: Place, value: Any, variables: Collection[str] = ()) -> Faults:
         if "${" in REFERENCE.sub("", value):
             yield (
                 place,
-                "has a malformed reference. Write ${env:NAME}, ${file:PATH} or ${workspace}",
+                "has a malformed reference. "
+                "Write ${env:NAME}, ${file:PATH}, ${keyring:NAME} or ${workspace}",
             )
         elif "${" in value and _is_literal(place):
             yield place, "can't hold a reference. Write the value itself."

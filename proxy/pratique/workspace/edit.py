@@ -12,7 +12,7 @@ from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedSeq
-from ruamel.yaml.nodes import MappingNode, Node
+from ruamel.yaml.nodes import CollectionNode, MappingNode, Node
 
 from pratique.core.strictjson import Object
 from pratique.core.text import one_line
@@ -105,6 +105,42 @@ def add_upstream(workspace: Workspace, name: str, fields: Object) -> None:
             )
             raise BrokenWorkspace.at(SETTINGS, cause)
         replace_file(workspace, SETTINGS, edited)
+
+
+def without_upstream(workspace: Workspace, name: str) -> str:
+    """Return the text of `pratique.yaml` without an upstream. Comments around its lines stay."""
+    text = read_verbatim(workspace, SETTINGS)
+    before, root = parse_settings(normalised(text)), compose(SETTINGS, text)
+    assert isinstance(root, MappingNode)
+    rest = {other: each for other, each in before.upstreams.items() if other != name}
+    cause = "another entry depends on its layout"
+    for mapping in (value for key, value in root.value if key.value == "upstreams"):
+        for key, value in (pair for pair in mapping.value if pair[0].value == name):
+            edited = _without_pair(text, key, value, is_flow=mapping.flow_style)
+            try:
+                after = parse_settings(normalised(edited))
+            except BrokenWorkspace as broken:
+                cause = f"without it, {broken.problems[0].cause.rstrip('.')}"
+            else:
+                if after == before.model_copy(update={"upstreams": rest}):
+                    return edited
+    raise BrokenWorkspace.at(SETTINGS, f'is unchanged, and still has "{name}": {cause}.')
+
+
+def remove_upstream(workspace: Workspace, name: str) -> None:
+    with locked(workspace, SETTINGS):
+        replace_file(workspace, SETTINGS, without_upstream(workspace, name))
+
+
+def _without_pair(text: str, key: Node, value: Node, *, is_flow: bool) -> str:
+    head = text[: key.start_mark.index]
+    if is_flow:
+        return head + re.sub(r"\A\s*,[ \t]*", "", text[value.end_mark.index :])
+    # A block ends where the next one starts, which is after that one's comments.
+    while isinstance(value, CollectionNode) and not value.flow_style:
+        value = value.value[-1][1] if isinstance(value, MappingNode) else value.value[-1]
+    end = len(text[: max(value.end_mark.index, key.end_mark.index)].rstrip())
+    return head.rstrip(" ") + re.sub(r"\A[^\r\n]*(\r\n|\r|\n)?", "", text[end:])
 
 
 def replace_command_word(

@@ -11,11 +11,10 @@ from pratique.cli.options import (
     DescriptorsArgument,
     FullOption,
     JsonOption,
-    NameArgument,
     YesOption,
     upstream_names,
 )
-from pratique.cli.output import ask_person, count, exit_if, print_json, say, warn
+from pratique.cli.output import ask_person, count, exit_if, print_json, say, say_lines, warn
 from pratique.cli.progress import showing_progress
 from pratique.cli.running import warn_of_servers, with_services
 from pratique.cli.summary import Section, print_sections
@@ -29,7 +28,12 @@ from pratique.manage.review.naming import named, short
 from pratique.manage.review.proposal import Proposal, Selection
 from pratique.manage.review.reports import approval_json
 from pratique.manage.review.reviews import note_shown
-from pratique.manage.review.upgrade import hand_over_data, propose_upgrade, switch
+from pratique.manage.review.upgrade import (
+    hand_over_data,
+    packaged_upstreams,
+    propose_upgrade,
+    switch,
+)
 from pratique.runtime.services import Services
 from pratique.workspace.load import load_settings
 
@@ -83,7 +87,13 @@ def approve(
 
 
 def upgrade(
-    name: NameArgument,
+    name: Annotated[
+        str | None,
+        typer.Argument(metavar="[NAME]", help="The upstream.", autocompletion=upstream_names),
+    ] = None,
+    everything: Annotated[
+        bool, typer.Option("--all", help="Each upstream that has a package, in turn.")
+    ] = False,
     to: Annotated[
         str | None, typer.Option(metavar="VERSION", help="Or a tag. By default, the latest.")
     ] = None,
@@ -94,19 +104,51 @@ def upgrade(
     yes: YesOption = False,
     workspace: WorkspaceOption = None,
 ) -> None:
+    if everything == bool(name) or (everything and to):
+        raise UsageError("Give either an upstream's name or --all. --to needs a name.")
+    names = [name] if name else packaged_upstreams(find_workspace(workspace))
+    if not names:
+        say("No upstream is downloaded by npx, uvx or a container engine.")
+    is_settled = True
+    for each in names:
+        try:
+            is_settled &= _upgrade(workspace, each, to, accept or (), full=full, yes=yes)
+        except (UsageError, Refusal) as failure:
+            if name:
+                raise
+            is_settled = False
+            say_lines(f"{each} is not upgraded. {failure}", err=True)
+    exit_if(not is_settled)
+
+
+def _upgrade(
+    workspace: Path | None,
+    name: str,
+    to: str | None,
+    accept: Sequence[str],
+    *,
+    full: bool,
+    yes: bool,
+) -> bool:
+    """Show one upstream's newer version, ask, and switch. Return False if it stays behind."""
     with showing_progress() as progress:
         found = with_services(workspace, propose_upgrade, name, to, progress)
     if found.proposal is None:
         say(f"{name} is at {found.old.spec} already.")
-        return
+        return True
     say(f"{found.old.spec} to ", (found.new.spec, "bold"))
     _print_proposal(found.proposal, (), full=full, again=True)
-    exit_if(yes and not _has_no_serious_warning(found.proposal, accept or (), "--accept"))
-    exit_if(not (yes or ask_person("Approve and switch?", "switched")))
+    if not (
+        _has_no_serious_warning(found.proposal, accept, "--accept")
+        if yes
+        else ask_person("Approve and switch?", "switched")
+    ):
+        return False
     for note in with_services(workspace, hand_over_data, found):
         say(note)
     warn_of_servers(with_services(workspace, switch, found, local_person()))
     _print_outcome(found.proposal, everything=True)
+    return True
 
 
 def _approve(

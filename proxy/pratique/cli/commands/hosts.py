@@ -14,9 +14,11 @@ from pratique.cli.progress import showing_progress
 from pratique.cli.running import warn_of_servers, with_services
 from pratique.cli.workspace import WorkspaceOption, find_workspace
 from pratique.core.errors import UsageError
+from pratique.core.jsonrpc import without
 from pratique.manage.diagnose.servers import servers_behind
-from pratique.manage.setup.hosts import connecting
-from pratique.manage.setup.hosts.connecting import Plan, Written
+from pratique.manage.setup.hosts import connecting, restoring
+from pratique.manage.setup.hosts.changes import Written
+from pratique.manage.setup.hosts.connecting import Plan
 from pratique.manage.setup.hosts.hostfile import HostFile
 from pratique.manage.setup.hosts.importing import Imported, found_files, import_files
 from pratique.manage.setup.hosts.known import host_named
@@ -54,9 +56,10 @@ def import_(
         raise UsageError("No host's configuration was found. Name one: pratique import FILE")
     results = with_services(workspace, work)
     if as_json:
-        print_report(servers=[asdict(each) for each in results])
+        print_report(servers=[without(asdict(each), "place") for each in results])
     else:
-        _print_imported(results)
+        print_imported(results)
+        _print_next_step(results)
     exit_if(any(each.state == "failed" for each in results))
 
 
@@ -91,7 +94,7 @@ def connect(
         _print_plans(plans)
         return
     if undo:
-        results = asyncio.run(connecting.undo(folder, wanted))
+        results = asyncio.run(restoring.undo(folder, wanted.host, wanted.file))
     else:
         with showing_progress() as progress:
             results = with_services(workspace, connecting.write, wanted, progress)
@@ -112,7 +115,7 @@ def _absolute(path: Path) -> Path:
     return path.expanduser().absolute()
 
 
-def _print_imported(results: list[Imported]) -> None:
+def print_imported(results: list[Imported]) -> None:
     for file, servers in groupby(results, lambda each: each.file):
         say((file, "bold"))
         for each in servers:
@@ -120,6 +123,9 @@ def _print_imported(results: list[Imported]) -> None:
             say(each.server, renamed, margin=(f"  {each.state:<9}", _STYLES[each.state]))
             for line in (line for note in each.notes for line in note.split("\n")):
                 say((line, "dim"), margin=" " * 11)
+
+
+def _print_next_step(results: list[Imported]) -> None:
     if added := sum(each.state == "added" for each in results):
         say(f"Added {count(added, 'upstream')}. Next: ", ("pratique approve", "cyan"))
     else:

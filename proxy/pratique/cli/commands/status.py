@@ -9,7 +9,7 @@ from pratique.cli.output import Part, exit_if, print_json, say, say_lines, warn
 from pratique.cli.progress import showing_progress
 from pratique.cli.running import with_services
 from pratique.cli.status import print_status, waiting_in_words
-from pratique.cli.workspace import WorkspaceOption, absolute_folder
+from pratique.cli.workspace import WorkspaceOption, find_workspace
 from pratique.core.descriptors import Key
 from pratique.core.strictjson import Object
 from pratique.manage.diagnose.check import check
@@ -37,7 +37,7 @@ def show_status(
     if as_json:
         print_json(status_json(found))
     else:
-        print_status(found, absolute_folder(workspace), full=full or reasons, reasons=reasons)
+        print_status(found, find_workspace(workspace).root, full=full or reasons, reasons=reasons)
     exit_if(found.needs_attention)
 
 

@@ -16,6 +16,7 @@ from pratique.manage.releases.contract import breaches
 from pratique.manage.review.naming import mentions
 from pratique.manage.review.reports import survey_json
 from pratique.manage.review.reviews import Progress, Review, quietly, reviews
+from pratique.manage.setup.hosts.unguarded import unguarded_servers
 from pratique.mcp.catalog import PREFIXED, Names
 from pratique.mcp.upstream.confinement import exposure_warnings
 from pratique.policy.engine import check_policy
@@ -75,6 +76,7 @@ async def check(
         found,
         [
             *exposure_warnings(services.workspace, settings),
+            *(each.message for each in unguarded_servers(services.workspace, settings)),
             *shared_uris,
             *_unportable_names(release),
             *_unused_prices(release),

@@ -19,7 +19,9 @@ from pratique.runtime.launchers import Package
 from pratique.runtime.services import Services
 from pratique.runtime.survey import survey_upstream
 from pratique.workspace.edit import replace_command_word
+from pratique.workspace.folder import Workspace
 from pratique.workspace.load import load_release, load_settings
+from pratique.workspace.references import References
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,15 @@ class Upgrade:
     """What the new version needs approved, or None if the upstream is at it already."""
     published: Descriptor | None = None
     """The new version's hashes."""
+
+
+def packaged_upstreams(workspace: Workspace) -> list[str]:
+    """Return the upstreams whose command downloads a package."""
+    return [
+        name
+        for name, upstream in load_settings(workspace).upstreams.items()
+        if packages.Launch.of(upstream, References(workspace.root)).package
+    ]
 
 
 async def propose_upgrade(

@@ -1,38 +1,36 @@
-"""Builds the entries that point a host at the proxy, writes them to its file, and undoes that."""
+"""Builds the entries that point a host at the proxy, and writes them to its file."""
 
-import difflib
 import os
 import shutil
 import sys
-import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from pratique.core import strictjson
-from pratique.core.detectors import BUILT_IN
 from pratique.core.digests import bytes_digest
 from pratique.core.errors import UsageError
 from pratique.core.jsonrpc import member, without
-from pratique.core.masking import mask
 from pratique.core.strictjson import Object
 from pratique.manage.lookup import find_upstream
 from pratique.manage.review.reviews import Progress, reviews
-from pratique.manage.setup.hosts.handover import destinations, return_data, take_data
+from pratique.manage.setup.hosts.changes import Written, back_up, diff
+from pratique.manage.setup.hosts.handover import destinations, take_data
 from pratique.manage.setup.hosts.hostfile import HostFile, Place
 from pratique.manage.setup.hosts.importing import is_ours
 from pratique.manage.setup.hosts.known import KnownHost, project_of
-from pratique.manage.setup.hosts.translation import LAUNCH_KEYS, Translation
+from pratique.manage.setup.hosts.translation import LAUNCH_KEYS
 from pratique.policy.engine import check_policy
 from pratique.runtime.services import Services
 from pratique.runtime.survey import public_url
-from pratique.workspace.files import normalised, replace_file, write_private
+from pratique.workspace import keychain
+from pratique.workspace.files import replace_file
 from pratique.workspace.folder import Workspace
 from pratique.workspace.journal import Journal, Rewrite, journal_of
 from pratique.workspace.load import load_release, load_settings
 from pratique.workspace.problems import BrokenWorkspace
 from pratique.workspace.references import REFERENCE
+from pratique.workspace.release import Release
 from pratique.workspace.settings import Settings
 
 _BASIC_VARIABLES = {"HOME", "LOGNAME", "PATH", "SHELL", "TERM", "USER"}
@@ -57,18 +55,6 @@ class Plan:
     upstreams: Mapping[Place, str]
     entries: Mapping[Place, Object]
     warnings: Sequence[str]
-
-
-@dataclass(frozen=True)
-class Written:
-    """Describes a change that was made to one host file."""
-
-    path: Path
-    diff: Sequence[str]
-    backup: str | None
-    left: Mapping[str, str]
-    """Maps the name of each server that was not rewritten to the reason."""
-    notes: Sequence[str] = ()
 
 
 async def plans(services: Services, wanted: ConnectRequest) -> list[Plan]:
@@ -123,13 +109,7 @@ async def write(services: Services, wanted: ConnectRequest, progress: Progress) 
     server.
     """
     names = {name for plan in await plans(services, wanted) for name in plan.upstreams.values()}
-    try:
-        release = load_release(services.workspace)
-        await check_policy(release.policies)
-    except BrokenWorkspace as broken:
-        raise UsageError(
-            f"Nothing was written, because the workspace does not pass check:\n{broken}"
-        ) from None
+    release = await checked_release(services.workspace)
     failing = {
         each.upstream: each.outage.message.split("\n")[0]
         if each.outage
@@ -137,40 +117,26 @@ async def write(services: Services, wanted: ConnectRequest, progress: Progress) 
         for each in await reviews(services, release, sorted(names), progress=progress)
         if each.outage or each.waiting or not each.is_bound
     }
-    planned, settings = await plans(services, wanted), load_settings(services.workspace)
-    with journal_of(services.workspace) as journal:
-        return [
-            await _write(services.workspace, journal, settings, plan, failing) for plan in planned
-        ]
+    planned = await plans(services, wanted)
+    return [await write_plan(services.workspace, plan, failing) for plan in planned]
 
 
-async def undo(workspace: Workspace, wanted: ConnectRequest) -> list[Written]:
-    """Undo the last rewrite of each file.
+async def checked_release(workspace: Workspace) -> Release:
+    """Return the release, unless the proxy could not serve it."""
+    try:
+        release = load_release(workspace)
+        await check_policy(release.policies)
+    except BrokenWorkspace as broken:
+        raise UsageError(
+            f"Nothing was written, because the workspace does not pass check:\n{broken}"
+        ) from None
+    return release
 
-    If the file has been edited since, only the rewritten entries are put back.
-    """
-    done = []
+
+async def write_plan(workspace: Workspace, plan: Plan, failing: Mapping[str, str]) -> Written:
+    """Rewrite one file. `failing` maps the upstreams whose entries must stay to the reason."""
     with journal_of(workspace) as journal:
-        own = [each for each in journal.rewrites if each.host == wanted.host.name]
-        for rewrite in {
-            each.file: each for each in own if wanted.file in (None, Path(each.file))
-        }.values():
-            now = HostFile.read(Path(rewrite.file), wanted.host)
-            text = (workspace.root / rewrite.backup).read_bytes().decode() if rewrite.backup else ""
-            then = HostFile.of(now.path, text, wanted.host)
-            if bytes_digest(now.text.encode()) != rewrite.written:
-                then = now.with_entries(
-                    {place: then.entries.get(place) for place in rewrite.places}
-                )
-            notes = await return_data(workspace, journal, rewrite, then)
-            if then.text or rewrite.backup:
-                replace_file(workspace, rewrite.file, then.text)
-            else:
-                now.path.unlink(missing_ok=True)
-            journal.rewrites.remove(rewrite)
-            journal.save(workspace)
-            done.append(Written(now.path, _diff(now, then), rewrite.backup, {}, notes))
-    return done
+        return await _write(workspace, journal, load_settings(workspace), plan, failing)
 
 
 async def _write(
@@ -203,10 +169,9 @@ async def _write(
     why = {place[-1]: cause for place, cause in left.items()}
     if not changes:
         return Written(file.path, (), None, why)
-    edited = file.with_entries(changes)
-    backup = f".pratique/backups/{time.time_ns()}-{file.path.name}" if file.path.exists() else None
-    if backup:
-        write_private(workspace.root / backup, file.text)
+    # Copying data can take seconds, in which the host may have saved its file.
+    file = HostFile.read(file.path, file.host)
+    edited, backup = file.with_entries(changes), back_up(workspace, file)
     journal.rewrites.append(
         Rewrite(
             file.host.name,
@@ -224,7 +189,7 @@ async def _write(
         journal.rewrites.pop()
         journal.save(workspace)
         raise
-    return Written(file.path, _diff(file, edited), backup, why, notes)
+    return Written(file.path, diff(file, edited), backup, why, notes, [at[-1] for at in changes])
 
 
 def _entry(
@@ -282,8 +247,9 @@ def _warnings(settings: Settings, file: HostFile, upstreams: Mapping[Place, str]
             )
             yield (
                 f"{name} needs {', '.join(missing)}, which {cause}. It won't start without that. "
-                f"Save the value in a file, and replace ${{env:{missing[0]}}} with ${{file:PATH}} "
-                f"in pratique.yaml. Then run: pratique approve {name}"
+                f"Save the value with `pratique secret set {missing[0]}`, and replace "
+                f"${{env:{missing[0]}}} in pratique.yaml with the ${{keyring:NAME}} or "
+                f"${{file:PATH}} that it prints. Then run: pratique approve {name}"
             )
 
 
@@ -294,24 +260,5 @@ def _own_variables() -> dict[str, str]:
         "PRATIQUE_OPA": opa and (shutil.which(opa) or opa),
         "PRATIQUE_KEYS": os.environ.get("PRATIQUE_KEYS"),
     }
-    return {name: os.path.abspath(path) for name, path in paths.items() if path}
-
-
-def _diff(before: HostFile, after: HostFile) -> list[str]:
-    """Return a diff with every entry's secrets masked, since it is shown in a terminal."""
-    secrets: set[str] = set()
-    for file in (before, after):
-        for entry in file.entries.values():
-            translation = Translation(file, Path())
-            with suppress(UsageError):
-                translation.upstream(member(entry))
-            secrets |= {
-                form
-                for each in translation.secrets.values()
-                for form in (each, strictjson.dumps(each)[1:-1].decode())
-            }
-    old, new = [
-        BUILT_IN["secrets"](mask(normalised(file.text), secrets)).split("\n")
-        for file in (before, after)
-    ]
-    return list(difflib.unified_diff(old, new, lineterm="", n=1))[2:]
+    own = {name: os.path.abspath(path) for name, path in paths.items() if path}
+    return own | keychain.variables_for_hosts()

@@ -12,8 +12,9 @@ from pratique.core.jsonrpc import member
 from pratique.manage.setup.hosts.hostfile import HostFile, Place
 from pratique.manage.setup.hosts.importing import is_ours
 from pratique.manage.setup.hosts.known import HOSTS, project_of
-from pratique.manage.setup.hosts.translation import SECRETS, Translation
+from pratique.manage.setup.hosts.translation import Translation, with_secrets
 from pratique.manage.setup.package_data import SANDBOXED, carry_data, upstreams_sharing
+from pratique.manage.setup.secret_storage import imported_reference
 from pratique.runtime.packages import Launch
 from pratique.workspace.folder import Workspace
 from pratique.workspace.journal import Import, Journal, Rewrite
@@ -58,9 +59,12 @@ def _direct_launch(workspace: Workspace, imported: Import, file: HostFile) -> La
         return None
     # The host passes on these variables, which move the launcher's cache. The proxy does not.
     caches = {name: os.environ[name] for name in os.environ if _CACHE_VARIABLE.fullmatch(name)}
-    secrets = f".pratique/secrets/{imported.upstream}"
-    command = [word.replace(SECRETS, secrets) for word in new.command]
-    env = {name: value.replace(SECRETS, secrets) for name, value in new.env.items()}
+
+    def saved(secret: str) -> str:
+        return imported_reference(workspace, f"{imported.upstream}/{secret}")
+
+    command = [with_secrets(word, saved) for word in new.command]
+    env = {name: with_secrets(value, saved) for name, value in new.env.items()}
     cwd = new.cwd and str((translation.project or file.path.parent) / os.path.expanduser(new.cwd))
     return Launch(command, caches | env, cwd or None, References(workspace.root))
 

@@ -108,6 +108,19 @@ class HostFile:
             text = (_with_toml_value if self.path.suffix == ".toml" else jsonc.with_value)(
                 text, place, entry
             )
+        return self._edited(text, changes)
+
+    def with_entry_of(self, other: "HostFile", place: Place) -> "HostFile":
+        """Return the file with one entry as the other file has it, in its layout and comments."""
+        copy = _with_toml_copy if self.path.suffix == ".toml" else jsonc.with_copy
+        changes = {place: other.entries[place]}
+        try:
+            return self._edited(copy(normalised(self.text), place, normalised(other.text)), changes)
+        except (BrokenWorkspace, TOMLKitError):
+            return self.with_entries(changes)
+
+    def _edited(self, text: str, changes: Mapping[Place, Any]) -> "HostFile":
+        """Return the file with a new text, which must differ in these entries and no others."""
         mark = "\ufeff" if self.text.startswith("\ufeff") else ""
         edited = HostFile.of(
             self.path, mark + text.replace("\n", "\r\n" if "\r\n" in self.text else "\n"), self.host
@@ -129,6 +142,13 @@ def _is_bare_map(document: Object) -> bool:
     return all(isinstance(entry, dict) for entry in document.values()) and any(
         isinstance(entry.get(key), str) for entry in document.values() for key in ("command", "url")
     )
+
+
+def _with_toml_copy(text: str, place: Place, source: str) -> str:
+    document: Any = tomlkit.loads(text)
+    original: Any = tomlkit.loads(source)
+    document[place[0]][place[1]] = original[place[0]][place[1]]
+    return tomlkit.dumps(document)
 
 
 def _with_toml_value(text: str, place: Place, entry: Object | None) -> str:

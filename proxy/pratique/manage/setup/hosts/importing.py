@@ -9,7 +9,7 @@ import re
 import shlex
 import time
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from itertools import count
@@ -26,20 +26,25 @@ from pratique.manage.setup.add import NewUpstream, add_upstream
 from pratique.manage.setup.hosts.disabled import awaits_acceptance, is_disabled
 from pratique.manage.setup.hosts.hostfile import UNKNOWN_SHAPE, HostFile, Place
 from pratique.manage.setup.hosts.known import HOSTS
-from pratique.manage.setup.hosts.translation import SECRETS, Translation
+from pratique.manage.setup.hosts.routes import upstream_behind
+from pratique.manage.setup.hosts.translation import Translation, with_secrets
 from pratique.manage.setup.literal_secrets import SECRET_NAME
+from pratique.manage.setup.remove import remove_upstream
+from pratique.manage.setup.secret_storage import FOLDER, save_imported
 from pratique.net.http import Unreachable
 from pratique.runtime import launchers
 from pratique.runtime.packages import Launch
 from pratique.runtime.services import Services
 from pratique.runtime.survey import outbound_clients
 from pratique.workspace.access import OAuthSettings
-from pratique.workspace.files import write_private
 from pratique.workspace.journal import Import, Journal, journal_of
 from pratique.workspace.load import load_settings
+from pratique.workspace.pinfile import read_pins
 from pratique.workspace.problems import BrokenWorkspace
 from pratique.workspace.references import REFERENCE
 from pratique.workspace.settings import Settings, UpstreamSettings
+
+GUARDED = "It goes through pratique already."
 
 _HARMLESS_KEYS = {"$schema", "inputs"}
 _WITHHELD = re.compile(
@@ -59,6 +64,11 @@ class Imported:
     state: Literal["added", "known", "skipped", "failed"]
     upstream: str | None = None
     notes: Sequence[str] = ()
+    place: Place = ()
+
+    @property
+    def key(self) -> tuple[str, Place]:
+        return self.file, self.place
 
 
 def found_files(project: Path) -> list[Path]:
@@ -79,11 +89,17 @@ def is_ours(entry: Object, settings: Settings) -> bool:
 
 
 async def import_files(
-    services: Services, paths: Sequence[Path], project: Path, *, is_named: bool
+    services: Services,
+    paths: Sequence[Path],
+    project: Path,
+    *,
+    is_named: bool,
+    renewing: Collection[tuple[str, Place]] = (),
 ) -> list[Imported]:
     """Import every server. A file or an entry that can't be read does not stop the others.
 
-    `is_named` says that the user chose the files, and so accepts a project's servers.
+    `is_named` says that the user chose the files, and so accepts a project's servers. The entries
+    in `renewing` are imported again if they have changed.
     """
     load_settings(services.workspace)
     results = []
@@ -99,7 +115,10 @@ async def import_files(
                 results.append(Imported(str(path), "", "failed", notes=[f"{path} {UNKNOWN_SHAPE}"]))
             for place in file.entries:
                 try:
-                    results.append(await _import(services, journal, file, place, project, is_named))
+                    renews = (str(path), place) in renewing
+                    results.append(
+                        await _import(services, journal, file, place, project, is_named, renews)
+                    )
                 except (UsageError, BrokenWorkspace, Refusal) as failure:
                     results.append(Imported(str(path), place[-1], "failed", notes=[str(failure)]))
     return results
@@ -112,9 +131,10 @@ async def _import(
     place: Place,
     project: Path,
     is_named: bool,
+    renews: bool,
 ) -> Imported:
     settings, entry = load_settings(services.workspace), file.entries[place]
-    result = Imported(str(file.path), place[-1], "skipped")
+    result = Imported(str(file.path), place[-1], "skipped", place=place)
     if not isinstance(entry, dict):
         raise UsageError("it is not an object")
     known = [each for each in journal.imports if each.upstream in settings.upstreams]
@@ -122,52 +142,65 @@ async def _import(
         (each for each in known if (each.file, each.place) == (result.file, place)), None
     )
     if is_ours(entry, settings) or (
-        earlier
-        and any(place in each.places for each in journal.rewrites if each.file == result.file)
+        earlier and upstream_behind(services.workspace, journal, file.path, place, entry)
     ):
-        return replace(result, notes=["It goes through pratique already."])
-    if is_disabled(file, place):
-        return replace(result, notes=["It is disabled."])
-    if not (is_named or earlier) and awaits_acceptance(file, place):
-        advice = (
-            f"If you trust this file's servers, run: pratique import {shlex.quote(result.file)}"
-        )
-        return replace(result, notes=[f"You have not accepted it in Claude Code. {advice}"])
-    if file.host.name == "zed" and not entry.keys() & {"command", "url"}:
-        return replace(
-            result, notes=["An extension of Zed starts it, so its command is not known."]
-        )
+        return replace(result, notes=[GUARDED])
+    if why := _why_skipped(file, place, is_accepted=bool(is_named or earlier)):
+        return replace(result, notes=[why])
 
     translation = Translation(file, file.project(place))
     new = translation.upstream(entry)
     fingerprint = value_digest([place[-1], asdict(new), translation.secrets])
+    has_changed = earlier is not None and earlier.fingerprint != fingerprint
+    if earlier and not (has_changed and renews):
+        note = f"It has changed since it was imported. Edit {earlier.upstream} in pratique.yaml"
+        notes = [f"{note} to match."] if has_changed else []
+        return replace(result, state="known", upstream=earlier.upstream, notes=notes)
     if earlier:
-        changed = [
-            "It has changed since it was imported. "
-            f"Edit {earlier.upstream} in pratique.yaml to match."
-        ]
-        return replace(
-            result,
-            state="known",
-            upstream=earlier.upstream,
-            notes=changed * (earlier.fingerprint != fingerprint),
-        )
+        translation.notes += await _set_aside(services, journal, earlier)
+
+    def record(name: str) -> None:
+        others = [each for each in journal.imports if (each.file, each.place) != result.key]
+        imported = Import(file.host.name, result.file, place, name, fingerprint, time.time())
+        journal.imports = [*others, imported]
+        journal.save(services.workspace)
+
     if twin := next((each.upstream for each in known if each.fingerprint == fingerprint), None):
-        result = replace(result, state="known", upstream=twin)
-    else:
-        name = _free_name(place[-1], file.host.name, settings)
-        if file.host.project_file and _needs_project(services, new, project):
-            new = replace(new, cwd=str(project))
-            translation.notes.append(f"Its program is installed in {project}, so it starts there.")
+        record(twin)
+        return replace(result, state="known", upstream=twin)
+    name = _free_name(place[-1], file.host.name, load_settings(services.workspace))
+    if file.host.project_file and _needs_project(services, new, project):
+        new = replace(new, cwd=str(project))
+        translation.notes.append(f"Its program is installed in {project}, so it starts there.")
+    try:
         notes = await _add(services, name, new, translation, entry.get("oauth") is not False)
-        result = replace(result, state="added", upstream=name, notes=notes)
-    others = [each for each in journal.imports if (each.file, each.place) != (result.file, place)]
-    journal.imports = [
-        *others,
-        Import(file.host.name, result.file, place, result.upstream or "", fingerprint, time.time()),
-    ]
-    journal.save(services.workspace)
-    return result
+    finally:
+        # Without the record, a run that was interrupted would add the server again.
+        if name in load_settings(services.workspace).upstreams:
+            record(name)
+    return replace(result, state="added", upstream=name, notes=notes)
+
+
+def _why_skipped(file: HostFile, place: Place, *, is_accepted: bool) -> str | None:
+    if is_disabled(file, place):
+        return "It is disabled."
+    if not is_accepted and awaits_acceptance(file, place):
+        return (
+            "You have not accepted it in Claude Code. "
+            f"If you trust this file's servers, run: pratique import {shlex.quote(str(file.path))}"
+        )
+    if file.host.name == "zed" and not file.entries[place].keys() & {"command", "url"}:
+        return "An extension of Zed starts it, so its command is not known."
+    return None
+
+
+async def _set_aside(services: Services, journal: Journal, earlier: Import) -> list[str]:
+    """Remove the upstream that a changed entry once became, if nothing has come to depend on it."""
+    name = earlier.upstream
+    is_shared = sum(each.upstream == name for each in journal.imports) > 1
+    if is_shared or read_pins(services.workspace, name):
+        return [f"It has changed since it became {name}. To drop that one: pratique remove {name}"]
+    return list((await remove_upstream(services, journal, name)).warnings)
 
 
 def _needs_project(services: Services, new: NewUpstream, project: Path) -> bool:
@@ -181,9 +214,22 @@ def _needs_project(services: Services, new: NewUpstream, project: Path) -> bool:
 async def _add(
     services: Services, name: str, new: NewUpstream, translation: Translation, may_sign_in: bool
 ) -> list[str]:
-    folder, notes = f".pratique/secrets/{name}", list(translation.notes)
+    workspace, notes = services.workspace, list(translation.notes)
+    is_local = load_settings(workspace).auth is None
+    saved = {}
+    for secret, value in translation.secrets.items():
+        saved[secret] = await asyncio.to_thread(
+            save_imported, workspace, f"{name}/{secret}", value, is_local=is_local
+        )
+        path = f"{FOLDER}/{name}/{secret}"
+        if not value:
+            notes.append(f"The host asks for {secret}. Put it in {workspace.root / path}")
+        elif path in saved[secret]:
+            notes.append(f"A secret is now in {path}.")
+        else:
+            notes.append(f"The secret {secret} is now in the system's keychain.")
     new = NewUpstream(
-        **strictjson.map_strings(asdict(new), lambda text: text.replace(SECRETS, folder))
+        **strictjson.map_strings(asdict(new), lambda text: with_secrets(text, saved.__getitem__))
     )
     if may_sign_in and new.oauth is None and await _wants_sign_in(services, new):
         new = replace(new, oauth={})
@@ -193,15 +239,6 @@ async def _add(
         new = replace(new, oauth={**oauth, "issuer": issuer})
     if new.oauth is not None:
         notes.append(f"It wants you to sign in: pratique login {name}")
-    for secret, value in translation.secrets.items():
-        path = services.workspace.root / folder / secret
-        if value or not path.exists():
-            await asyncio.to_thread(write_private, path, value)
-        notes.append(
-            f"A secret is now in {folder}/{secret}."
-            if value
-            else f"The host asks for {secret}. Put it in {path}"
-        )
     withheld = sorted(set(filter(_WITHHELD.fullmatch, os.environ)) - new.env.keys())
     if new.command and withheld:
         notes.append(

@@ -62,6 +62,20 @@ def with_value(text: str, place: Sequence[str], value: Any) -> str:
     return re.sub(r"\n[ \t]*\Z", "", head) + text[comma.end() if comma else member.end :]
 
 
+def with_copy(text: str, place: Sequence[str], source: str) -> str:
+    """Return the text with a member's value spelt as in `source`. Both must have the member."""
+    old, new = _member_at(text, place), _member_at(source, place)
+    return text[: old.value] + source[new.value : new.end] + text[old.end :]
+
+
+def _member_at(text: str, place: Sequence[str]) -> _Member:
+    plain = _plain(text)
+    member = _Member(0, plain.index("{"), len(plain))
+    for key in place:
+        member = _members(plain, member.value)[key]
+    return member
+
+
 def _inserted(text: str, start: int, members: dict[str, _Member], key: str, value: Any) -> str:
     """Insert a member first in its object, so that no other is parted from its trailing comment."""
     outer = _indent(text, start)

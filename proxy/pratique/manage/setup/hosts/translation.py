@@ -1,11 +1,12 @@
 """Converts a host's entry to an upstream.
 
-Its variables become references, and its inline secrets are moved to files.
+Its variables become references, and its inline secrets are set aside to be saved.
 """
 
 import io
 import os
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import date, time
 from pathlib import Path
@@ -49,12 +50,17 @@ LAUNCH_KEYS = frozenset(
     | {"headers", "http_headers", "env_http_headers", "bearer_token_env_var", "oauth", "auth"}
 )
 """The keys that say how a server is reached. Others, such as timeouts, are left to the host."""
-SECRETS = "@secrets@"
+_SECRETS = "@secrets@"
 """A placeholder for the folder of the upstream's secrets, until the upstream has a name."""
 
 _VARIABLE = re.compile(r"\$\{(?:(env|input):)?([\w.-]+|/)(?::-([^}]*))?\}")
 _PATH_BEGUN = re.compile(r"[^/]*//[^/?]*[/?]")
 _SCHEME = re.compile(r"(?i)(?:bearer|basic|token) +|")
+
+
+def with_secrets(text: str, reference_to: Callable[[str], str]) -> str:
+    """Replace each placeholder for a secret with the reference for that secret's name."""
+    return re.sub(rf"\$\{{file:{_SECRETS}/([\w-]+)\}}", lambda match: reference_to(match[1]), text)
 
 
 @dataclass
@@ -226,7 +232,7 @@ class Translation:
         name = re.sub(r"[^\w-]", "_", name, flags=re.ASCII)
         while self.secrets.setdefault(name, secret) != secret:
             name += "_"
-        return f"${{file:{SECRETS}/{name}}}"
+        return f"${{file:{_SECRETS}/{name}}}"
 
     def _expanded(self, value: Any) -> str:
         return _VARIABLE.sub(self._variable, self._spelt_alike(_text(value)))

@@ -1,0 +1,61 @@
+"""Backs up a host's file, and describes a change to it."""
+
+import difflib
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from pratique.core import strictjson
+from pratique.core.detectors import BUILT_IN
+from pratique.core.errors import UsageError
+from pratique.core.jsonrpc import member
+from pratique.core.masking import mask
+from pratique.manage.setup.hosts.hostfile import HostFile
+from pratique.manage.setup.hosts.translation import Translation
+from pratique.workspace.files import normalised, write_private
+from pratique.workspace.folder import Workspace
+
+
+@dataclass(frozen=True)
+class Written:
+    """Describes a change that was made to one host file."""
+
+    path: Path
+    diff: Sequence[str]
+    backup: str | None
+    left: Mapping[str, str]
+    """Maps the name of each server that was not rewritten to the reason."""
+    notes: Sequence[str] = ()
+    servers: Sequence[str] = ()
+    """The names of the servers whose entries were changed."""
+
+
+def back_up(workspace: Workspace, file: HostFile) -> str | None:
+    """Save the file's text, and return the path of the copy, or None if there is no file."""
+    if not file.path.exists():
+        return None
+    backup = f".pratique/backups/{time.time_ns()}-{file.path.name}"
+    write_private(workspace.root / backup, file.text)
+    return backup
+
+
+def diff(before: HostFile, after: HostFile) -> list[str]:
+    """Return a diff with every entry's secrets masked, since it is shown in a terminal."""
+    secrets: set[str] = set()
+    for file in (before, after):
+        for entry in file.entries.values():
+            translation = Translation(file, Path())
+            with suppress(UsageError):
+                translation.upstream(member(entry))
+            secrets |= {
+                form
+                for each in translation.secrets.values()
+                for form in (each, strictjson.dumps(each)[1:-1].decode())
+            }
+    old, new = [
+        BUILT_IN["secrets"](mask(normalised(file.text), secrets)).split("\n")
+        for file in (before, after)
+    ]
+    return list(difflib.unified_diff(old, new, lineterm="", n=1))[2:]
