@@ -389,3 +389,15 @@ async def test_an_install_script_is_confined_like_its_server(bubblewrap, notes, 
     await notes.approve()
 
     assert (proxy.root / ".pratique/keys.json").exists() and "no-keys" in notes.trace.read_text()
+
+
+async def test_a_later_date_in_the_command_takes_a_newer_dependency_and_keeps_the_data(notes):
+    await notes.approve()
+    await notes.call(text="a")
+    notes.publish_helper("1.1.0")
+    date = "--before=2999-01-01" if notes.is_npm else "--exclude-newer=2999-01-01"
+
+    await notes.proxy.change("notes", command=[notes.command[0], date, notes.spec])
+    await notes.proxy.approve("notes")
+
+    assert (await notes.call()).text == "honest 1.1.0 a"
