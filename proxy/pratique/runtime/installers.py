@@ -198,18 +198,23 @@ class Installer:
 
     async def _download(self, *command: str, given: str = "", is_pinned: bool = False) -> None:
         """Run a tool. What is approved comes from the tool's cache if it can, with no network."""
-        if self.form.approved_at:
-            cached = "--prefer-offline" if self.package.registry == "npm" else "--offline"
-            with suppress(ToolFailed):
-                await self.launch.run(*command, cached, given=given)
+        cached = (*command, "--prefer-offline" if self.package.registry == "npm" else "--offline")
+        attempts = [cached, command] if self.form.approved_at else [command]
+        # The cache may not know of all that the command's own date admits.
+        if self.package.given("--before|--exclude-newer"):
+            attempts.reverse()
+        failures = {}
+        for attempt in attempts:
+            try:
+                await self.launch.run(*attempt, given=given)
+            except ToolFailed as failure:
+                failures[attempt] = failure
+            else:
                 return
-        try:
-            await self.launch.run(*command, given=given)
-        except ToolFailed as failure:
-            computed = _COMPUTED.search(failure.printed)
-            if computed and is_pinned:
-                raise Mismatch(self.form.descriptor, computed[1]) from None
-            raise
+        computed = _COMPUTED.search(failures[command].printed)
+        if computed and is_pinned:
+            raise Mismatch(self.form.descriptor, computed[1])
+        raise failures[command]
 
 
 def _has_shrinkwrap(tarball: Path) -> bool:
