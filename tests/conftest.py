@@ -2,6 +2,9 @@
 
 import contextlib
 import os
+import shutil
+import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -12,12 +15,15 @@ from pratique.core.tasks import closing
 from pratique.keys.keyring import Keyring
 from pratique.store.proofs import Proofs
 from pratique.store.store import store_url
+from tests.harness import programs
 from tests.harness.host import Host
 from tests.harness.postgresql import Postgresql
 from tests.harness.processes import stop_background_proxies
 from tests.harness.proxy import Proxy
 from tests.harness.receiver import Receiver
 from tests.stores import open_store
+
+FIRST_RELEASE = "40ce88e"
 
 
 def pytest_configure():
@@ -136,3 +142,15 @@ async def receiver():
 def authorizer():
     with Authorizer() as authorizer:
         yield authorizer
+
+
+@pytest.fixture(scope="session")
+def first_release(tmp_path_factory):
+    """Install the first release from Git with its locked requirements, and return its command."""
+    folder = tmp_path_factory.mktemp("first-release")
+    archive = ["git", "archive", "--output", folder / "source.tar", FIRST_RELEASE]
+    subprocess.run(archive, cwd=Path(__file__).parents[1], check=True)
+    shutil.unpack_archive(folder / "source.tar", folder / "source", filter="data")
+    source = folder / "source"
+    programs.install_python(folder / "env", "--constraints", source / "requirements.txt", source)
+    return folder / "env/bin/pratique"

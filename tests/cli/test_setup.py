@@ -11,7 +11,7 @@ from pratique.manage.setup.hosts import jsonc
 from pratique.manage.setup.hosts.known import HOSTS
 from pratique.workspace.load import load_settings
 from pratique.workspace.personal import personal_workspace
-from tests.harness.processes import PRATIQUE, environment, forked
+from tests.harness.processes import PRATIQUE, environment, forked, run
 
 pytestmark = pytest.mark.slow
 
@@ -163,6 +163,7 @@ async def test_a_later_server_is_noticed_taken_in_and_kept_by_disconnect(laptop,
     edit(laptop.cursor, '"notes"', later)
 
     assert await laptop.unguarded() == ["later runs unguarded in cursor. Run: pratique setup"]
+    assert "later runs unguarded" in (await laptop.run("status")).stdout.split("\n")[0]
     (await laptop.run("setup", "--yes")).succeeded()
     assert guarded(laptop.cursor) == ["later", "notes"]
     assert await laptop.unguarded() == []
@@ -206,6 +207,24 @@ async def test_disconnect_undoes_many_writes_and_goes_on_past_a_broken_file(lapt
     laptop.codex.write_bytes(connected)
     (await laptop.run("disconnect")).succeeded()
     assert laptop.files() == original
+
+
+@pytest.mark.timeout(900)
+async def test_disconnect_restores_what_the_first_release_connected(
+    laptop, first_release, tmp_path
+):
+    original, gate = laptop.files(), tmp_path / "gate"
+    gate.mkdir()
+    for command in ("init", "import", "approve notes --yes", "approve mail --yes"):
+        (await run(first_release, *command.split(), cwd=gate)).succeeded()
+    for target in ("cursor", "cursor mail", "codex"):
+        (await run(first_release, "connect", *target.split(), "--write", cwd=gate)).succeeded()
+    assert (len(guarded(laptop.cursor)), guarded(laptop.codex)) == (2, ["mail"])
+    edit(laptop.codex, 'model = "a"', 'model = "b"')
+
+    (await laptop.run("disconnect", cwd=gate)).succeeded()
+
+    assert laptop.files() == (original[0], original[1].replace(b'"a"', b'"b"'))
 
 
 async def test_remove_takes_all_that_only_the_upstream_had(laptop):

@@ -2,37 +2,19 @@
 
 import contextlib
 import json
-import shutil
-import subprocess
 from functools import partial
-from pathlib import Path
 from types import SimpleNamespace
 
 import aiohttp
 import pytest
 
 from fixtures.upstream import STATELESS
-from tests.harness import programs
 from tests.harness.host import Host
 from tests.harness.processes import Served, forked, run
 from tests.harness.sql import sql
 from tests.harness.wires import HttpWire
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
-
-FIRST_RELEASE = "40ce88e"
-
-
-@pytest.fixture(scope="module")
-def first_release(tmp_path_factory):
-    """Install the first release from Git with its locked requirements, and return its command."""
-    folder = tmp_path_factory.mktemp("first-release")
-    archive = ["git", "archive", "--output", folder / "source.tar", FIRST_RELEASE]
-    subprocess.run(archive, cwd=Path(__file__).parents[2], check=True)
-    shutil.unpack_archive(folder / "source.tar", folder / "source", filter="data")
-    source = folder / "source"
-    programs.install_python(folder / "env", "--constraints", source / "requirements.txt", source)
-    return folder / "env/bin/pratique"
 
 
 class Folder:

@@ -70,6 +70,8 @@ def _needs(status: Status) -> Iterator[tuple[str, ...]]:
     for review in (each for each in status.reviews if each.waiting):
         keys = (entry.descriptor.key for entry in review.waiting)
         yield "review", f"{review.upstream}: {waiting_in_words(review.upstream, keys)}"
+    if status.unguarded:
+        yield "unguarded", *(each.message for each in status.unguarded)
     if status.unknown:
         yield "unknown", *_unknown_outcomes(status)
     yield from (("warning", warning) for warning in status.warnings)

@@ -58,8 +58,8 @@ def setup(
             "When that is mended, run again: ",
             (setup_command(folder), "cyan"),
         )
-    if (here := enclosing_workspace()) not in (None, folder) and not workspace:
-        assert here
+        say(("If you delete one from its host instead, also run: pratique remove NAME", "dim"))
+    if not workspace and (here := enclosing_workspace()) and here != folder:
         say((f"{here.root} is a workspace too. Commands that you run inside it use it.", "dim"))
     exit_if(offer.left or not is_whole)
 
@@ -131,7 +131,7 @@ async def _print_question(services: Services, offer: Offer, new: Sequence[str], 
             continue
         for plan in plans:
             servers = count(len(plan.entries), "server")
-            say(("To connect: ", "bold"), f"{servers} of {host}, in {plan.file.path}")
+            say(("To connect: ", "bold"), f"{servers} of {host}, in {_from_home(plan.file.path)}")
             for warning in plan.warnings:
                 warn(warning)
 
@@ -159,6 +159,10 @@ async def _carry_out(services: Services, offer: Offer) -> bool:
         say("To see what waits for you: ", ("pratique status", "cyan"))
         say("To put the hosts back:     ", ("pratique disconnect", "cyan"))
     return is_whole
+
+
+def _from_home(path: Path) -> Path:
+    return "~" / path.relative_to(Path.home()) if path.is_relative_to(Path.home()) else path
 
 
 def _print_written(host: str, written: Written, done: str) -> None:

@@ -14,6 +14,7 @@ from pratique.manage.diagnose.servers import RunningServer, live_servers
 from pratique.manage.releases.published import enforced
 from pratique.manage.review.naming import mentions
 from pratique.manage.review.reviews import Review, reviews
+from pratique.manage.setup.hosts.unguarded import Unguarded, unguarded_servers
 from pratique.mcp.upstream.confinement import isolation
 from pratique.runtime.services import Services
 from pratique.store.statements import timestamp_of
@@ -40,6 +41,7 @@ class Status:
     warnings: Sequence[str] = ()
     isolation: Mapping[str, str | None] = field(default_factory=dict)
     """What keeps each upstream's process from the workspace."""
+    unguarded: Sequence[Unguarded] = ()
 
     @property
     def needs_attention(self) -> bool:
@@ -73,7 +75,10 @@ async def status(services: Services) -> Status:
         name: isolation(upstream, services.workspace.root)
         for name, upstream in release.settings.upstreams.items()
     }
-    return Status(release, [], servers, stored, unknown, pending, is_paused, warnings, isolated)
+    unguarded = unguarded_servers(services.workspace, release.settings)
+    return Status(
+        release, [], servers, stored, unknown, pending, is_paused, warnings, isolated, unguarded
+    )
 
 
 def _expiry_warnings(release: Release) -> list[str]:
@@ -100,6 +105,7 @@ def status_json(status: Status) -> Object:
             if status.release
         ],
         pending_approvals=len(status.pending),
+        unguarded=[asdict(each) for each in status.unguarded],
         paused=status.is_paused,
         unknown_outcomes=[record.to_json() for record in status.unknown],
     )
