@@ -1,4 +1,4 @@
-"""Who may grant an approval, and who may lift a denial."""
+"""Who may decide an approval, who may grant it, and who may lift a denial."""
 
 from dataclasses import dataclass
 
@@ -23,13 +23,19 @@ class Person:
         )
 
 
-def objection_to_grant(approval: Approval, rule: str, person: Person) -> str | None:
-    """Return why this person can't satisfy a rule of the approval, or None if they can."""
-    asker, approvers, approver = (
-        approval.request["caller"],
-        approval.request["approvers"],
-        person.signed_in,
-    )
+def may_decide(request: Object, person: Person) -> bool:
+    """Return whether a request, or an allowance, is this person's to answer.
+
+    It is if they hold the workspace, are its caller, or can approve its escalation.
+    """
+    if person.signed_in is None or _is_same(person.signed_in, request["caller"]):
+        return True
+    return bool(request.get(ESCALATE)) and objection_to_grant(request, ESCALATE, person) is None
+
+
+def objection_to_grant(request: Object, rule: str, person: Person) -> str | None:
+    """Return why this person can't satisfy a rule of the request, or None if they can."""
+    asker, approvers, approver = request["caller"], request["approvers"], person.signed_in
     if approver is None:
         return (
             None
@@ -51,7 +57,8 @@ def objection_to_lift(approval: Approval, person: Person) -> str | None:
     """Return why this person can't lift the denial. A caller can't lift somebody else's."""
     if person.signed_in is None or _is_same(person.signed_in, approval.denied_by or {}):
         return None
-    if approval.request[ESCALATE] and objection_to_grant(approval, ESCALATE, person) is None:
+    request = approval.request
+    if request[ESCALATE] and objection_to_grant(request, ESCALATE, person) is None:
         return None
     return (
         "Only the person who denied it, an approver of its escalation, "

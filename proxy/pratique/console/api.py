@@ -13,16 +13,18 @@ import msgspec
 
 from pratique.approvals.authority import Person
 from pratique.approvals.prompt import origins_in_words
+from pratique.console.access import Access
 from pratique.console.passes import Role
 from pratique.core.approvals import ALWAYS, Period
 from pratique.core.descriptors import Kind
 from pratique.core.errors import UsageError
+from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.strictjson import Object
 from pratique.evidence import queries
 from pratique.evidence.traffic import traffic
 from pratique.manage.access import approvals
 from pratique.manage.access.acts import record_act
-from pratique.manage.diagnose.audit import account_of
+from pratique.manage.diagnose.audit import account_of, no_such_operation
 from pratique.manage.diagnose.status import status, status_json
 from pratique.manage.lookup import find_upstream
 from pratique.manage.policy.explain import DryRun, explain_dry_run, explain_recorded
@@ -41,17 +43,24 @@ from pratique.workspace.release import Release
 
 T = TypeVar("T")
 
+MAX_SEARCHED_PAGES = 5
+"""One request reads at most this many pages of records to find those that a viewer may see."""
+
 
 @dataclass(frozen=True)
 class ApiRequest:
     """Holds what an endpoint is given, whether the request came as JSON or from a form."""
 
     runtime: Runtime
-    person: Person
+    access: Access
     name: str
     """The part of the path that varies: an upstream's name, or the id of an approval or a call."""
     fields: Object
     """The fields of the query or of the body."""
+
+    @property
+    def person(self) -> Person:
+        return self.access.person
 
     @property
     def services(self) -> Services:
@@ -194,17 +203,37 @@ async def held_calls(request: ApiRequest) -> Object:
     """Returns `approvals`, `denials` and `allowances`, as `approvals list --json` does. Each
     approval also has its `origins` in words.
     """
-    found = await approvals.overview(request.services)
-    waiting = [
-        {**each, "origins": origins_in_words(each["provenance"])} for each in found["approvals"]
-    ]
-    return {**found, "approvals": waiting}
+    found = await approvals.overview(request.services, request.access.sees_approval)
+    return {**found, "approvals": [_with_origins(each) for each in found["approvals"]]}
+
+
+async def held_call(request: ApiRequest) -> Object:
+    """Returns one `approval` in whatever state it is, until it expires."""
+    entry = approvals.approval_json(await approvals.find_approval(request.services, request.name))
+    if not request.access.sees_approval(entry):
+        raise approvals.no_such_approval(request.name)
+    return {"approval": _with_origins(entry)}
+
+
+def _with_origins(approval: Object) -> Object:
+    return {**approval, "origins": origins_in_words(approval["provenance"])}
+
+
+async def _require_decider(request: ApiRequest) -> None:
+    """Refuse unless the person may decide the approval. One that they can't see does not exist."""
+    entry = await approvals.entry_with(request.services, request.name)
+    if entry is None or not request.access.sees_approval(entry):
+        raise approvals.no_such_approval(request.name)
+    if not request.access.decides(entry):
+        message = "Only its caller, an approver of its escalation or a maintainer can decide this."
+        raise Refusal(RefusalType.DENIED, message)
 
 
 async def grant(request: ApiRequest) -> Object:
     """Grants the call. Takes `seen`. With `seconds` or `always: true`, it also gives an allowance
     for the reasons shown.
     """
+    await _require_decider(request)
     consent = request.read(Consent)
     if consent.always and consent.seconds is not None:
         raise UsageError('Give either "seconds" or "always".')
@@ -217,6 +246,7 @@ async def deny(request: ApiRequest) -> Object:
     """Denies the call and ends its allowance. Takes `seen`. In the answer, `only_allowance` says
     that no call was left to refuse.
     """
+    await _require_decider(request)
     was_open = await approvals.deny(
         request.services, request.name, request.person, seen=request.read(SeenVersion).seen
     )
@@ -225,11 +255,13 @@ async def deny(request: ApiRequest) -> Object:
 
 async def end(request: ApiRequest) -> Object:
     """Ends the allowance, and denies nothing. Returns it as `ended`."""
+    await _require_decider(request)
     return {"ended": await approvals.end_allowance(request.services, request.name, request.person)}
 
 
 async def lift(request: ApiRequest) -> Object:
     """Withdraws a denial, so that the call is pending again. Needs `seen`."""
+    await _require_decider(request)
     seen = request.read(SeenVersion).seen
     if not seen:
         raise UsageError('To lift a denial, give as "seen" its "version" from GET /approvals.')
@@ -241,15 +273,29 @@ async def activity(request: ApiRequest) -> Object:
     """Returns `records`, newest first. Takes the filters and `limit`. For the following page, give
     this page's `next` as `before`.
     """
-    search = request.read(Search)
-    page = await queries.newest(request.services.store, search.wanted, search.limit, search.before)
-    following = page[-1].position if len(page) == search.limit else None
-    return {"records": [record.to_json() for record in page], "next": following}
+    search, access = request.read(Search), request.access
+    wanted, following = search.wanted, search.before
+    at_once = search.limit if access.views is None else queries.MAX_PAGE
+    found: list[queries.StoredRecord] = []
+    for _ in range(MAX_SEARCHED_PAGES):
+        page = await queries.newest(request.services.store, wanted, at_once, following)
+        found += [record for record in page if access.sees(record.fields)]
+        following = page[-1].position if len(page) == at_once else None
+        if len(found) >= search.limit:
+            following = found[search.limit - 1].position
+            break
+        if following is None:
+            break
+    records = [record.to_json() for record in found[: search.limit]]
+    return {"records": records, "next": following}
 
 
 async def operation(request: ApiRequest) -> Object:
     """Returns one operation's records, as `log show --json` does."""
-    return (await account_of(request.services, request.name)).to_json()
+    account = await account_of(request.services, request.name)
+    if not any(request.access.sees(record.fields) for record in account.records):
+        raise no_such_operation(request.name)
+    return account.to_json()
 
 
 async def explain_operation(request: ApiRequest) -> Object:
@@ -300,6 +346,10 @@ class ApiRoute:
     template: str | None = None
     """If there is no template, a browser is sent back to the page that the form was on."""
 
+    @property
+    def section(self) -> str:
+        return self.path.split("/")[1]
+
 
 ENDPOINTS = [
     ApiRoute("GET", "/overview", Role.VIEWER, overview, "overview.html"),
@@ -309,6 +359,7 @@ ENDPOINTS = [
     ApiRoute("POST", "/review/NAME/approve", Role.MAINTAINER, approve),
     ApiRoute("POST", "/review/NAME/reject", Role.MAINTAINER, reject),
     ApiRoute("GET", "/approvals", Role.VIEWER, held_calls, "approvals.html"),
+    ApiRoute("GET", "/approvals/ID", Role.VIEWER, held_call, "approval.html"),
     ApiRoute("POST", "/approvals/ID/grant", Role.APPROVER, grant),
     ApiRoute("POST", "/approvals/ID/deny", Role.APPROVER, deny),
     ApiRoute("POST", "/approvals/ID/end", Role.APPROVER, end),

@@ -20,7 +20,7 @@ from pratique.authserver.pages import MAX_BODY, exchange_of, form_of, query_of, 
 from pratique.console import api, export, forms, views
 from pratique.console.api import ApiRequest, ApiRoute
 from pratique.console.auth import CSRF_HEADER, SITE, Visitor, auth_of, guard
-from pratique.console.passes import ENTER
+from pratique.console.passes import ENTER, Role
 from pratique.core import strictjson
 from pratique.core.errors import UsageError
 from pratique.core.refusals import Refusal, RefusalType
@@ -47,6 +47,7 @@ def console_app(runtime: Runtime) -> ASGIApp:
     routes = [
         route("GET", ENTER, lambda request: auth_of(request).enter(request)),
         route("GET", CALLBACK, lambda request: auth_of(request).callback(request)),
+        _page("GET", "/", partial(_home, runtime)),
         _page("POST", "/sign-out", lambda request, _: auth_of(request).sign_out(request)),
     ]
     for path in export.FORMATS:
@@ -55,8 +56,7 @@ def console_app(runtime: Runtime) -> ASGIApp:
     for endpoint in api.ENDPOINTS:
         path = re.sub("NAME|ID", "{name:name}", endpoint.path)
         routes.append(_api(endpoint.method, path, partial(_as_json, runtime, endpoint)))
-        for each in (path, "/") if endpoint.answer is api.overview else (path,):
-            routes.append(_page(endpoint.method, each, partial(_as_page, runtime, endpoint)))
+        routes.append(_page(endpoint.method, path, partial(_as_page, runtime, endpoint)))
     routes += [
         make(method, "/{rest:path}", _unknown)
         for make in (_api, _page)
@@ -104,31 +104,38 @@ async def _unknown(request: Request, visitor: Visitor) -> Response:
     raise Refusal(RefusalType.NOT_FOUND, "There is nothing here. This port is for management.")
 
 
+async def _home(runtime: Runtime, request: Request, visitor: Visitor) -> Response:
+    """Show the first section that the visitor may open."""
+    first = next(each for each in api.ENDPOINTS if each.section in visitor.access.sections)
+    return await _as_page(runtime, first, request, visitor)
+
+
 async def _export(runtime: Runtime, path: str, request: Request, visitor: Visitor) -> Response:
-    search = ApiRequest(runtime, visitor.person, "", query_of(request)).read(api.Search)
-    return export.download(runtime.services.store, search.wanted, path)
+    visitor.access.require(Role.VIEWER, "activity")
+    search = ApiRequest(runtime, visitor.access, "", query_of(request)).read(api.Search)
+    return export.download(runtime.services, search.wanted, visitor.access, path)
 
 
 async def _as_json(
     runtime: Runtime, endpoint: ApiRoute, request: Request, visitor: Visitor
 ) -> Response:
-    visitor.require(endpoint.role)
+    visitor.access.require(endpoint.role, endpoint.section)
     fields: Object = query_of(request)
     if endpoint.method == "POST":
         exchange = exchange_of(request)
         fields = strictjson.loads(await exchange.json_body(MAX_BODY)) if exchange.has_body else {}
     name = request.path_params.get("name", "")
-    answer = await endpoint.answer(ApiRequest(runtime, visitor.person, name, fields))
+    answer = await endpoint.answer(ApiRequest(runtime, visitor.access, name, fields))
     return Response(strictjson.dumps(report(**answer)), media_type="application/json")
 
 
 async def _as_page(
     runtime: Runtime, endpoint: ApiRoute, request: Request, visitor: Visitor
 ) -> Response:
-    visitor.require(endpoint.role)
+    visitor.access.require(endpoint.role, endpoint.section)
     typed, mistake = request.state.form, None
     done = typed.pop("done", None)
-    asked = ApiRequest(runtime, visitor.person, request.path_params.get("name", ""), {})
+    asked = ApiRequest(runtime, visitor.access, request.path_params.get("name", ""), {})
     try:
         answer = await endpoint.answer(replace(asked, fields=forms.fields_of(endpoint, typed)))
     except (UsageError, BrokenWorkspace, Refusal) as failure:
@@ -136,7 +143,7 @@ async def _as_page(
             raise
         # The form is shown again, so that what was typed is not lost.
         answer, mistake = await api.tools(asked), str(failure)
-    section, verb = endpoint.path.split("/")[1], endpoint.path.split("/")[-1]
+    section, verb = endpoint.section, endpoint.path.split("/")[-1]
     template = "patch.html" if "patch" in answer else endpoint.template
     if template is None:
         back = f"/review/{asked.name}" if section == "review" else f"/{section}"
@@ -165,7 +172,8 @@ def _refuse(request: Request, refusal: Refusal) -> Response:
         status, body, headers = problem(refusal)
         return Response(body, status, headers)
     if refusal.type is RefusalType.UNAUTHENTICATED and request.scope["path"] != CALLBACK:
-        return SITE.page("sign_in.html", 401, title="Sign in", team=auth_of(request).team)
+        team, page = auth_of(request).team, request.scope["path"]
+        return SITE.page("sign_in.html", 401, title="Sign in", team=team, page=page)
     return SITE.notice("That did not work", refusal.message, refusal.type.status, back=True)
 
 

@@ -4,6 +4,7 @@ No token that a host holds is accepted here, so an agent can never approve its o
 """
 
 import hmac
+import re
 from dataclasses import dataclass
 
 from starlette.requests import Request
@@ -15,6 +16,7 @@ from pratique.authserver.cookies import SealedCookie
 from pratique.authserver.oidc import OidcLogin
 from pratique.authserver.pages import Site, query_of
 from pratique.console import passes
+from pratique.console.access import Access, access_of
 from pratique.console.passes import Role
 from pratique.core.caller import Caller
 from pratique.core.refusals import Refusal, RefusalType
@@ -30,6 +32,8 @@ CSRF_HEADER = "x-csrf-token"
 SITE = Site("pratique.console", "pratique.authserver")
 
 _AUTH = "pratique.console_auth"
+_ONE_APPROVAL = re.compile("/approvals/[0-9a-f]{16}")
+"""The only pages to which a link may ask that a sign-in returns."""
 
 
 async def guard(app: ASGIApp, runtime: Runtime, scope: Scope, receive: Receive, send: Send) -> None:
@@ -53,14 +57,9 @@ async def guard(app: ASGIApp, runtime: Runtime, scope: Scope, receive: Receive, 
 class Visitor:
     """A person who is signed in to the console, or who holds a token for its API."""
 
-    person: Person
-    role: Role
+    access: Access
     csrf: str | None
     """The session's CSRF token. An API token needs none, since no browser sends one by itself."""
-
-    def require(self, role: Role) -> None:
-        if self.role < role:
-            raise Refusal(RefusalType.DENIED, f"This needs the role {role.name.lower()}.")
 
     def has_csrf(self, sent: str) -> bool:
         return not self.csrf or hmac.compare_digest(sent.encode(), self.csrf.encode())
@@ -105,15 +104,17 @@ class ConsoleAuth:
             message = "Sign in first. For a link, run: pratique console"
             raise Refusal(RefusalType.UNAUTHENTICATED, message)
         if "role" in holder:
-            return Visitor(Person(holder["name"]), Role[holder["role"]], csrf)
-        caller = Caller(**holder["caller"])
-        return Visitor(Person(caller.subject, caller), self._role_of(caller), csrf)
+            return Visitor(Access(Person(holder["name"]), Role[holder["role"]]), csrf)
+        # The current settings decide, so that removing a group holds at once.
+        return Visitor(access_of(Caller(**holder["caller"]), self.team), csrf)
 
     async def enter(self, request: Request) -> Response:
         """Begin a session for a one-time link, or else send the browser to the team's issuer."""
-        code = query_of(request).get("code")
+        query = query_of(request)
+        code, page = query.get("code"), query.get("page", "")
         if self.team and code is None:
-            return await self._oidc.begin(self.team.issuer, {})
+            then = {"page": page} if _ONE_APPROVAL.fullmatch(page) else {}
+            return await self._oidc.begin(self.team.issuer, then)
         if holder := await passes.holder_of(self._services, "link", code or "", spend=True):
             return await self._begin_session(holder)
         message = "This link has been used, or has expired. For another, run: pratique console"
@@ -122,9 +123,10 @@ class ConsoleAuth:
     async def callback(self, request: Request) -> Response:
         """Begin a session for a person who returns from the issuer, if they have a role."""
         caller = await self._oidc.finish(request)
-        self._role_of(caller)
+        access_of(caller, self.team)
         names = ("issuer", "subject", "tenant", "groups", "roles")
         holder = {"name": caller.subject, "caller": {name: getattr(caller, name) for name in names}}
+        holder["page"] = self._oidc.state(request)["then"].get("page", "/")
         return self._oidc.cookie.clear(await self._begin_session(holder))
 
     async def sign_out(self, request: Request) -> Response:
@@ -144,16 +146,6 @@ class ConsoleAuth:
 
     def _session(self, request: Request) -> str:
         return str((self._cookie.read(request) or {}).get("id"))
-
-    def _role_of(self, caller: Caller) -> Role:
-        """Return the role by the current settings, so that removing a group holds at once."""
-        if (team := self.team) and caller.issuer == team.issuer:
-            members = (team.maintainers, team.approvers, team.viewers)
-            for role, names in zip(reversed(Role), members, strict=True):
-                if not {*caller.groups, *caller.roles}.isdisjoint(names):
-                    return role
-        message = f"{caller.subject} is in none of the groups that may use this console."
-        raise Refusal(RefusalType.DENIED, message)
 
 
 def auth_of(request: Request) -> ConsoleAuth:

@@ -6,12 +6,13 @@ from collections.abc import AsyncIterator, Iterable
 
 from starlette.responses import StreamingResponse
 
+from pratique.console.access import Access
 from pratique.core import strictjson
 from pratique.core.jsonrpc import member
 from pratique.core.strictjson import Object
 from pratique.core.text import one_line
 from pratique.evidence import queries
-from pratique.store.store import Store
+from pratique.runtime.services import Services
 
 FORMATS = {"/export.jsonl": "application/jsonl", "/export.csv": "text/csv; charset=utf-8"}
 COLUMNS = (
@@ -35,15 +36,17 @@ COLUMNS = (
 )
 
 
-def download(store: Store, wanted: queries.Filter, path: str) -> StreamingResponse:
+def download(
+    services: Services, wanted: queries.Filter, access: Access, path: str
+) -> StreamingResponse:
     """Return the matching records in the format that `path` names, which is one of `FORMATS`."""
 
     async def parts() -> AsyncIterator[bytes]:
         if is_csv := path.endswith(".csv"):
             # Without the byte order mark, a spreadsheet guesses the encoding.
             yield "\ufeff".encode() + _csv([COLUMNS])
-        async for page in queries.pages(store, wanted):
-            records = [record.to_json() for record in page]
+        async for page in queries.pages(services.store, wanted):
+            records = [record.to_json() for record in page if access.sees(record.fields)]
             if is_csv:
                 yield _csv(map(_cells, records))
             else:

@@ -23,7 +23,7 @@ ENTER = "/enter"
 
 
 class Role(IntEnum):
-    """Each role may do everything that the lower ones may."""
+    """Each role may do all that the lower ones may. `access.py` says to which calls."""
 
     VIEWER = 1
     APPROVER = 2

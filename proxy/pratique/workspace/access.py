@@ -1,6 +1,6 @@
 """The settings that say who may call the proxy, and which credential each upstream gets."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -120,6 +120,26 @@ class AuthSettings(Section):
         return hash((self.issuers, self.tokens, self.scopes, *self.implied_scopes.items()))
 
 
+class ViewerSettings(Section):
+    group: str
+    """The group or role whose members see these calls."""
+    tenants: tuple[str, ...] | None = Field(default=None, min_length=1)
+    """The tenants whose calls they see. The default is all of them."""
+    upstreams: tuple[str, ...] | None = Field(default=None, min_length=1)
+    """The upstreams whose calls they see. The default is all of them."""
+
+    @model_validator(mode="after")
+    def _is_limited(self) -> Self:
+        if self.tenants is None and self.upstreams is None:
+            raise ValueError("needs tenants or upstreams. To show everything, use console.viewers")
+        return self
+
+    def covers(self, tenant: str | None, upstream: str | None) -> bool:
+        return (self.tenants is None or tenant in self.tenants) and (
+            self.upstreams is None or upstream in self.upstreams
+        )
+
+
 class ConsoleSettings(Section):
     url: str
     """The URL at which people reach the console, such as `https://console.example.com`."""
@@ -127,10 +147,13 @@ class ConsoleSettings(Section):
     """The provider at which people sign in. It must be in `auth.issuers` and have `sign_in`."""
     viewers: tuple[str, ...] = ()
     """The groups or roles that may see everything, across all tenants."""
+    limited_viewers: tuple[ViewerSettings, ...] = ()
+    """The groups or roles that may see only the calls of some tenants or upstreams."""
     approvers: tuple[str, ...] = ()
-    """The groups or roles that may also grant and deny calls that wait for approval."""
+    """The groups or roles that may grant and deny calls. They see only those that they may decide.
+    """
     maintainers: tuple[str, ...] = ()
-    """The groups or roles that may also survey upstreams, and approve or reject descriptors."""
+    """The groups or roles that may see everything, decide calls, and review descriptors."""
 
 
 class ScopeSettings(Section):

@@ -138,6 +138,10 @@ def _console(settings: Settings) -> Faults:
             for each in (settings.auth.issuers if settings.auth else ())
         ):
             yield ("console", "issuer"), "must be one of auth.issuers that has sign_in"
+        for index, view in enumerate(console.limited_viewers):
+            if view.group in (*console.viewers, *console.maintainers):
+                place = ("console", "limited_viewers", index, "group")
+                yield place, "is also in viewers or maintainers, so it would see everything"
 
 
 def _client(place: Place, client: ProviderClientSettings, *, needs_proof: bool) -> Faults:

@@ -4,6 +4,8 @@ Where a function takes `seen`, that is the version of the approval that the pers
 answer is refused if the approval has changed since.
 """
 
+from collections.abc import Callable
+
 from pratique.approvals.allowances import allowances_json
 from pratique.approvals.authority import Person, objection_to_grant, objection_to_lift
 from pratique.approvals.machine import Deny, Grant, denial_holds
@@ -42,11 +44,15 @@ async def person_with(services: Services, token: str) -> Person:
 async def find_approval(services: Services, approval_id: str) -> Approval:
     approval = await services.approvals.get(one_line(approval_id))
     if approval is None:
-        raise UsageError(
-            f"There is no approval {one_line(approval_id)}, or it has expired. "
-            "Run: pratique approvals list"
-        )
+        raise no_such_approval(approval_id)
     return approval
+
+
+def no_such_approval(approval_id: str) -> UsageError:
+    return UsageError(
+        f"There is no approval {one_line(approval_id)}, or it has expired. "
+        "Run: pratique approvals list"
+    )
 
 
 def grantable(approval: Approval, person: Person, period: Period | None = None) -> list[str]:
@@ -55,7 +61,9 @@ def grantable(approval: Approval, person: Person, period: Period | None = None) 
         raise denial_holds(approval)
     if approval.state is not ApprovalState.PENDING:
         raise UsageError(f"That approval has been {approval.state} already.")
-    objections = {rule: objection_to_grant(approval, rule, person) for rule in approval.missing}
+    objections = {
+        rule: objection_to_grant(approval.request, rule, person) for rule in approval.missing
+    }
     rules = [rule for rule, objection in objections.items() if objection is None]
     if not rules:
         raise UsageError(" ".join(filter(None, objections.values())))
@@ -115,15 +123,26 @@ async def lift(
     await until_seen_everywhere()
 
 
-async def overview(services: Services) -> Object:
+async def overview(
+    services: Services, is_shown: Callable[[Object], bool] = lambda _: True
+) -> Object:
     """Return the `approvals` that wait or are granted, the `denials`, and the `allowances`."""
     approvals = services.approvals
     waiting = await approvals.listed(ApprovalState.PENDING, ApprovalState.GRANTED)
-    return {
+    found = {
         "approvals": [approval_json(each) for each in waiting],
         "denials": [approval_json(each) for each in await approvals.listed(ApprovalState.DENIED)],
         "allowances": allowances_json(await approvals.allowances()),
     }
+    return {name: list(filter(is_shown, entries)) for name, entries in found.items()}
+
+
+async def entry_with(services: Services, approval_id: str) -> Object | None:
+    """Return an approval as JSON, or else the allowance that has outlasted it."""
+    if approval := await services.approvals.get(one_line(approval_id)):
+        return approval_json(approval)
+    allowances = allowances_json(await services.approvals.allowances())
+    return next((each for each in allowances if each["id"] == approval_id), None)
 
 
 def approval_json(approval: Approval) -> Object:

@@ -97,8 +97,11 @@ async def erase(services: Services, what: str | datetime) -> int:
 async def _records(services: Services, operation_id: str) -> list[StoredRecord]:
     records = await operation_records(services.store, operation_id)
     if not records:
-        raise UsageError(
-            f"No record has the operation id {one_line(operation_id)}. "
-            "To list them, run: pratique log"
-        )
+        raise no_such_operation(operation_id)
     return records
+
+
+def no_such_operation(operation_id: str) -> UsageError:
+    return UsageError(
+        f"No record has the operation id {one_line(operation_id)}. To list them, run: pratique log"
+    )
