@@ -219,15 +219,17 @@ class Proxy:
         waiting = await (await self.services()).findings.waiting(name)
         return sorted(f"{finding.descriptor.kind}:{finding.descriptor.name}" for finding in waiting)
 
-    async def records(self, **wanted):
+    async def records(self, *, loads=False, **wanted):
         """The evidence as JSON, oldest first.
 
-        It takes `kind`, `outcome`, `upstream`, `subject` and `target`.
+        It takes `kind`, `outcome`, `upstream`, `subject` and `target`. The acts that record a
+        server's loading of a release are left out unless `loads` is true.
         """
         found = await queries.newest(
             (await self.services()).store, queries.Filter(**wanted), queries.MAX_PAGE
         )
-        return [record.to_json() for record in reversed(found)]
+        records = [record.to_json() for record in reversed(found)]
+        return [each for each in records if loads or each.get("act") != "load-release"]
 
     async def recorded(self, **wanted):
         """Wait until there is such a record, and return the newest."""

@@ -3,14 +3,19 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import AbstractAsyncContextManager
+from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Concatenate, ParamSpec, TypeVar
 
 from pratique.cli.output import warn
 from pratique.cli.workspace import find_workspace
+from pratique.keys.keyring import key_path
 from pratique.manage.diagnose.servers import RunningServer
 from pratique.runtime.services import Services, open_services
 from pratique.runtime.state import OpenState, Permit, open_state
+from pratique.workspace.edit import create_workspace
+from pratique.workspace.references import References
 
 P = ParamSpec("P")
 S = TypeVar("S")
@@ -37,6 +42,22 @@ def with_services(
     """Return the result of `work(services, *args, **kwargs)`."""
     opened = open_services(find_workspace(workspace), "command")
     return run_within(opened, lambda services: work(services, *args, **kwargs))
+
+
+def with_files(workspace: Path | None, work: Callable[[Services], Awaitable[T]]) -> T:
+    """Like `with_services`, but a workspace with no keys, such as a clone, gets an empty store.
+
+    That store is temporary, so the workspace's own needs no secret and is not contacted.
+    """
+    found = find_workspace(workspace)
+    if key_path(found.root / ".pratique").exists():
+        return with_services(workspace, work)
+    with TemporaryDirectory(prefix="pratique-") as folder:
+        opened = open_services(create_workspace(Path(folder)), "command")
+        references = References(found.root)
+        return run_within(
+            opened, lambda services: work(replace(services, workspace=found, references=references))
+        )
 
 
 def with_state(

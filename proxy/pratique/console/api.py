@@ -28,7 +28,6 @@ from pratique.manage.diagnose.audit import account_of, no_such_operation
 from pratique.manage.diagnose.status import status, status_json
 from pratique.manage.lookup import find_upstream
 from pratique.manage.policy.explain import DryRun, explain_dry_run, explain_recorded
-from pratique.manage.releases.differences import differences
 from pratique.manage.releases.published import release_status
 from pratique.manage.review import withdrawal
 from pratique.manage.review.approve import admit, patch_for, propose_exactly
@@ -36,6 +35,7 @@ from pratique.manage.review.naming import mentions, require_digests
 from pratique.manage.review.proposal import Choice
 from pratique.manage.review.reports import approval_json, pins_json, review_json
 from pratique.manage.review.reviews import reviews, stored_review, surveyed_review
+from pratique.runtime.differences import differences
 from pratique.runtime.runtime import Runtime
 from pratique.runtime.services import Services
 from pratique.workspace.pinfile import read_pins

@@ -2,10 +2,10 @@
 
 import re
 import unicodedata
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
-from pratique.core.descriptors import Descriptor, Effect, Kind
+from pratique.core.descriptors import Descriptor, Effect, Key, Kind, Pins
 from pratique.core.strictjson import spelt, texts
 from pratique.core.text import is_invisible, one_line, without_invisible
 from pratique.inference.effects import hinted_effect
@@ -47,6 +47,16 @@ class Neighbours:
     """These are the names of this upstream's tools."""
     others: Mapping[str, str]
     """This maps each approved tool of another upstream to that upstream."""
+
+    @classmethod
+    def of(cls, upstream: str, own: Iterable[Key], registry: Mapping[str, Pins]) -> "Neighbours":
+        others = {
+            key.name: other
+            for other, pins in registry.items()
+            for key in pins
+            if key.kind is Kind.TOOL and other != upstream
+        }
+        return cls({key.name for key in own if key.kind is Kind.TOOL}, others)
 
 
 def cautions(

@@ -22,6 +22,7 @@ from pratique.gate.recorder import Recorder
 from pratique.limits.throttles import Throttles
 from pratique.mcp.downstream.seals import Seals
 from pratique.runtime.building import Builder, ListenConfig, LoadedRelease
+from pratique.runtime.change_log import record_load
 from pratique.runtime.deployment import Deployment
 from pratique.runtime.following import Follower
 from pratique.runtime.services import Services
@@ -60,6 +61,7 @@ class Runtime:
         )
         self._next: Deployment | None = None
         self._announced: Object = {}
+        self._recorded: Release | None = None
         self._reloading = asyncio.Lock()
         self._background = TaskSet()
 
@@ -156,6 +158,7 @@ class Runtime:
             canary_run.ended(record, policy_input)
 
     async def _announce(self) -> None:
+        await self._record_load()
         live, listen = self.live, self._listen
         status = {
             "release": live.release.digest,
@@ -171,6 +174,14 @@ class Runtime:
             self._announced = status
             with suppress(Refusal):
                 await self.services.ledger.announce(status)
+
+    async def _record_load(self) -> None:
+        """If the store is failing, the housekeeping tries again."""
+        release = self.live.release
+        if release is not self._recorded:
+            with suppress(Refusal):
+                await record_load(self.services, release)
+                self._recorded = release
 
     async def _keep_house(self) -> None:
         tidied_at = -math.inf

@@ -42,6 +42,14 @@ class Payloads:
     def put(self, connection: Connection, operation_id: str, part: str, value: Object) -> None:
         insert(connection, [self.row(operation_id, part, strictjson.dumps(value))])
 
+    def replace(self, connection: Connection, name: str, part: str, document: bytes) -> None:
+        connection.execute(delete(table).filter_by(operation_id=name, part=part))
+        insert(connection, [self.row(name, part, document)])
+
+    def read(self, connection: Connection, name: str, part: str) -> bytes | None:
+        sealed = connection.scalar(select(table.c.sealed).filter_by(operation_id=name, part=part))
+        return self.keys.decrypt(part, sealed, name) if sealed else None
+
     async def get(self, operation_id: str, part: str) -> Object | None:
         document = (await self.documents([operation_id], part)).get(operation_id)
         return strictjson.loads(document) if document else None

@@ -243,7 +243,7 @@ def _print_line(record: StoredRecord) -> None:
 
     what = first("outcome", "act", "kind")
     cells = [first("caller.subject", "by"), first("upstream"), first("target.name", "method")]
-    why = ": ".join(filter(None, [first("refusal", "state"), first("reason")])) or (
+    why = ": ".join(filter(None, [first("refusal", "state"), first("reason", "changes")])) or (
         first("observed") and f"would {first('observed')}"
     )
     say(

@@ -16,7 +16,7 @@ from pratique.cli.options import (
     UpstreamFilter,
     moment_of,
 )
-from pratique.cli.output import count, exit_if, print_json, print_report, say
+from pratique.cli.output import count, exit_if, print_json, print_report, say, warn
 from pratique.cli.progress import progress_bar
 from pratique.cli.running import with_services
 from pratique.cli.values import print_value
@@ -109,13 +109,15 @@ def replay_decisions(
     as_json: JsonOption = False,
     workspace: WorkspaceOption = None,
 ) -> None:
-    """Decide recorded operations again. The exit status is 1 if any decision would change."""
+    """Decide recorded operations again. The exit status is 1 if any would change, or none ran."""
     release = load_release(find_workspace(workspace))
     wanted = Filter(upstream=upstream, subject=caller, since=moment_of(since) if since else None)
     with progress_bar("Replaying") as progress:
         found = with_services(workspace, replay, release, wanted, progress)
     (print_json if as_json else _print_replayed)(found)
-    exit_if(found["changed"])
+    if not found["replayed"]:
+        warn("Nothing was replayed, so this says nothing about the policy.")
+    exit_if(found["changed"] or not found["replayed"])
 
 
 def _print_explained(explained: Object) -> None:

@@ -10,14 +10,14 @@ from msgspec import to_builtins
 
 from pratique.cli.options import JsonOption
 from pratique.cli.output import print_report, say
-from pratique.cli.running import with_services
+from pratique.cli.running import with_files, with_services
 from pratique.cli.workspace import WorkspaceOption, find_workspace
 from pratique.core.strictjson import Object
 from pratique.manage.releases.create import create_bundle, new_key, read_key
-from pratique.manage.releases.differences import differences
 from pratique.manage.releases.publish import Publisher
 from pratique.manage.releases.published import find_release, release_status
 from pratique.releases.publications import Canary, Publication
+from pratique.runtime.differences import differences
 from pratique.runtime.services import Services
 from pratique.workspace.files import open_private
 
@@ -74,7 +74,10 @@ def create(
 @app.command()
 def diff(
     first: Annotated[
-        str | None, typer.Argument(metavar="[OLD]", help="By default `published`.")
+        str | None,
+        typer.Argument(
+            metavar="[OLD]", help="A release, or a workspace's folder. By default `published`."
+        ),
     ] = None,
     second: Annotated[
         str | None,
@@ -91,7 +94,8 @@ def diff(
             differences(await find_release(services, old), await find_release(services, new))
         )
 
-    lines = with_services(workspace, work)
+    are_files = all(each and (each == "files" or Path(each).is_dir()) for each in (first, second))
+    lines = (with_files if are_files else with_services)(workspace, work)
     if as_json:
         print_report(changes=lines)
     for line in () if as_json else lines or ["Nothing changes."]:

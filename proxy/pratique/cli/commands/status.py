@@ -7,7 +7,7 @@ import typer
 from pratique.cli.options import JsonOption, NoSurveyOption
 from pratique.cli.output import Part, exit_if, print_json, say, say_lines, warn
 from pratique.cli.progress import showing_progress
-from pratique.cli.running import with_services
+from pratique.cli.running import with_files, with_services
 from pratique.cli.status import print_status, waiting_in_words
 from pratique.cli.workspace import WorkspaceOption, find_workspace
 from pratique.core.descriptors import Key
@@ -54,7 +54,7 @@ def run_checks(
             chosen = await find_release(services, release) if release else None
             return await check(services, survey=not no_survey, release=chosen, progress=progress)
 
-    checked = with_services(workspace, work)
+    checked = (with_files if no_survey and not release else with_services)(workspace, work)
     (print_json if as_json else _print_checked)(checked)
     exit_if(not checked["ok"])
 

@@ -45,10 +45,12 @@ async def check(
     except BrokenWorkspace as broken:
         return _report([Check("files", [str(problem) for problem in broken.problems])], [], [])
     settings = release.settings
+    missing = list(_missing_secrets(services.references, (), settings.model_dump()))
     checks = [
         Check("files"),
         Check("policy", await _policy_problems(release)),
-        Check("secrets", list(_missing_secrets(services.references, (), settings.model_dump()))),
+        # Without discovery this may be a clone, which is not meant to have the secrets.
+        Check("secrets", missing if survey else []),
         Check("names", list(_collisions(release, PREFIXED))),
         Check("versions", list(probes.floating(settings, services.references))),
     ]
@@ -77,6 +79,7 @@ async def check(
         [
             *exposure_warnings(services.workspace, settings),
             *(each.message for each in unguarded_servers(services.workspace, settings)),
+            *(() if survey else missing),
             *shared_uris,
             *_unportable_names(release),
             *_unused_prices(release),

@@ -16,6 +16,7 @@ from pratique.releases.tallies import Tally
 from pratique.runtime.services import Services
 from pratique.store.releases import bundle_digests, total_tally
 from pratique.workspace.bundle import unpack
+from pratique.workspace.folder import Workspace
 from pratique.workspace.load import load_release, load_settings, release_in
 from pratique.workspace.problems import BrokenWorkspace
 from pratique.workspace.release import Release
@@ -84,7 +85,7 @@ async def find_signed(services: Services, word: str) -> Signed:
 
 
 async def find_release(services: Services, word: str) -> Release:
-    """Return the release named by `files`, `published`, a digest or a path.
+    """Return the release named by `files`, `published`, a digest, or a bundle's or folder's path.
 
     Its signature is not checked, so use it only for reading.
     """
@@ -92,6 +93,8 @@ async def find_release(services: Services, word: str) -> Release:
         raise UsageError("Nothing is published yet. Name a release by its digest.")
     if word in ("files", "published"):
         return load_release(services.workspace) if word == "files" else await enforced(services)
+    if (other := Workspace(Path.cwd() / word)).settings_file.exists():
+        return load_release(other)
     return release_in((await find_signed(services, word)).bundle)
 
 

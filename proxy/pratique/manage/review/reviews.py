@@ -124,15 +124,7 @@ async def stored_review(
     pinned = by_form(form.descriptor for pin in pins.values() for form in pin.forms.values())
     # A stored copy wins over one in another order, so that a digest that was shown can be named.
     known = pinned | offered | by_form(each.descriptor for each in waiting) | shown | rejected
-    neighbours = Neighbours(
-        {key.name for key, _ in known if key.kind is Kind.TOOL},
-        {
-            key.name: other
-            for other, its in release.registry.items()
-            for key in its
-            if key.kind is Kind.TOOL and other != name
-        },
-    )
+    neighbours = Neighbours.of(name, (key for key, _ in known), release.registry)
     preset = preset_of(origin)
     incomplete = {gap.kind for survey in surveys for gap in survey.gaps}
     entries = [

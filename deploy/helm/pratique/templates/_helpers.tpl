@@ -1,0 +1,4 @@
+{{- define "pratique.labels" -}}
+app.kubernetes.io/name: pratique
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
