@@ -76,7 +76,7 @@ async def test_a_merged_edit_leaves_one_act_even_if_no_server_ran_then(
     await proxy.stop()
     lower_effect(proxy)
     await proxy.add("notes", command=["notes", "--key", "hunter"], env={"KEY": "hunter"})
-    await proxy.change("calendar", headers={"x-key": "hunter"})
+    await proxy.change("calendar", credential={"type": "static", "headers": {"x-key": "hunter"}})
     await proxy.configure(containment="off")
 
     await proxy.start()
