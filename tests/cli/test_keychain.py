@@ -128,3 +128,14 @@ async def test_without_a_keychain_a_secret_goes_to_a_private_file(proxy, tmp_pat
     for name, value in (("../keys.json", "x"), ("notes", "\n")):
         assert (await proxy.cli("secret", "set", name, input=value, env=nowhere)).status == 2
     assert file.read_text() == "swordfish"
+
+
+async def test_import_falls_back_to_a_file_if_the_keychain_stays_locked(proxy, home, keychain):
+    lock = "import secretstorage as s; s.get_default_collection(s.dbus_init()).lock()"
+    (await run(sys.executable, "-c", lock)).succeeded()
+    entry = {"command": "notes", "env": {"API_KEY": "opensesame"}}
+
+    file = save(home / "host.json", {"mcpServers": {"notes": entry}})
+    (await proxy.cli("import", file)).succeeded()
+
+    assert (proxy.root / ".pratique/secrets/notes/API_KEY").read_text() == "opensesame"

@@ -1,5 +1,6 @@
 """`setup`, `disconnect` and `remove`, from a home folder that has never seen pratique."""
 
+import asyncio
 import json
 import shutil
 import tomllib
@@ -7,6 +8,7 @@ import tomllib
 import mcp
 import pytest
 
+from pratique.manage.setup import add, guarding
 from pratique.manage.setup.hosts import jsonc
 from pratique.manage.setup.hosts.known import HOSTS
 from pratique.workspace.load import load_settings
@@ -109,6 +111,18 @@ async def test_without_a_yes_nothing_is_approved_or_connected(laptop):
     assert laptop.files() == original and not any(laptop.workspace.registry.iterdir())
     (await laptop.run("setup", "--yes")).succeeded()
     assert laptop.upstreams == ["notes", "mail"] and guarded(laptop.codex) == ["mail"]
+
+
+async def test_an_interrupted_import_adds_no_server_twice(laptop, proxy, monkeypatch):
+    async def interrupted(*arguments):
+        raise asyncio.CancelledError
+
+    monkeypatch.setattr(add, "record_act", interrupted)
+    with pytest.raises(asyncio.CancelledError):
+        await guarding.import_unguarded(await proxy.services(), [laptop.cursor], None)
+
+    (await laptop.run("setup", "--yes", "--workspace", proxy.root)).succeeded()
+    assert list(load_settings(proxy.workspace).upstreams) == ["notes", "mail"]
 
 
 async def test_a_broken_server_stays_in_its_host_until_it_is_mended(laptop, start_upstream):
