@@ -6,9 +6,6 @@ It compares pratique with a direct connection and other proxies, in interleaved 
 import argparse
 import asyncio
 import compileall
-import json
-import subprocess
-import sys
 import time
 from collections import defaultdict
 from pathlib import Path
@@ -20,7 +17,6 @@ import pratique
 from benchmarks.load import Target, connected, hang_up
 from benchmarks.peers import PEERS
 from benchmarks.stage import CALLERS, STUB, Stage, cpu_seconds, rss_mb, settle
-from tests.harness.processes import PRATIQUE
 
 
 async def one_round(target, pid, seconds):
@@ -61,34 +57,6 @@ async def contestants(stage, peers):
     }
 
 
-async def start_ratio(stage, rounds):
-    """From `pratique stdio` starting to its first answer, against importing the official SDK."""
-    root = await stage.workspace({"child": {"command": [*STUB, "stdio"]}})
-    hello = {
-        "protocolVersion": "2025-11-25",
-        "capabilities": {},
-        "clientInfo": {"name": "b", "version": "1"},
-    }
-    request = (
-        json.dumps({"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": hello}).encode()
-        + b"\n"
-    )
-    commands = (
-        [*PRATIQUE, "stdio", "child", "--workspace", root],
-        [sys.executable, "-c", "import mcp; print('stub')"],
-    )
-    times = [[], []]
-    for command, its in [*zip(commands, times, strict=True)] * (rounds + 2):
-        began = time.perf_counter()
-        with subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0
-        ) as process:
-            process.stdin.write(request)
-            assert b"stub" in process.stdout.readline()
-            its.append(time.perf_counter() - began)
-    return [median(its) for its in times]
-
-
 async def measure(rounds, seconds, peers):
     async with Stage() as stage:
         entries = await contestants(stage, peers)
@@ -100,7 +68,6 @@ async def measure(rounds, seconds, peers):
         for _ in range(rounds + 1):
             for name, (target, pid) in entries.items():
                 samples[name].append(await one_round(target, pid, seconds))
-        starts = await start_ratio(stage, rounds)
     # The first round only warms up.
     medians = {
         name: {key: median(one[key] for one in its[1:]) for key in its[0]}
@@ -110,10 +77,10 @@ async def measure(rounds, seconds, peers):
     return {
         name: {**its, "added": its["p50"] - direct, "rss": memory[name] or 0}
         for name, its in medians.items()
-    }, starts
+    }
 
 
-def report(results, starts):
+def report(results):
     print(
         f"| | Calls/s at {CALLERS} | Added p50, one caller | CPU a call | RSS, idle |\n"
         "|---|--:|--:|--:|--:|"
@@ -126,10 +93,6 @@ def report(results, starts):
     ours = results["pratique"]
     print(
         f"\nCalls/s of write against read: {results['pratique, write']['rate'] / ours['rate']:.2f}×"
-    )
-    print(
-        f"Start to first answer: {starts[0]:.2f} s, "
-        f"{starts[0] / starts[1]:.2f}× that of importing mcp"
     )
     for name in (name for name in PEERS if name in results):
         rate, added = (ours[key] / results[name][key] for key in ("rate", "added"))
@@ -166,8 +129,8 @@ def main():
     parser.add_argument("--chart", type=Path, help="where to write an SVG")
     options = parser.parse_args()
     compileall.compile_dir(Path(pratique.__file__).parent, quiet=1)  # As any installation does.
-    results, starts = uvloop.run(measure(options.rounds, options.seconds, options.peers))
-    report(results, starts)
+    results = uvloop.run(measure(options.rounds, options.seconds, options.peers))
+    report(results)
     if options.chart:
         options.chart.write_text(chart(results))
 

@@ -52,5 +52,8 @@ the event loop.
     served = await proxy.serve()                                 # later hosts go to this process
     await served.stop(signal.SIGKILL)
 
+A host over stdio, or `pratique console`, starts a background proxy (`background_pid`). Any that is
+under `tmp_path` is stopped when the test ends.
+
 `programs.py` installs outside programs at pinned versions. Mark the tests that use it `slow`.
 """

@@ -60,7 +60,7 @@ def background_pid(workspace):
 
 def stop_background_proxies(folder):
     for parent, folders, _ in os.walk(folder):
-        if link.STATE in folders and Path(parent, link.STATE, link.SOCKET).is_socket():
+        if link.STATE in folders:
             link.stop(parent)
         folders[:] = set(folders) - {"node_modules", "site-packages"}
 

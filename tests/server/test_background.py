@@ -13,7 +13,6 @@ import psutil
 import pytest
 
 import pratique
-from pratique.relay import link
 from tests.harness import programs
 from tests.harness.host import ASKABLE
 from tests.harness.processes import background_pid, run
@@ -174,7 +173,7 @@ async def test_a_late_answer_to_a_dead_proxys_question_approves_nothing(proxy, c
     second = host.start(host.call("create_event", title="harmful"))
     await eventually(lambda: answers[1:])
 
-    answers[0].set_result({"action": "accept", "content": {"approve": True}})
+    answers[0].set_result({"action": "accept", "content": {}})
     await host.request("ping")
     answers[1].set_result({"action": "decline"})
 
@@ -203,7 +202,7 @@ async def test_stop_lets_a_call_finish_and_the_next_request_starts_a_proxy(proxy
     ports = psutil.Process(pid).net_connections
 
     stopping = asyncio.create_task(proxy.cli("stop"))
-    await eventually(lambda: not _accepts(proxy.root / ".pratique"), "the socket to close")
+    await eventually(lambda: not (proxy.root / ".pratique/proxy.sock").exists())
     assert len([each for each in ports() if each.status == "LISTEN"]) == 1  # The console's.
     child.release()
 
@@ -212,12 +211,6 @@ async def test_stop_lets_a_call_finish_and_the_next_request_starts_a_proxy(proxy
     await eventually(lambda: not is_running(pid))
     assert "No background proxy" in (await proxy.cli("stop")).succeeded().stdout
     assert "echo" in await host.tool_names()
-
-
-def _accepts(state):
-    if joined := link.join(str(state.parent), {"wants": "console"}):
-        joined.close()
-    return joined
 
 
 async def test_an_upgrade_replaces_the_proxy_under_a_running_host(proxy, child, tmp_path):

@@ -81,14 +81,16 @@ def log(text: str) -> None:
         print(text, file=sys.stderr, flush=True)
 
 
-def connect(root: str, hello: dict[str, Any], *, is_new: bool = True) -> Link:
+def connect(root: str, hello: dict[str, Any]) -> Link:
     """Return a link to a proxy that is ready, or raise `Unavailable`.
 
-    A new process is of the version that is installed now, so a proxy of another gives way to it.
+    A client that `is_new` has the version that is installed now, so a proxy of another version
+    gives way to it. It asks for that only once, in case two installations start at the same time.
     """
     for attempt in range(ATTEMPTS):
         link = _reach(root, may_start=True)
-        if link and link.greet({**hello, "version": VERSION} if is_new and not attempt else hello):
+        version = {"version": VERSION} if hello.get("is_new") and not attempt else {}
+        if link and link.greet(hello | version):
             return link
     raise Unavailable(f"The background proxy ends as it starts. See {root}/{STATE}/{LOG}.")
 

@@ -33,6 +33,9 @@ def relay(root: str, upstream: str | None) -> int:
     except Unavailable as failure:
         _log_failure(failure)
         return failure.status
+    except OSError as error:
+        _log_failure(error)
+        return 1
     return 0
 
 
@@ -49,7 +52,7 @@ class Relay:
         self._sending = threading.Lock()
         """Is held while a message is sent, and while the link is changed."""
         self._link: Link | None = None
-        self._use(connect(root, self._hello()))
+        self._use(connect(root, {**self._hello(), "is_new": True}))
 
     def run(self) -> None:
         while line := self._input.readline(self._limit + 1):
@@ -92,7 +95,7 @@ class Relay:
         if not requests and (messages or line.isspace()):
             return  # A notification or a response concerns only the proxy that has gone.
         try:
-            link = self._use(connect(self._root, self._hello(), is_new=False))
+            link = self._use(connect(self._root, self._hello()))
             if not self._send(link, line, rest, messages):
                 raise Unavailable("The background proxy ended again. Try again.")
         except Unavailable as failure:
@@ -149,5 +152,5 @@ class Relay:
             self._output.flush()
 
 
-def _log_failure(failure: Unavailable) -> None:
+def _log_failure(failure: Exception) -> None:
     log("error: " + str(failure).replace("\n", "\n" + " " * len("error: ")))

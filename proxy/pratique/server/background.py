@@ -48,7 +48,8 @@ class BackgroundProxy:
     def __init__(self, workspace: Workspace, listening: socket.socket) -> None:
         self._workspace = workspace
         self._listening = listening
-        self._socket_file = _identity(workspace.root / STATE / SOCKET)
+        self._socket_file = workspace.root / STATE / SOCKET
+        self._own_socket = _identity(self._socket_file)
         self._clients: set[Client] = set()
         self._serving = TaskSet()
         self._has_started = asyncio.Event()
@@ -101,7 +102,7 @@ class BackgroundProxy:
         return runtime
 
     def _is_wanted(self, runtime: Runtime) -> bool:
-        if _identity(self._workspace.root / STATE / SOCKET) != self._socket_file:
+        if _identity(self._socket_file) != self._own_socket:
             return False  # The workspace was moved or deleted, so nobody can reach this proxy.
         if not _is_installed():
             return False
@@ -119,6 +120,8 @@ class BackgroundProxy:
 
     async def _drain(self) -> None:
         await cancel(self._accepting)
+        if _identity(self._socket_file) == self._own_socket:
+            self._socket_file.unlink(missing_ok=True)
         self._listening.close()
         self._outcome = None
         self._has_started.set()

@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 async def serve_stdio(runtime: Runtime, client: Client, hello: Object) -> None:
     """Serve until the relay's input ends. This must have a task of its own."""
     name = hello["upstream"]
-    if name is not None and name not in servers(runtime.live.release):
+    if hello.get("is_new") and name is not None and name not in servers(runtime.live.release):
         await _require_server(runtime, name)
     SERVED.set(client)
     HOST_VARIABLES.set(hello["variables"])

@@ -52,7 +52,8 @@ async def _console_url(services: Services) -> str:
             return server.console
     # The proxy itself is asked, because the store lists one that was killed for a while.
     if load_settings(services.workspace).auth is None:
-        link = await asyncio.to_thread(connect, str(services.workspace.root), {"wants": "console"})
+        hello = {"wants": "console", "is_new": True}
+        link = await asyncio.to_thread(connect, str(services.workspace.root), hello)
         link.close()
         if url := link.greeting["console"]:
             return str(url)

@@ -50,7 +50,10 @@ def restore(file: FileArgument, workspace: WorkspaceOption = None) -> None:
 
     async def work(state: OpenState) -> int:
         if await live_writers(state.store, Proofs(state.keyring)):
-            raise UsageError("A server or a command is using this store. Stop it first.")
+            raise UsageError(
+                "A server or a command is using this store. Stop it first. "
+                "For the background proxy, run: pratique stop"
+            )
         counts = await state.store.write(
             partial(transfer.restore, stream, state.keyring), sync=True
         )
