@@ -105,7 +105,7 @@ def _print_servers(status: Status) -> None:
     for server in status.servers:
         is_current = status.release and server.release == status.release.digest
         serves = "this release" if is_current else f"release {short(server.release or 'none')}"
-        text = f"{server.url or 'stdio'}, process {server.pid}, serves {serves}"
+        text = f"{server.url or 'background proxy'}, process {server.pid}, serves {serves}"
         say(text, margin=_label("server"))
 
 

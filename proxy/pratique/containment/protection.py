@@ -4,6 +4,7 @@ import asyncio
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -38,14 +39,19 @@ _UNCHECKED = "this has too many values to check whether each is the path of a pr
 
 
 class ProtectedFiles:
-    """Holds the places that calls are kept from. Links are followed once, when this is made."""
+    """Holds the places that calls are kept from. Their links are followed only once."""
 
     def __init__(self, workspace: Workspace) -> None:
         root = self.root = workspace.root
-        self.sensitive = SensitiveFiles(workspace)
+        self._workspace = workspace
         self._private = comparable(private_state(root))
         # The unresolved paths count too, or a link to the workspace could be replaced.
         self._own = tuple(map(comparable, (*own_files(root), *(root / name for name in OWN))))
+
+    @cached_property
+    def sensitive(self) -> SensitiveFiles:
+        """These take long to find, so a host's start does not wait for them."""
+        return SensitiveFiles(self._workspace)
 
     def refusal(self, path: str, use: Use) -> str | None:
         """Return why a path may not be used in this way. The path must be `comparable`."""

@@ -28,7 +28,7 @@ def private_state(root: Path) -> Path:
 def own_files(root: Path) -> set[Path]:
     """Return the real paths of the settings, policies and registry, and of what they link to."""
     parts = {Path(os.path.realpath(root / name)) for name in OWN}
-    inner = list(root.glob("registry/*.json"))
+    inner = [path for path in root.glob("registry/*.json") if path.is_symlink()]
     with suppress(BrokenWorkspace):
         inner += [root / file for file in policy_files(Workspace(root))]
     linked = {Path(os.path.realpath(path)) for path in inner}

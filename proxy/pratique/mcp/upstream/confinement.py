@@ -82,8 +82,8 @@ def exposure_warnings(workspace: Workspace, settings: Settings) -> list[str]:
     """Return a warning for each unconfined command that is given a part of the workspace."""
     warnings = []
     for name, upstream in settings.upstreams.items():
-        path = upstream.command and not upstream.sandbox and exposed_by(upstream, workspace.root)
-        if path and (cause := obstacle(upstream, workspace.root)):
+        cause = upstream.command and not upstream.sandbox and obstacle(upstream, workspace.root)
+        if cause and (path := exposed_by(upstream, workspace.root)):
             warnings.append(
                 f"{name} is given {one_line(str(path))}, which holds pratique's own files. Calls "
                 "that name them are refused, but a call could reach them without naming them, as "
