@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import glob
 import json
 import os
 import signal
@@ -104,7 +105,7 @@ async def test_a_day_on_a_laptop(home):
         assert "deleted" in (await held).content[0].text
 
         os.kill(server["pid"], signal.SIGKILL)
-        await eventually(lambda: not Path(f"/proc/{server['pid']}/cwd").exists())
+        await eventually(lambda: not glob.glob(f"/proc/{server['pid']}/task/*/fd/*"))
         result = await clients["git"].call_tool("git_status", {"repo_path": str(app)})
         assert "No commits yet" in result.content[0].text
 
