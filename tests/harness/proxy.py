@@ -149,7 +149,7 @@ class Proxy:
         issuers = self.settings.get("auth", {}).get("issuers", [])
         await self.configure(auth={"issuers": [*issuers, {"issuer": provider.url, **issuer}]})
 
-    async def token(self, name, subject="alice", **claims):
+    async def token(self, name, /, subject="alice", **claims):
         """A token for one route, from the provider that was trusted last."""
         public = self.settings.get("public_url")
         audience = public + self._route(name) if public else await self.url(name)

@@ -121,7 +121,7 @@ class ApprovalCheck:
         if prompt.is_declined_unseen(operation.client, answer, time.monotonic() - asked_at):
             return False
         person = {**operation.caller.summary(), "through": "host"}
-        act = {"by": operation.caller.subject, "through": "host"}
+        act = {"by": operation.caller.subject, "through": "host", "person": person}
         if answer.get("action") == "decline":
             with suppress(IllegalEvent):
                 await self.approvals.deny(approval.id, Deny(person), act, None)

@@ -107,12 +107,10 @@ class Search(_Fields):
     before: Annotated[int, msgspec.Meta(ge=0, le=1 << 62)] | None = None
     limit: Annotated[int, msgspec.Meta(ge=1, le=queries.MAX_PAGE)] = 50
 
-    @property
-    def wanted(self) -> queries.Filter:
+    async def wanted(self, services: Services) -> queries.Filter:
+        subjects = await services.people.subjects_for(self.subject)
         since = self.since and self.since.replace(tzinfo=self.since.tzinfo or UTC)
-        return queries.Filter(
-            self.kind, self.outcome, self.upstream, self.subject, self.target, since
-        )
+        return queries.Filter(self.kind, self.outcome, self.upstream, subjects, self.target, since)
 
 
 class Choices(_Fields):
@@ -200,19 +198,20 @@ async def reject(request: ApiRequest) -> Object:
 
 
 async def held_calls(request: ApiRequest) -> Object:
-    """Returns `approvals`, `denials` and `allowances`, as `approvals list --json` does. Each
-    approval also has its `origins` in words.
+    """Returns `approvals`, `denials`, `allowances` and `people`, as `approvals list --json` does.
+    Each approval also has its `origins` in words.
     """
     found = await approvals.overview(request.services, request.access.sees_approval)
     return {**found, "approvals": [_with_origins(each) for each in found["approvals"]]}
 
 
 async def held_call(request: ApiRequest) -> Object:
-    """Returns one `approval` in whatever state it is, until it expires."""
+    """Returns one `approval` in whatever state it is, until it expires, and its `people`."""
     entry = approvals.approval_json(await approvals.find_approval(request.services, request.name))
     if not request.access.sees_approval(entry):
         raise approvals.no_such_approval(request.name)
-    return {"approval": _with_origins(entry)}
+    names = await request.services.people.named_in([entry])
+    return {"approval": _with_origins(entry), "people": names.people}
 
 
 def _with_origins(approval: Object) -> Object:
@@ -270,11 +269,11 @@ async def lift(request: ApiRequest) -> Object:
 
 
 async def activity(request: ApiRequest) -> Object:
-    """Returns `records`, newest first. Takes the filters and `limit`. For the following page, give
-    this page's `next` as `before`.
+    """Returns `records`, newest first, and their `people`. Takes the filters and `limit`. For
+    the following page, give this page's `next` as `before`.
     """
     search, access = request.read(Search), request.access
-    wanted, following = search.wanted, search.before
+    wanted, following = await search.wanted(request.services), search.before
     at_once = search.limit if access.views is None else queries.MAX_PAGE
     found: list[queries.StoredRecord] = []
     for _ in range(MAX_SEARCHED_PAGES):
@@ -287,7 +286,8 @@ async def activity(request: ApiRequest) -> Object:
         if following is None:
             break
     records = [record.to_json() for record in found[: search.limit]]
-    return {"records": records, "next": following}
+    names = await request.services.people.named_in(records)
+    return {"records": records, "next": following, "people": names.people}
 
 
 async def operation(request: ApiRequest) -> Object:

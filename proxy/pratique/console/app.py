@@ -23,6 +23,7 @@ from pratique.console.auth import CSRF_HEADER, SITE, Visitor, auth_of, guard
 from pratique.console.passes import ENTER, Role
 from pratique.core import strictjson
 from pratique.core.errors import UsageError
+from pratique.core.people import Names
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.strictjson import Object
 from pratique.credentials.service import CALLBACK
@@ -113,7 +114,9 @@ async def _home(runtime: Runtime, request: Request, visitor: Visitor) -> Respons
 async def _export(runtime: Runtime, path: str, request: Request, visitor: Visitor) -> Response:
     visitor.access.require(Role.VIEWER, "activity")
     search = ApiRequest(runtime, visitor.access, "", query_of(request)).read(api.Search)
-    return export.download(runtime.services, search.wanted, visitor.access, path)
+    return export.download(
+        runtime.services, await search.wanted(runtime.services), visitor.access, path
+    )
 
 
 async def _as_json(
@@ -152,10 +155,13 @@ async def _as_page(
         elif answer.get("missing"):
             verb = "partial-survey"
         return RedirectResponse(f"{back}?done={verb}", 303)
+    me = visitor.access.person.to_json()
     return SITE.page(
         template,
         400 if mistake else 200,
         it=answer,
+        names=Names(answer.get("people", ())),
+        me=(await runtime.services.people.named_in([{"person": me}])).of(me),
         visitor=visitor,
         section=section,
         done=done,

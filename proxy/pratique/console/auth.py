@@ -77,6 +77,7 @@ class ConsoleAuth:
         self, services: Services, settings: Settings, authenticator: Authenticator, origin: str
     ) -> None:
         self.team = settings.console
+        self._retention = settings.retention
         self._services = services
         self._oidc = OidcLogin(authenticator, services.keyring, origin)
         self._cookie = SealedCookie("pratique-console", services.keyring, origin)
@@ -124,6 +125,7 @@ class ConsoleAuth:
         """Begin a session for a person who returns from the issuer, if they have a role."""
         caller = await self._oidc.finish(request)
         access_of(caller, self.team)
+        self._services.people.note(caller, self._retention.names)
         names = ("issuer", "subject", "tenant", "groups", "roles")
         holder = {"name": caller.subject, "caller": {name: getattr(caller, name) for name in names}}
         holder["page"] = self._oidc.state(request)["then"].get("page", "/")

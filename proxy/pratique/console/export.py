@@ -9,6 +9,7 @@ from starlette.responses import StreamingResponse
 from pratique.console.access import Access
 from pratique.core import strictjson
 from pratique.core.jsonrpc import member
+from pratique.core.people import author_of
 from pratique.core.strictjson import Object
 from pratique.core.text import one_line
 from pratique.evidence import queries
@@ -33,6 +34,8 @@ COLUMNS = (
     "by",
     "timings.total_ms",
     "digest",
+    "person.name",
+    "person.address",
 )
 
 
@@ -48,7 +51,9 @@ def download(
         async for page in queries.pages(services.store, wanted):
             records = [record.to_json() for record in page if access.sees(record.fields)]
             if is_csv:
-                yield _csv(map(_cells, records))
+                names = await services.people.named_in(records)
+                named = ({**each, "person": names.of(author_of(each) or "")} for each in records)
+                yield _csv(map(_cells, named))
             else:
                 yield b"".join(strictjson.dumps(each) + b"\n" for each in records)
 

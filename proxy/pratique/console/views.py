@@ -9,12 +9,13 @@ from typing import Any
 from urllib.parse import quote, urlencode
 
 from pratique.core import strictjson
+from pratique.core.people import author_of
 from pratique.core.strictjson import Object
 from pratique.core.text import ago, visible
 from pratique.manage.review.naming import short
 from pratique.registry.diff import Stretch, word_changes
 
-__all__ = ["quote", "short"]
+__all__ = ["author_of", "quote", "short"]
 
 _SIDES = ("before", "after")
 

@@ -24,6 +24,7 @@ from pratique.core.strictjson import Object
 from pratique.core.tasks import aside
 from pratique.core.tracing import trace_id, with_baggage_of
 from pratique.evidence.ledger import Ledger
+from pratique.evidence.people import People
 from pratique.gate.state import Attempt, CallState
 from pratique.store.payloads import Payloads, Row
 from pratique.store.reservations import Ending, LostRace, Reservation
@@ -45,6 +46,7 @@ log = logging.getLogger(__name__)
 class Recorder:
     ledger: Ledger
     payloads: Payloads
+    people: People
     telemetry: Telemetry
     on_end: Callable[[Object, bytes | None], None]
     """Called when an operation ends, with its last record and its policy input.
@@ -53,6 +55,7 @@ class Recorder:
     """
 
     def begin(self, upstream: str, operation: Operation, release: Release) -> CallState:
+        self.people.note(operation.caller, release.settings.retention.names)
         trace = operation.trace and with_baggage_of(operation.trace, self.telemetry.baggage)
         span = self.telemetry.traces.begin(operation, trace) if self.telemetry.traces else None
         return CallState(upstream, operation, Attempt(release), span.trace if span else trace, span)
@@ -135,6 +138,7 @@ class Recorder:
         why: Refusal,
     ) -> Refusal:
         """Record the refusal of a request that could not be made into an operation."""
+        self.people.note(client.caller, release.settings.retention.names)
         operation_id = new_operation_id()
         fields = {
             "caller": client.caller.summary(),

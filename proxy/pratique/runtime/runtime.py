@@ -53,7 +53,9 @@ class Runtime:
         self.telemetry = Telemetry(self._own.telemetry.model_dump(), services.references.expand)
         self._listen = listen
         self._throttles = Throttles(services.store, services.ledger.writer_id)
-        recorder = Recorder(services.ledger, services.payloads, self.telemetry, self._ended)
+        recorder = Recorder(
+            services.ledger, services.payloads, services.people, self.telemetry, self._ended
+        )
         self.gateway = Gateway(self.gates, recorder, self._throttles)
         self.builder = Builder(services, listen, self.gateway, lambda: self.deployment.every)
         self.follower = (
@@ -234,6 +236,7 @@ async def tidy(services: Services, retention: RetentionSettings) -> None:
     await services.store.remove_expired()
     await services.payloads.erase_before(now - retention.arguments, "input")
     await services.payloads.erase_before(now - retention.results, "result")
+    await services.people.erase_before(now - retention.names)
     if retention.records < now:
         before = timestamp_of(now - retention.records)
         await prune(services.store, services.ledger, services.keyring, before)

@@ -9,6 +9,7 @@ from pratique.approvals.service import Approvals
 from pratique.containment.history import History
 from pratique.evidence.checkpoints import signed_serial
 from pratique.evidence.ledger import Ledger
+from pratique.evidence.people import People
 from pratique.keys.keyring import Keyring
 from pratique.net.http import HttpClient
 from pratique.registry.findings import Findings
@@ -39,6 +40,7 @@ class Services:
     publications: Publications
     ledger: Ledger
     payloads: Payloads
+    people: People
     findings: Findings
     revocations: Revocations
     ownership: Ownership
@@ -61,6 +63,8 @@ async def open_services(
         await withdrawals.current()
         ledger = await Ledger.open(store, keyring, role)
         stack.push_async_callback(ledger.close)
+        people = People(store, keyring)
+        stack.push_async_callback(people.close)
         yield Services(
             workspace=workspace,
             references=References(workspace.root),
@@ -72,6 +76,7 @@ async def open_services(
             tokens=Tokens(store, proofs, withdrawals),
             ledger=ledger,
             payloads=Payloads(store, keyring),
+            people=people,
             findings=Findings(store),
             revocations=Revocations(store, withdrawals, keyring.blind),
             ownership=Ownership(store, proofs),

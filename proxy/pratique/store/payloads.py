@@ -63,8 +63,8 @@ class Payloads:
             id: document for id, sealed in rows if (document := self.keys.decrypt(part, sealed, id))
         }
 
-    async def erase(self, operation_id: str) -> int:
-        return await self._erase(table.c.operation_id == operation_id)
+    async def erase(self, *operation_ids: str) -> int:
+        return await self._erase(table.c.operation_id.in_(operation_ids))
 
     async def erase_before(self, moment: float, *parts: str) -> int:
         return await self._erase(

@@ -38,8 +38,8 @@ class Filter:
     kind: str | None = None
     outcome: str | None = None
     upstream: str | None = None
-    subject: str | None = None
-    """This matches a caller's subject, or the person who did an act."""
+    subject: str | tuple[str, ...] | None = None
+    """This matches a caller's subject, or the person who did an act. Of several, any matches."""
     target: str | None = None
     since: datetime | None = None
 
@@ -164,7 +164,8 @@ def _positions(wanted: Filter, limit: int) -> Select[Any]:
     query = select(_position).limit(min(limit, MAX_PAGE)).correlate(None)
     for name in ("kind", "outcome", "upstream", "subject", "target"):
         if (value := getattr(wanted, name)) is not None:
-            query = query.where(records.c[name] == column_text(value))
+            values = value if isinstance(value, tuple) else (value,)
+            query = query.where(records.c[name].in_([column_text(each) for each in values]))
     return query.where(records.c.time >= timestamp(wanted.since)) if wanted.since else query
 
 

@@ -25,6 +25,7 @@ def sealed_columns(urls: Mapping[str, str]) -> dict[Column[Any], _Binding]:
         tables.approvals.c.request: lambda row: ("approval", row.id),
         tables.tasks.c.viewer: lambda row: ("task", row.operation_id),
         tables.announcements.c.sealed: lambda row: ("announcement", row.id),
+        tables.people.c.sealed: lambda row: ("person", row.id),
         tables.relays.c.sealed: lambda row: ("relay", row.id),
         tables.pushes.c.sealed: lambda row: ("relay", row.relay),
         tables.registrations.c.sealed: lambda row: ("registration", row.id),

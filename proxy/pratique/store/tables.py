@@ -345,6 +345,24 @@ announcements = Table(
     Column("attempts", Integer, nullable=False),
     Column("due_at", Double, nullable=False),
     Column("expires_at", Double, nullable=False),
+    Column("channel", Text, nullable=False, server_default=""),
+    Column("approval_id", Text),
+    Index("announcements_by_channel", "channel", "due_at"),
+    Index("announcements_by_approval_id", "approval_id"),
+)
+
+people = Table(
+    "people",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("subject", Text, nullable=False),
+    Column("name_hash", Text),
+    Column("address_hash", Text),
+    Column("sealed", LargeBinary, nullable=False),
+    Column("seen_at", Double, nullable=False),
+    Index("people_by_subject", "subject"),
+    Index("people_by_name_hash", "name_hash"),
+    Index("people_by_address_hash", "address_hash"),
 )
 
 PROVEN = tuple(table for table in metadata.sorted_tables if "proof" in table.c)

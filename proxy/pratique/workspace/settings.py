@@ -289,6 +289,10 @@ class RetentionSettings(Section):
     """How long results are kept, encrypted, so that an idempotency key can return them again."""
     records: Duration = math.inf
     """How long records are kept. The remaining records can still be verified."""
+    names: Duration = 365 * 86400
+    """How long a person's name and address are kept, encrypted, after they were last seen. With
+    `0s` they are never stored.
+    """
 
 
 class HistorySettings(Section):
@@ -376,7 +380,7 @@ class Settings(Section):
     history: HistorySettings = HistorySettings()
     """How long policy remembers what each caller has received."""
     retention: RetentionSettings = RetentionSettings()
-    """How long arguments, results and records are kept."""
+    """How long arguments, results, records and names are kept."""
     webhook: WebhookSettings | None = None
     """Where to announce approval requests and findings."""
     egress: EgressSettings = EgressSettings()

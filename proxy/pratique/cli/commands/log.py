@@ -1,7 +1,7 @@
 """The `pratique log` commands, which read and verify the evidence."""
 
 import asyncio
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -16,14 +16,15 @@ from pratique.cli.values import print_value
 from pratique.cli.workspace import WorkspaceOption, find_workspace
 from pratique.core import strictjson
 from pratique.core.errors import UsageError
+from pratique.core.people import Names, author_of
 from pratique.core.text import one_line
 from pratique.evidence import queries
+from pratique.evidence.people import People
 from pratique.evidence.queries import Filter, StoredRecord
 from pratique.evidence.verify import verify
 from pratique.manage.diagnose import audit
 from pratique.runtime.state import OpenState
 from pratique.store.records import last_position, position_before
-from pratique.store.store import Store
 from pratique.workspace.files import replace_file
 
 app = typer.Typer()
@@ -65,7 +66,7 @@ def log(
         str | None, typer.Option(metavar="NAME", help="Only this tool or other target.")
     ] = None,
     caller: Annotated[
-        str | None, typer.Option(metavar="SUBJECT", help="Only this caller's calls and acts.")
+        str | None, typer.Option(metavar="WHO", help="Only this subject, name or address.")
     ] = None,
     kind: Annotated[
         Literal["refusal", "intent", "receipt", "task", "act"] | None,
@@ -81,9 +82,11 @@ def log(
         context.meta["pratique.json"] = as_json
         return
 
-    wanted = Filter(kind, outcome, upstream, caller, target, moment_of(since) if since else None)
+    wanted = Filter(kind, outcome, upstream, None, target, moment_of(since) if since else None)
     limit = 50 if limit is None and not as_json else limit
-    with_state(workspace, lambda state: _print_records(state.store, wanted, limit, follow, as_json))
+    with_state(
+        workspace, lambda state: _print_records(state, caller, wanted, limit, follow, as_json)
+    )
 
 
 @app.command()
@@ -100,9 +103,11 @@ def show(
         print_json(account.to_json())
     else:
         for record in account.records:
-            _print_line(record)
+            _print_line(record, account.names)
             for name, value in _leaves(record.to_json()):
                 say((f"{name:<21} ", "dim"), value, margin="  ")
+        for person in account.names.people:
+            say(("person  ", "bold"), account.names.label(person))
         for name, payload in account.payloads.items():
             say(
                 (name, "bold"),
@@ -140,12 +145,20 @@ def erase(
     before: Annotated[
         str | None, typer.Option(metavar="WHEN", help="Of all operations before then.")
     ] = None,
+    caller: Annotated[
+        str | None,
+        typer.Option(metavar="WHO", help="Of this person's calls, and their name and address."),
+    ] = None,
     workspace: WorkspaceOption = None,
 ) -> None:
     """Erase stored arguments and results. The records stay, and still verify."""
 
-    if (operation_id is None) == (before is None):
-        raise UsageError("Give either an operation's id or --before.")
+    if [operation_id, before, caller].count(None) != 2:
+        raise UsageError("Give either an operation's id or --before or --caller.")
+    if caller is not None:
+        names, payloads = with_services(workspace, audit.erase_person, caller)
+        say(f"Erased {count(names, 'name')} and {count(payloads, 'payload')}.")
+        return
     what = operation_id or moment_of(before or "")
     erased = with_services(workspace, audit.erase, what)
     say(f"Erased {count(erased, 'payload')}.")
@@ -204,19 +217,26 @@ def verify_evidence(
 
 
 async def _print_records(
-    store: Store, wanted: Filter, limit: int | None, follow: bool, as_json: bool
+    state: OpenState,
+    who: str | None,
+    wanted: Filter,
+    limit: int | None,
+    follow: bool,
+    as_json: bool,
 ) -> None:
-
+    store, people = state.store, People(state.store, state.keyring)
+    wanted = replace(wanted, subject=await people.subjects_for(who))
     until = await store.read(last_position)
     after = 0 if limit is None else await store.read(partial(position_before, wanted, limit, until))
     printed = 0
     while True:
         while page := await queries.between(store, wanted, after, until):
+            names = await people.named_in(() if as_json else (each.fields for each in page))
             for record in page:
                 if as_json:
                     print_json(record.to_json(), compact=True)
                 else:
-                    _print_line(record)
+                    _print_line(record, names)
             after = page[-1].position
             printed += len(page)
         if not follow:
@@ -227,7 +247,7 @@ async def _print_records(
         say("No record matches." if until else "Nothing has been recorded yet.", err=True)
 
 
-def _print_line(record: StoredRecord) -> None:
+def _print_line(record: StoredRecord, names: Names) -> None:
     fields = dict(_leaves(record.fields))
     if not fields:
         say(
@@ -242,7 +262,11 @@ def _print_line(record: StoredRecord) -> None:
         return one_line(next((fields[name] for name in names if name in fields), ""))
 
     what = first("outcome", "act", "kind")
-    cells = [first("caller.subject", "by"), first("upstream"), first("target.name", "method")]
+    cells = [
+        names.label(author_of(record.fields)),
+        first("upstream"),
+        first("target.name", "method"),
+    ]
     why = ": ".join(filter(None, [first("refusal", "state"), first("reason", "changes")])) or (
         first("observed") and f"would {first('observed')}"
     )

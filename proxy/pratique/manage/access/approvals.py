@@ -38,6 +38,7 @@ async def person_with(services: Services, token: str) -> Person:
         ) as authenticator,
     ):
         caller = await authenticator.authenticate(f"Bearer {token}", audience)
+    services.people.note(caller, settings.retention.names)
     return Person(caller.subject, caller)
 
 
@@ -126,7 +127,7 @@ async def lift(
 async def overview(
     services: Services, is_shown: Callable[[Object], bool] = lambda _: True
 ) -> Object:
-    """Return the `approvals` that wait or are granted, the `denials`, and the `allowances`."""
+    """Return the `approvals` that wait or are granted, `denials`, `allowances` and `people`."""
     approvals = services.approvals
     waiting = await approvals.listed(ApprovalState.PENDING, ApprovalState.GRANTED)
     found = {
@@ -134,7 +135,9 @@ async def overview(
         "denials": [approval_json(each) for each in await approvals.listed(ApprovalState.DENIED)],
         "allowances": allowances_json(await approvals.allowances()),
     }
-    return {name: list(filter(is_shown, entries)) for name, entries in found.items()}
+    shown = {name: list(filter(is_shown, entries)) for name, entries in found.items()}
+    names = await services.people.named_in(each for entries in shown.values() for each in entries)
+    return {**shown, "people": names.people}
 
 
 async def entry_with(services: Services, approval_id: str) -> Object | None:

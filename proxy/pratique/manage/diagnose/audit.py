@@ -1,4 +1,4 @@
-"""Reads the evidence of one operation, resolves an unknown outcome, and erases stored payloads."""
+"""Reads the evidence of one operation, resolves an unknown outcome, and erases personal data."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -7,9 +7,11 @@ from typing import Any
 
 from pratique.core.digests import value_digest
 from pratique.core.errors import UsageError
+from pratique.core.jsonrpc import member
+from pratique.core.people import Names, is_same
 from pratique.core.strictjson import Object
 from pratique.core.text import one_line
-from pratique.evidence.queries import StoredRecord, operation_records
+from pratique.evidence.queries import Filter, StoredRecord, newest, operation_records, pages
 from pratique.idempotency import claims
 from pratique.manage.access.acts import local_person
 from pratique.runtime.services import Services
@@ -27,6 +29,7 @@ class Account:
     """Maps `arguments` and `result` to their values, if those are still stored."""
     altered: list[str]
     """The names of the payloads whose digests differ from those in the evidence chain."""
+    names: Names
 
     def to_json(self) -> Object:
         return {
@@ -35,6 +38,7 @@ class Account:
             "arguments": self.payloads.get("arguments"),
             "result": self.payloads.get("result"),
             "payloads_match": not self.altered,
+            "people": self.names.people,
         }
 
 
@@ -53,7 +57,8 @@ async def account_of(services: Services, operation_id: str) -> Account:
         if {each.fields[f"{name}_digest"] for each in records if f"{name}_digest" in each.fields}
         != {value_digest(value)}
     ]
-    return Account(operation_id, records, payloads, altered)
+    names = await services.people.named_in(each.fields for each in records)
+    return Account(operation_id, records, payloads, altered, names)
 
 
 async def resolve(services: Services, operation_id: str, *, happened: bool) -> None:
@@ -92,6 +97,39 @@ async def erase(services: Services, what: str | datetime) -> int:
     await _records(services, what)
     await services.ledger.append("act", what, fields, sync=True)
     return await services.payloads.erase(what)
+
+
+async def erase_person(services: Services, who: str) -> tuple[int, int]:
+    """Erase a person's name and address, and their calls' payloads, which hold their claims.
+
+    `who` is a subject, a name or an address. Return how many names and payloads went.
+    """
+    subject, people = who, await services.people.with_subjects({who})
+    is_subject = bool(people or await newest(services.store, Filter(subject=who), 1))
+    if not is_subject:
+        people = await services.people.called(who)
+        if not people:
+            raise UsageError(f"Nobody has the subject, name or address {one_line(who)}.")
+        if len({each["subject"] for each in people}) > 1:
+            listed = ", ".join(map(Names(people).label, people))
+            raise UsageError(f"That could be several people. Give the subject of one: {listed}")
+        subject = people[0]["subject"]
+    # The payloads go first, so that the name still finds them if this is interrupted.
+    erased = 0
+    async for page in pages(services.store, Filter(subject=subject)):
+        callers = (
+            (each.fields.get("operation_id"), member(each.fields, "caller")) for each in page
+        )
+        theirs = {
+            str(operation_id)
+            for operation_id, caller in callers
+            if caller.get("subject") == subject
+            and (is_subject or any(is_same(caller, each) for each in people))
+        }
+        erased += await services.payloads.erase(*theirs)
+    act = {"act": "erase", "by": local_person(), "subject": subject}
+    await services.ledger.act(act, partial(services.people.erase, people))
+    return len(people), erased
 
 
 async def _records(services: Services, operation_id: str) -> list[StoredRecord]:
