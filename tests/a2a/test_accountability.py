@@ -38,6 +38,15 @@ async def test_a_streamed_task_leaves_each_state_and_its_artifacts_digest(proxy,
     assert {each["operation_id"] for each in records} == {sent["operation_id"]}
 
 
+async def test_a_receipt_says_whether_the_agent_acknowledged_a_cancel(proxy, planner, alice):
+    running, ended = await alice.begin(), (await alice.send("chunks a")).result["task"]
+    for task in (running, ended):
+        await alice.call("CancelTask", {"id": task["id"]})
+
+    cancels = [r for r in await proxy.records(kind="receipt") if r["method"] == "CancelTask"]
+    assert [each["cancellation_acknowledged"] for each in cancels] == [True, False]
+
+
 async def test_a_cancel_and_its_answer_are_in_the_tasks_story(proxy, planner, alice):
     task = (await alice.begin())["id"]
     await alice.call("CancelTask", {"id": task})

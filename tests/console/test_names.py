@@ -72,5 +72,5 @@ async def test_a_name_is_written_once_and_ends_with_its_retention(proxy, team, m
 
     await proxy.configure(retention={"names": "0s"})
     await team.call("calendar", "x", "00u2", name="Bob")
-    await tidy(await proxy.services(), proxy.server.runtime.live.release.settings.retention)
+    await tidy(await proxy.services(), proxy.server.runtime.live.release.settings.retention, {})
     assert await known(proxy) == [] and len(written) == 2

@@ -195,7 +195,7 @@ async def test_payloads_are_encrypted_and_erasing_them_leaves_the_chain_valid(pr
     assert (await pay(host, "k1", to="Zanzibar")).refusal == "duplicate"
 
     services = await proxy.services()
-    await tidy(services, RetentionSettings(arguments="0s"))
+    await tidy(services, RetentionSettings(arguments="0s"), {})
     assert await services.payloads.get(second, "input") is None
     assert await services.payloads.get(second, "result")
     (await proxy.cli("log", "verify")).succeeded()

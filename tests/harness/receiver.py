@@ -11,6 +11,8 @@ class Delivery:
     path: str
     headers: dict
     body: bytes
+    status: int
+    """The status with which it was answered."""
 
 
 class Receiver:
@@ -33,8 +35,7 @@ class Receiver:
 
     async def _receive(self, request):
         headers = {name.lower(): value for name, value in request.headers.items()}
-        self.deliveries.append(
-            Delivery(request.method, request.path_qs, headers, await request.read())
-        )
-        status, headers = self.answers.pop(0) if self.answers else (200, {})
-        return web.Response(status=status, headers=headers, text=self.text)
+        body = await request.read()
+        status, answering = self.answers.pop(0) if self.answers else (200, {})
+        self.deliveries.append(Delivery(request.method, request.path_qs, headers, body, status))
+        return web.Response(status=status, headers=answering, text=self.text)

@@ -75,7 +75,7 @@ LIST = A2aMethod(
     "Tasks",
 )
 CANCEL = A2aMethod(
-    Method(PROTOCOL, "CancelTask", TASK, Effect.WRITE, winds_down=True),
+    Method(PROTOCOL, "CancelTask", TASK, Effect.WRITE, winds_down=True, cancels=True),
     *("tasks/cancel", "POST", "/tasks/{id}:cancel", "OfTask", "Task"),
 )
 SUBSCRIBE = A2aMethod(

@@ -74,6 +74,12 @@ def _needs(status: Status) -> Iterator[tuple[str, ...]]:
         yield "unguarded", *(each.message for each in status.unguarded)
     if status.unknown:
         yield "unknown", *_unknown_outcomes(status)
+    for sink in (each for each in status.sinks if each.is_behind):
+        waits = count(sink.waiting, "record waits", "records wait")
+        lag = f"{sink.sink} is behind: {waits}, the first since {(sink.since or '')[:19]}Z."
+        failure = [f"The last delivery failed: {sink.cause}."] if sink.cause else []
+        idle = [] if status.servers else ["Records are delivered only while a server runs."]
+        yield "sink", lag, *failure, *idle
     yield from (("warning", warning) for warning in status.warnings)
 
 

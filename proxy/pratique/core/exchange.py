@@ -34,6 +34,14 @@ def first_operation_id(moment: float) -> str:
     return f"{int(max(moment, 0) * 1000):012x}"
 
 
+def moment_of_operation(operation_id: str) -> float:
+    """Return a moment just before an operation began, or 0 if that is no operation's id."""
+    try:
+        return (int(operation_id[:12], 16) - 1) / 1000
+    except ValueError:
+        return 0
+
+
 class Target(Struct, frozen=True):
     """What an operation acts on, as policy sees it."""
 
@@ -116,6 +124,8 @@ class Method:
     """Whether it is a stream of events, which ends when either side leaves."""
     winds_down: bool = False
     """Whether it only ends work that was begun earlier, and so may pass during a quarantine."""
+    cancels: bool = False
+    """Whether it asks for a task to be cancelled, so that a result acknowledges that."""
     inbound: bool = False
     """Whether it carries to a host what the upstream sent by itself, and calls no upstream."""
     lists: tuple[str, str] | None = None

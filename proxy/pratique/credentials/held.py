@@ -92,6 +92,10 @@ class HeldSecrets:
         whole = [settings.policy.token, settings.webhook and settings.webhook.secret]
         with suppress(MissingSecret):
             yield from static.referenced_secrets(settings.store.url or "", self._references)
+        for sink in settings.sinks.values():
+            for name, given in (("", sink.url), *sink.headers.items()):
+                with suppress(MissingSecret):
+                    yield from static.referenced_secrets(given, self._references, name)
         for issuer in settings.auth.issuers if settings.auth else ():
             whole += [
                 client.client_secret for client in (issuer.introspection, issuer.sign_in) if client
@@ -101,8 +105,8 @@ class HeldSecrets:
                 whole.append(upstream.credential.client_secret)
             for credential in (upstream.credential, upstream.survey_credential):
                 with suppress(MissingSecret):
-                    given = static.part_of(credential)
-                    yield from static.secrets_of(upstream, given, self._references)
+                    part = static.part_of(credential)
+                    yield from static.secrets_of(upstream, part, self._references)
         for text in whole:
             with suppress(MissingSecret):
                 yield self._references.expand(text or "")

@@ -1,6 +1,6 @@
 """Searches the evidence, and parses the records that it finds."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Collection
 from dataclasses import dataclass
 
 from pratique.core.strictjson import Object
@@ -19,6 +19,12 @@ class StoredRecord:
     digest: str
     fields: Object
     """This is empty if the stored body is damaged."""
+
+    @property
+    def call_id(self) -> str | None:
+        """The operation's id, if this is the record of a call."""
+        is_call = self.fields.get("kind") in records.CALL_KINDS
+        return records.column_text(self.fields.get("operation_id")) if is_call else None
 
     def to_json(self) -> Object:
         return {**self.fields, "digest": self.digest}
@@ -39,6 +45,16 @@ async def newest(
 async def between(store: Store, wanted: Filter, after: int, until: int) -> list[StoredRecord]:
     """Return one page, oldest first, of the positions above `after` and not above `until`."""
     return await _fetch(store, lambda tx: records.between(tx, wanted, after, until))
+
+
+async def following(store: Store, position: int, limit: int) -> list[StoredRecord]:
+    """Return the next records after a position, oldest first."""
+    return await _fetch(store, lambda tx: records.after(tx, position, limit))
+
+
+async def finished(store: Store, operation_ids: Collection[str]) -> set[str]:
+    """Return those of the operations that have a receipt."""
+    return await store.read(lambda tx: records.with_receipt(tx, operation_ids), searching=True)
 
 
 async def pages(store: Store, wanted: Filter, after: int = 0) -> AsyncIterator[list[StoredRecord]]:

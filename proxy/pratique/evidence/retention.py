@@ -30,8 +30,12 @@ class _NothingToRemove(Exception):
     """Undoes a step, and its record, when another process has done the work first."""
 
 
-async def prune(store: Store, ledger: Ledger, keyring: Keyring, before: str) -> None:
+async def prune(
+    store: Store, ledger: Ledger, keyring: Keyring, before: str, delivered: int | None = None
+) -> None:
     """Remove the records that are older than `before`. Each step is recorded as an act.
+
+    Records after the position `delivered` stay, because a sink has yet to receive them.
 
     All chains are pruned together, in the order of writing. So the act that resolves an outcome is
     not removed before the receipt that it resolves.
@@ -39,9 +43,11 @@ async def prune(store: Store, ledger: Ledger, keyring: Keyring, before: str) -> 
 
     def old_records(after: int, tx: Transaction) -> list[RecordRow]:
         # The newest record stays, so that no position is ever given out twice.
-        newest = records.last_position(tx)
+        end = records.last_position(tx)
+        if delivered is not None:
+            end = min(end, delivered + 1)
         page = records.after(tx, after, PAGE)
-        return [row for row in page if str(row.time) < before and row.position < newest]
+        return [row for row in page if str(row.time) < before and row.position < end]
 
     def step(after: int, tx: Transaction, *, write: bool = True) -> bool:
         last = checkpoints.newest(tx, keyring)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from pratique.core import strictjson
 from pratique.core.descriptors import EXTERNAL, Effect
-from pratique.core.digests import parsed_digest
+from pratique.core.digests import bytes_digest, parsed_digest
 from pratique.core.exchange import (
     Answer,
     Clearance,
@@ -34,6 +34,7 @@ from pratique.workspace.release import Release
 
 MAX_TEXT = 2048
 """The longest name or reason in a record. A caller chooses them, and must not fill the store."""
+MAX_HOST_TEXT = 200
 MAX_IDLE_INPUT = 64 << 10
 """The most bytes of input that are kept of an operation which has no intent."""
 
@@ -99,7 +100,7 @@ class Recorder:
             return await aside(parsed_digest, answer.body)
         return parsed_digest(answer.body)
 
-    async def answered(self, call: CallState, answer: Answer, digest: str, **more: str) -> None:
+    async def answered(self, call: CallState, answer: Answer, digest: str, **more: object) -> None:
         outcome = "tool-error" if answer.body.get("isError") is True else "ok"
         fields: Object = {"result_digest": digest, **more}
         if answer.state_lost:
@@ -112,12 +113,15 @@ class Recorder:
         await self._end(call, "ok", {"result_digest": digest})
 
     async def cancelled(self, call: CallState) -> None:
+        """Record that the host gave up. No protocol has an upstream acknowledge that."""
+        is_running = call.delivery.attempts > 0 and not call.delivery.is_answered
+        fields: Object = {"cancellation_acknowledged": False} if is_running else {}
         if so_far := call.delivery.so_far:
             reason = "the host left before the end"
-            await self.answered(call, so_far, parsed_digest(so_far.body), reason=reason)
+            await self.answered(call, so_far, parsed_digest(so_far.body), reason=reason, **fields)
         else:
             outcome = "unknown" if call.is_in_doubt else "cancelled"
-            await self._end(call, outcome, {"reason": "cancelled"})
+            await self._end(call, outcome, {"reason": "cancelled", **fields})
 
     async def refused(self, call: CallState, failure: Exception) -> Refusal:
         """Record any way in which an operation can fail, and return it as a refusal."""
@@ -147,6 +151,7 @@ class Recorder:
             "upstream": upstream,
             "release": release.digest,
             "revision": client.revision,
+            **_host_of(client),
             "outcome": "refused",
             "refusal": why.type.slug,
             "reason": why.message[:MAX_TEXT],
@@ -168,6 +173,8 @@ class Recorder:
         delivery, verdict = call.delivery, call.attempt.verdict
         fields = describe(call, delivery.attempts) | more
         fields |= {"outcome": outcome, "timings": _timings(call)}
+        if call.operation.method.cancels and delivery.attempts:
+            fields["cancellation_acknowledged"] = outcome == "ok"
         if call.span:
             call.span.end(fields)
         if self.telemetry.metrics:
@@ -215,6 +222,7 @@ class Recorder:
 def describe(call: CallState, attempts: int) -> Object:
     """Return the fields that an operation's intent and its last record have in common."""
     operation, target, found = call.operation, call.target, call.attempt
+    key = operation.idempotency_key
     fields: Object = {
         "caller": operation.caller.summary(),
         "protocol": operation.method.protocol,
@@ -222,6 +230,8 @@ def describe(call: CallState, attempts: int) -> Object:
         "upstream": call.upstream,
         "release": found.release.digest,
         "revision": operation.client.revision,
+        **_host_of(operation.client),
+        **({"idempotency_key_digest": bytes_digest(key.encode())} if key else {}),
         "arguments_digest": operation.arguments_digest,
         "trace_id": trace_id(call.trace),
         "target": {
@@ -254,6 +264,13 @@ def describe(call: CallState, attempts: int) -> Object:
         case Wait(otherwise=refusal):
             fields |= _citations(refusal)
     return fields
+
+
+def _host_of(client: ClientContext) -> Object:
+    """Return the name and version that the host has given itself. Nothing verifies them."""
+    given = {field: (client.info or {}).get(field) for field in ("name", "version")}
+    host = {field: text[:MAX_HOST_TEXT] for field, text in given.items() if isinstance(text, str)}
+    return {"host": host} if host else {}
 
 
 def _citations(refusal: Refusal) -> Object:

@@ -177,7 +177,7 @@ REQUESTS = {
         Row(_method("tasks/get", "task", result_in=_result_of_task), _task, _TASKS, "taskId"),
         Row(_method("tasks/result", "task", result_in=_own_result), _task, _TASKS[1:]),
         Row(_method("tasks/update", "task", Effect.WRITE), _task, _TASKS[:1], "taskId"),
-        Row(_method("tasks/cancel", "task", Effect.WRITE), _task, _TASKS, "taskId"),
+        Row(_method("tasks/cancel", "task", Effect.WRITE, cancels=True), _task, _TASKS, "taskId"),
     )
 }
 

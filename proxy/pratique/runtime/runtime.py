@@ -8,19 +8,22 @@ import logging
 import math
 import os
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import replace
+from functools import partial
 
 from pratique.core.caller import Caller
 from pratique.core.refusals import Refusal
 from pratique.core.strictjson import Object
 from pratique.core.tasks import TaskSet, closing
+from pratique.evidence import backlog
 from pratique.evidence.retention import prune
 from pratique.gate.gateway import Gates, Gateway
 from pratique.gate.recorder import Recorder
 from pratique.limits.throttles import Throttles
 from pratique.mcp.downstream.seals import Seals
+from pratique.outbox.sinks import Sinks
 from pratique.runtime.building import Builder, ListenConfig, LoadedRelease
 from pratique.runtime.change_log import record_load
 from pratique.runtime.deployment import Deployment
@@ -32,7 +35,7 @@ from pratique.workspace.load import load_release, load_settings
 from pratique.workspace.problems import BrokenWorkspace
 from pratique.workspace.release import Release
 from pratique.workspace.reloading import require_roles_kept, require_safe_reload
-from pratique.workspace.settings import RetentionSettings, Settings
+from pratique.workspace.settings import RetentionSettings, Settings, SinkSettings
 from pratique.workspace.watch import changes
 
 TIDY_EVERY = 60
@@ -103,6 +106,7 @@ class Runtime:
         await self._announce()
         self._background.start(self._follow(self.follower) if self.follower else self._watch())
         self._background.start(self._keep_house())
+        self._background.start(self._stream_evidence())
 
     async def reload(self) -> None:
         async with self._reloading:
@@ -194,7 +198,13 @@ class Runtime:
                 await self._announce()
                 if time.monotonic() - tidied_at >= TIDY_EVERY:
                     tidied_at = time.monotonic()
-                    await tidy(self.services, self.live.release.settings.retention)
+                    settings = self.live.release.settings
+                    await tidy(self.services, settings.retention, settings.sinks)
+
+    async def _stream_evidence(self) -> None:
+        own = self.services
+        parts = own.references, own.http, own.store, own.proofs, own.payloads, own.people
+        await Sinks(lambda: self.live.release.settings.sinks, *parts).run()
 
     async def _watch(self) -> None:
         async with aclosing(changes(self.services.workspace)) as edits:
@@ -230,13 +240,19 @@ def _fixed_at_start(settings: Settings) -> Object:
     }
 
 
-async def tidy(services: Services, retention: RetentionSettings) -> None:
-    """Remove from the store whatever has expired or is past its retention."""
-    now = time.time()
-    await services.store.remove_expired()
-    await services.payloads.erase_before(now - retention.arguments, "input")
+async def tidy(
+    services: Services, retention: RetentionSettings, sinks: Mapping[str, SinkSettings]
+) -> None:
+    """Remove whatever has expired or is past its retention, unless a sink has yet to get it."""
+    now, store = time.time(), services.store
+    await store.remove_expired()
+    needed_from = await store.read(
+        partial(backlog.arguments_needed_from, services.proofs, sinks), searching=True
+    )
+    await services.payloads.erase_before(min(now - retention.arguments, needed_from), "input")
     await services.payloads.erase_before(now - retention.results, "result")
     await services.people.erase_before(now - retention.names)
     if retention.records < now:
         before = timestamp_of(now - retention.records)
-        await prune(services.store, services.ledger, services.keyring, before)
+        delivered = await store.read(partial(backlog.delivered, services.proofs, sinks))
+        await prune(store, services.ledger, services.keyring, before, delivered)

@@ -63,6 +63,23 @@ class Payloads:
             id: document for id, sealed in rows if (document := self.keys.decrypt(part, sealed, id))
         }
 
+    async def arguments(self, operation_ids: Collection[str], longest: int) -> dict[str, str]:
+        """Return the start of each operation's arguments as JSON text, where they are stored."""
+        query = select(table.c.operation_id, table.c.sealed).where(
+            table.c.operation_id.in_(operation_ids), table.c.part == "input"
+        )
+
+        def read(connection: Connection) -> dict[str, str]:
+            # Each may be as large as a request, so only a few are in memory at once.
+            rows = connection.execute(query.execution_options(yield_per=4))
+            return {
+                id: strictjson.dumps(strictjson.loads(document).get("arguments")).decode()[:longest]
+                for id, sealed in rows
+                if (document := self.keys.decrypt("input", sealed, id))
+            }
+
+        return await self.store.read(read, searching=True) if operation_ids else {}
+
     async def erase(self, *operation_ids: str) -> int:
         return await self._erase(table.c.operation_id.in_(operation_ids))
 

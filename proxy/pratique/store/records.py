@@ -5,13 +5,25 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from sqlalchemy import Select, Text, bindparam, delete, exists, func, literal_column, select
+from sqlalchemy import (
+    ColumnElement,
+    Select,
+    Text,
+    bindparam,
+    delete,
+    exists,
+    func,
+    literal_column,
+    select,
+)
 
+from pratique.core import strictjson
 from pratique.store.statements import insert_rows, timestamp
 from pratique.store.tables import IS_UNKNOWN, records
 from pratique.store.transactions import Transaction
 
 MAX_PAGE = 1000
+CALL_KINDS = ("intent", "receipt", "refusal")
 
 
 class RecordRow(NamedTuple):
@@ -42,6 +54,9 @@ class Filter:
     """This matches a caller's subject, or the person who did an act. Of several, any matches."""
     target: str | None = None
     since: datetime | None = None
+    until: datetime | None = None
+    client: str | None = None
+    """This matches a caller's OAuth client, or the name that their host gave."""
 
 
 _position = records.c.position
@@ -83,6 +98,26 @@ def scan(tx: Transaction) -> Generator[list[RecordRow], None, None]:
 
 def after(tx: Transaction, position: int, limit: int) -> list[RecordRow]:
     return _rows(tx, _OLDEST_FIRST.where(_position > position).limit(limit))
+
+
+def count_after(tx: Transaction, position: int) -> int:
+    return tx.scalar(select(func.count()).where(_position > position)) or 0
+
+
+def oldest_call_after(tx: Transaction, position: int) -> str | None:
+    """Return the lowest id among the calls that have a record after this position."""
+    later = select(records.c.operation_id).where(
+        _position > position, records.c.kind.in_(CALL_KINDS)
+    )
+    # Otherwise the store would look for the lowest id by walking through all older records.
+    ids = later.cte().prefix_with("MATERIALIZED")
+    oldest: str | None = tx.scalar(select(func.min(ids.c.operation_id)))
+    return oldest
+
+
+def with_receipt(tx: Transaction, operation_ids: Collection[str]) -> set[str]:
+    its = records.c.operation_id.in_(operation_ids)
+    return set(tx.scalars(select(records.c.operation_id).where(its, records.c.kind == "receipt")))
 
 
 def of_operation(tx: Transaction, operation_id: str) -> list[RecordRow]:
@@ -166,7 +201,22 @@ def _positions(wanted: Filter, limit: int) -> Select[Any]:
         if (value := getattr(wanted, name)) is not None:
             values = value if isinstance(value, tuple) else (value,)
             query = query.where(records.c[name].in_([column_text(each) for each in values]))
-    return query.where(records.c.time >= timestamp(wanted.since)) if wanted.since else query
+    if wanted.since:
+        query = query.where(records.c.time >= timestamp(wanted.since))
+    if wanted.until:
+        query = query.where(records.c.time < timestamp(wanted.until))
+    if wanted.client is not None:  # No column has it, so this filter does read bodies.
+        name = strictjson.dumps(wanted.client).decode()
+        query = query.where(_holds(f'"client":{name}') | _holds(f'"host":{{"name":{name}'))
+    return query
+
+
+def _holds(member: str) -> ColumnElement[bool]:
+    """Match a body that has this JSON text. No string can imitate it, since its quotes are escaped.
+
+    `LIKE` would ignore case in SQLite, and JSON functions would fail on a damaged body.
+    """
+    return func.replace(records.c.body, member, "") != records.c.body
 
 
 def _rows(tx: Transaction, query: Select[*tuple[Any, ...]]) -> list[RecordRow]:

@@ -365,6 +365,17 @@ people = Table(
     Index("people_by_address_hash", "address_hash"),
 )
 
+cursors = Table(
+    "cursors",
+    metadata,
+    Column("sink", Text, primary_key=True),
+    Column("position", BigInteger, nullable=False),
+    Column("due_at", Double, nullable=False),
+    Column("failures", BigInteger, nullable=False),
+    Column("cause", Text),
+    Column("proof", Text),
+)
+
 PROVEN = tuple(table for table in metadata.sorted_tables if "proof" in table.c)
 """A row of these tables counts only with a proof, as `store/proofs.py` describes."""
 

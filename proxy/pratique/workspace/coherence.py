@@ -55,6 +55,7 @@ def faults(settings: Settings) -> Faults:
     if not 0 < settings.releases.lifetime <= 3650 * 86400:
         yield ("releases", "lifetime"), "must be more than 0s and at most 3650d"
     yield from _effects(settings)
+    yield from _sinks(settings)
     names: dict[str, str] = {}
     for name, upstream in settings.upstreams.items():
         if (first := names.setdefault(name.lower(), name)) != name:
@@ -82,6 +83,14 @@ def _effects(settings: Settings) -> Faults:
             yield ("detectors", name), str(error)
     if not 0 < settings.approvals.expiry <= 30 * 86400:
         yield ("approvals", "expiry"), "must be more than 0s and at most 30d"
+
+
+def _sinks(settings: Settings) -> Faults:
+    for name, sink in settings.sinks.items():
+        yield from _url(("sinks", name, "url"), sink.url)
+        yield from _headers(("sinks", name), sink.headers)
+        if sink.arguments and not settings.retention.arguments:
+            yield ("sinks", name, "arguments"), "needs retention.arguments to be more than 0s"
 
 
 def _listener(settings: Settings) -> Faults:

@@ -307,6 +307,17 @@ class WebhookSettings(Section):
     """The secret with which each delivery is signed."""
 
 
+class SinkSettings(Section):
+    url: str
+    """The URL to which events are posted, such as `http://collector:4318/v1/logs`."""
+    format: Literal["ndjson", "json", "otlp"] = "ndjson"
+    """`ndjson` has one event on each line, `json` an array of them, and `otlp` is OTLP/HTTP."""
+    headers: dict[str, str] = {}
+    """HTTP headers to send with the events. Give any secret as a reference."""
+    arguments: bool = False
+    """Whether the events of calls have their arguments."""
+
+
 class EgressSettings(Section):
     allow: tuple[IPvAnyNetwork, ...] = ()
     """Private addresses or ranges, such as `10.1.0.0/16`, that the proxy may reach anyway."""
@@ -381,6 +392,8 @@ class Settings(Section):
     """How long policy remembers what each caller has received."""
     retention: RetentionSettings = RetentionSettings()
     """How long arguments, results, records and names are kept."""
+    sinks: dict[Name, SinkSettings] = {}
+    """Where the evidence is streamed as OCSF events, each under a name of your choice."""
     webhook: WebhookSettings | None = None
     """Where to announce approval requests and findings."""
     egress: EgressSettings = EgressSettings()

@@ -1,6 +1,7 @@
 """The `pratique log` commands, which read and verify the evidence."""
 
 import asyncio
+from collections.abc import AsyncIterator
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
@@ -12,6 +13,7 @@ from pratique.cli.options import JsonOption, SinceOption, UpstreamFilter, moment
 from pratique.cli.output import count, exit_if, print_json, say
 from pratique.cli.progress import progress_bar
 from pratique.cli.running import with_services, with_state
+from pratique.cli.timeline import STYLES, print_damaged, print_timeline
 from pratique.cli.values import print_value
 from pratique.cli.workspace import WorkspaceOption, find_workspace
 from pratique.core import strictjson
@@ -24,20 +26,15 @@ from pratique.evidence.queries import Filter, StoredRecord
 from pratique.evidence.verify import verify
 from pratique.manage.diagnose import audit
 from pratique.runtime.state import OpenState
+from pratique.store.payloads import Payloads
 from pratique.store.records import last_position, position_before
+from pratique.store.store import Store
 from pratique.workspace.files import replace_file
 
 app = typer.Typer()
 
 IdArgument = Annotated[str, typer.Argument(metavar="ID", help="The operation.")]
 
-_STYLES = {
-    "ok": "green",
-    "refused": "red",
-    "error": "red",
-    "tool-error": "yellow",
-    "unknown": "bold yellow",
-}
 _FOLLOW_EVERY = 0.25
 
 
@@ -77,16 +74,47 @@ def log(
         typer.Option(help="Only this outcome."),
     ] = None,
     since: SinceOption = None,
+    until: Annotated[
+        str | None, typer.Option(metavar="WHEN", help="Only what came before then.")
+    ] = None,
+    client: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only this OAuth client, or this host.")
+    ] = None,
+    timeline: Annotated[
+        bool,
+        typer.Option(
+            "--timeline", help="With --caller: each call once, with its arguments and approvers."
+        ),
+    ] = False,
 ) -> None:
     if context.invoked_subcommand:
         context.meta["pratique.json"] = as_json
         return
 
-    wanted = Filter(kind, outcome, upstream, None, target, moment_of(since) if since else None)
+    if timeline and (caller is None or as_json):
+        raise UsageError("--timeline needs --caller, and has no JSON form.")
+    if until and follow:
+        raise UsageError("Give either --until or --follow.")
+    start, end = (moment_of(text) if text else None for text in (since, until))
+    wanted = Filter(kind, outcome, upstream, None, target, start, end, client=client)
     limit = 50 if limit is None and not as_json else limit
-    with_state(
-        workspace, lambda state: _print_records(state, caller, wanted, limit, follow, as_json)
-    )
+
+    async def work(state: OpenState) -> None:
+        people = People(state.store, state.keyring)
+        theirs = replace(wanted, subject=await people.subjects_for(caller))
+        pages = _matching(state.store, theirs, limit, follow, as_json)
+        if timeline:
+            await print_timeline(pages, Payloads(state.store, state.keyring), people)
+            return
+        async for page in pages:
+            names = await people.named_in(() if as_json else (each.fields for each in page))
+            for record in page:
+                if as_json:
+                    print_json(record.to_json(), compact=True)
+                else:
+                    _print_line(record, names)
+
+    with_state(workspace, work)
 
 
 @app.command()
@@ -216,46 +244,29 @@ def verify_evidence(
     exit_if(report.faults)
 
 
-async def _print_records(
-    state: OpenState,
-    who: str | None,
-    wanted: Filter,
-    limit: int | None,
-    follow: bool,
-    as_json: bool,
-) -> None:
-    store, people = state.store, People(state.store, state.keyring)
-    wanted = replace(wanted, subject=await people.subjects_for(who))
+async def _matching(
+    store: Store, wanted: Filter, limit: int | None, follow: bool, as_json: bool
+) -> AsyncIterator[list[StoredRecord]]:
+    """Yield the pages to print. If there are none, say so."""
     until = await store.read(last_position)
     after = 0 if limit is None else await store.read(partial(position_before, wanted, limit, until))
-    printed = 0
+    has_any = False
     while True:
         while page := await queries.between(store, wanted, after, until):
-            names = await people.named_in(() if as_json else (each.fields for each in page))
-            for record in page:
-                if as_json:
-                    print_json(record.to_json(), compact=True)
-                else:
-                    _print_line(record, names)
-            after = page[-1].position
-            printed += len(page)
+            yield page
+            after, has_any = page[-1].position, True
         if not follow:
             break
         await asyncio.sleep(_FOLLOW_EVERY)
         after, until = until, await store.read(last_position)
-    if not printed and not as_json:
+    if not has_any and not as_json:
         say("No record matches." if until else "Nothing has been recorded yet.", err=True)
 
 
 def _print_line(record: StoredRecord, names: Names) -> None:
     fields = dict(_leaves(record.fields))
     if not fields:
-        say(
-            (
-                f"The record at position {record.position} is damaged. Run: pratique log verify",
-                "red",
-            )
-        )
+        print_damaged(record)
         return
 
     def first(*names: str) -> str:
@@ -272,7 +283,7 @@ def _print_line(record: StoredRecord, names: Names) -> None:
     )
     say(
         (f"{first('time')[:19]}Z  {first('operation_id') or '-'}  ", "dim"),
-        (f"{what:<10}  ", _STYLES.get(what, "")),
+        (f"{what:<10}  ", STYLES.get(what, "")),
         "  ".join(filter(None, [*cells, why])),
     )
 

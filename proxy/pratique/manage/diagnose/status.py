@@ -3,10 +3,12 @@
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from functools import partial
 
 from pratique.core.approvals import Approval, ApprovalState
 from pratique.core.descriptors import Kind
 from pratique.core.strictjson import Object
+from pratique.evidence.backlog import Backlog, backlogs
 from pratique.evidence.queries import StoredRecord, unknown_outcomes
 from pratique.manage import report
 from pratique.manage.diagnose.capabilities import pairings
@@ -42,11 +44,13 @@ class Status:
     isolation: Mapping[str, str | None] = field(default_factory=dict)
     """What keeps each upstream's process from the workspace."""
     unguarded: Sequence[Unguarded] = ()
+    sinks: Sequence[Backlog] = ()
 
     @property
     def needs_attention(self) -> bool:
         expires = self.release and _expiry_warnings(self.release)
         stuck = any(server.problem for server in self.servers)
+        stuck |= any(sink.is_behind for sink in self.sinks)
         waits = self.pending or any(review.waiting for review in self.reviews)
         return bool(self.problems or self.unknown or expires or stuck or waits or self.is_paused)
 
@@ -76,8 +80,19 @@ async def status(services: Services) -> Status:
         for name, upstream in release.settings.upstreams.items()
     }
     unguarded = unguarded_servers(services.workspace, release.settings)
+    sinks = await services.store.read(partial(backlogs, services.proofs, release.settings.sinks))
     return Status(
-        release, [], servers, stored, unknown, pending, is_paused, warnings, isolated, unguarded
+        release,
+        [],
+        servers,
+        stored,
+        unknown,
+        pending,
+        is_paused,
+        warnings,
+        isolated,
+        unguarded,
+        sinks,
     )
 
 
@@ -106,6 +121,7 @@ def status_json(status: Status) -> Object:
         ],
         pending_approvals=len(status.pending),
         unguarded=[asdict(each) for each in status.unguarded],
+        sinks=[{**asdict(sink), "behind": sink.is_behind} for sink in status.sinks],
         paused=status.is_paused,
         unknown_outcomes=[record.to_json() for record in status.unknown],
     )
