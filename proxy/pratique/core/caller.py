@@ -6,6 +6,9 @@ from functools import cached_property
 from pratique.core.digests import value_digest
 from pratique.core.strictjson import Object
 
+ADDRESS_CLAIMS = ("email", "preferred_username", "upn", "unique_name")
+"""Issuers put a person's e-mail address into these claims."""
+
 
 @dataclass(frozen=True)
 class Caller:
@@ -32,6 +35,13 @@ class Caller:
     def actors(self) -> list[str]:
         return actors_in(self.actor)
 
+    @cached_property
+    def other_names(self) -> frozenset[str]:
+        """Return the actors and the e-mail addresses in the token, as they are compared."""
+        claimed = (self.subject, *map(self.claims.get, ADDRESS_CLAIMS))
+        addresses = (each for each in claimed if isinstance(each, str) and "@" in each)
+        return frozenset(map(compared, (*self.actors, *addresses)))
+
     def summary(self) -> Object:
         """Return the caller as a record names it."""
         return {
@@ -50,6 +60,11 @@ def actors_in(actor: Object | None) -> list[str]:
         chain.append(str(actor.get("sub", "")))
         actor = actor.get("act")
     return chain
+
+
+def compared(name: str) -> str:
+    """Return a name as it is compared. Case matters in a subject, but not in an address."""
+    return name.lower() if "@" in name else name
 
 
 BUILT_IN_ISSUER = "pratique"

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
 from pratique.core.cache import Cache, until_seen_everywhere
-from pratique.core.caller import Caller
+from pratique.core.caller import Caller, compared
 from pratique.core.descriptors import Key, Kind
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.store import revocations
@@ -13,9 +13,6 @@ from pratique.store.revocations import CALLERS, FORMS
 from pratique.store.store import Store
 from pratique.store.transactions import Transaction, TxHook
 from pratique.store.withdrawals import Withdrawals, Withdrawn
-
-ADDRESS_CLAIMS = ("email", "preferred_username", "upn", "unique_name")
-"""Issuers put a person's e-mail address into these claims."""
 
 Revoked: TypeAlias = frozenset[tuple[Key, str]]
 """This holds the key and the digest of each revoked form."""
@@ -53,14 +50,14 @@ class Revocations:
 
     async def require_not_barred(self, caller: Caller) -> None:
         await self.current("")
-        other_names = _other_names(caller)
+        other_names = caller.other_names
         if other_names and not self._noted.get(other_names):
             await self._store.write(
                 lambda tx: revocations.note_callers(tx, list(map(self._blind, other_names)))
             )
             self._noted.put(other_names, True, time.time() + _NOTE_AGAIN_AFTER)
         if self._barred and not self._barred.keys().isdisjoint(
-            (_compared(caller.subject), *other_names)
+            (compared(caller.subject), *other_names)
         ):
             raise Refusal(RefusalType.REVOKED, "This caller has been revoked. Do not retry.")
 
@@ -78,7 +75,7 @@ class Revocations:
 
     async def has_seen(self, name: str) -> bool:
         """Return whether a caller with this subject, actor or address has used the proxy."""
-        its_hash = self._blind(_compared(name))
+        its_hash = self._blind(compared(name))
         return await self._store.read(
             lambda tx: revocations.was_seen(tx, name, its_hash), searching=True
         )
@@ -91,7 +88,7 @@ class Revocations:
                 revocations.add(tx, self._withdrawals, CALLERS, [[name]], by)
                 return
             every = revocations.in_force(self._withdrawals.read(tx), CALLERS)
-            spellings = [key for key in every if _compared(key[0]) == _compared(name)]
+            spellings = [key for key in every if compared(key[0]) == compared(name)]
             revocations.remove(tx, self._withdrawals, CALLERS, spellings)
 
         await self._change(change)
@@ -121,21 +118,9 @@ class Revocations:
             for upstream, forms in found.items()
         }
         self._barred = {
-            _compared(name): name for (name,) in revocations.in_force(withdrawn, CALLERS)
+            compared(name): name for (name,) in revocations.in_force(withdrawn, CALLERS)
         }
         self._source = withdrawn
-
-
-def _other_names(caller: Caller) -> frozenset[str]:
-    """Return the actors and the e-mail addresses in the caller's token."""
-    claimed = (caller.subject, *map(caller.claims.get, ADDRESS_CLAIMS))
-    addresses = (each for each in claimed if isinstance(each, str) and "@" in each)
-    return frozenset(map(_compared, (*caller.actors, *addresses)))
-
-
-def _compared(name: str) -> str:
-    """Return a name as it is compared. Case matters in a subject, but not in an address."""
-    return name.lower() if "@" in name else name
 
 
 def _keys(upstream: str, forms: Iterable[tuple[Key, str]]) -> list[list[str]]:

@@ -76,16 +76,13 @@ class Withdrawals:
         self._proofs = proofs
         self._signed_serial = signed_serial
         self._refresh_keys = refresh_keys
-        self._recent = Recent(self._refresh)
-        self._known = Withdrawn("", 0, {})
-
-    async def current(self) -> Withdrawn:
-        """Return the list as it was at most `FRESH_FOR` ago.
+        self.current = Recent(self._refresh).value
+        """Returns the list as it was at most `FRESH_FOR` ago.
 
         It is the same object for as long as nothing changes. Every operation asks for it, so this
         is also where the loss of the store or of the keys stops them all.
         """
-        return await self._recent.value()
+        self._known = Withdrawn("", 0, {})
 
     def read(self, connection: Connection) -> Withdrawn:
         """Return the list as this transaction sees it."""
