@@ -2,7 +2,7 @@
 
 import math
 import time
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from pratique.core.cache import Cache
 from pratique.core.caller import BUILT_IN_ISSUER, LOCAL_CALLER, Caller
@@ -10,9 +10,7 @@ from pratique.core.exchange import Credential, Target
 from pratique.core.tasks import SingleFlight
 from pratique.credentials import static
 from pratique.credentials.held import UpstreamTokens
-from pratique.credentials.oauth import OAuth
 from pratique.credentials.token import Token, refused, unavailable
-from pratique.keys.keyring import Keyring
 from pratique.net.http import HttpClient
 from pratique.workspace.access import (
     CredentialSettings,
@@ -23,6 +21,10 @@ from pratique.workspace.access import (
 from pratique.workspace.context import provider_route
 from pratique.workspace.references import REFERENCE, MissingSecret, References
 from pratique.workspace.settings import UpstreamSettings
+
+if TYPE_CHECKING:
+    from pratique.credentials.oauth import OAuth
+    from pratique.keys.keyring import Keyring
 
 CACHED_TOKENS = 4096
 CACHED_UPSTREAMS = 1024
@@ -62,9 +64,9 @@ class Credentials:
         self,
         references: References,
         http: HttpClient,
-        keyring: Keyring,
+        keyring: "Keyring",
         public_url: str,
-        oauth: OAuth,
+        oauth: "OAuth",
     ) -> None:
         self.oauth = oauth
         self._references = references
