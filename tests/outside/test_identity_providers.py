@@ -9,7 +9,6 @@ import sys
 from pathlib import Path
 
 import httpx2
-import jwt
 import mcp
 import pytest
 from mcp.client.oauth import BrowserAuth
@@ -17,46 +16,17 @@ from mcp.client.streamable_http import streamable_http_client
 
 from tests.harness import programs
 from tests.harness.browser import Browser
+from tests.harness.oidc_provider import CLIENT, oidc_provider
 from tests.harness.processes import PRATIQUE, run
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
-
-ROOT = Path(__file__).parents[2]
-CLIENT = {"client_id": "pratique", "client_secret": "the-proxys-secret"}
-
-
-class RealProvider:
-    def __init__(self, url):
-        self.url = url
-        self._keys = jwt.PyJWKClient(f"{url}/jwks")
-
-    def verify(self, token, audience):
-        return jwt.decode(
-            token,
-            self._keys.get_signing_key_from_jwt(token),
-            ["RS256"],
-            audience=audience,
-            issuer=self.url,
-        )
 
 
 @pytest.fixture
 async def start_provider(proxy):
     async def start():
-        command = [programs.conda(programs.NODE) / "node", ROOT / "fixtures/oidc_provider.mjs"]
-        arguments = [
-            programs.npm("oidc-provider@9.16.1"),
-            f"{(await proxy.start()).url}/login/callback",
-        ]
-        process = await asyncio.create_subprocess_exec(
-            *command, *arguments, stdout=asyncio.subprocess.PIPE
-        )
-        stack.push_async_callback(process.wait)
-        stack.callback(process.kill)
-        async for line in process.stdout:
-            if line.startswith(b"serving "):
-                return RealProvider(line.split()[1].decode())
-        raise AssertionError("The provider did not start")
+        callback = f"{(await proxy.start()).url}/login/callback"
+        return await stack.enter_async_context(oidc_provider(callback))
 
     async with contextlib.AsyncExitStack() as stack:
         yield start

@@ -4,7 +4,9 @@ The person first proves that the link was made for them, at their issuer or with
 built-in one. Only then are they sent on to the upstream's own provider.
 """
 
+from collections.abc import Awaitable, Callable
 from dataclasses import asdict
+from functools import cache
 
 from starlette.requests import Request
 from starlette.responses import Response
@@ -17,21 +19,36 @@ from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.strictjson import Object
 from pratique.credentials.oauth import LINK_PATH, Pending
 from pratique.credentials.service import CALLBACK
+from pratique.identity.challenges import SERVER_METADATA_PATH
 from pratique.manage.access.acts import record_act
 from pratique.runtime.runtime import Runtime
 from pratique.workspace.access import OAuthSettings
 from pratique.workspace.settings import UpstreamSettings
 
-PAGE_PATHS = (LINK_PATH, f"{STATIC}/")
+PAGE_PATHS = (LINK_PATH, f"{STATIC}/", "/oauth/", SERVER_METADATA_PATH)
 """The listener for hosts hands every path that starts with one of these to `login_app`."""
 
 _SITE = Site("pratique.authserver")
 
 
 def login_app(runtime: Runtime) -> ASGIApp:
+    @cache
+    def server() -> Callable[[Request], Awaitable[Response]]:
+        # Authlib is slow to import, and most proxies are no authorization server.
+        from pratique.authserver.server import AuthorizationRoutes
+
+        return AuthorizationRoutes(runtime).answer
+
+    async def callback(request: Request) -> Response:
+        pages = _LoginPages(runtime)
+        return await (server() if pages.is_for_a_host(request) else pages.callback)(request)
+
     link = LINK_PATH + "{link}"
     routes = [
-        route("GET", CALLBACK, lambda request: _LoginPages(runtime).callback(request)),
+        route("GET", CALLBACK, callback),
+        route("GET", SERVER_METADATA_PATH, lambda request: server()(request)),
+        route("GET", "/oauth/{name}", lambda request: server()(request)),
+        route("POST", "/oauth/{name}", lambda request: server()(request)),
         route("GET", link, lambda request: _LoginPages(runtime).open_link(request)),
         route("POST", link, lambda request: _LoginPages(runtime).open_link(request)),
     ]
@@ -66,6 +83,10 @@ class _LoginPages:
         resource = f"{self._live.perimeter.public_url}/mcp/{link['upstream']}"
         caller = await self._live.authenticator.authenticate(f"Bearer {token}", resource)
         return await self._send_to_upstream(link, caller)
+
+    def is_for_a_host(self, request: Request) -> bool:
+        """Return whether a callback ends a sign-in that the authorization server began."""
+        return "authorize" in self._oidc.state(request)
 
     async def callback(self, request: Request) -> Response:
         """Take the answer of the caller's issuer, or later that of the upstream's provider."""

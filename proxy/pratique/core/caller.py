@@ -24,7 +24,16 @@ class Caller:
     claims: Object = field(default_factory=dict)
     expires_at: float | None = None
     token: str | None = field(default=None, repr=False)
-    """This is the host's token. It is sent to the token exchange, and nowhere else."""
+    """This is the host's token. It is sent nowhere, unless it is also the `subject_token`."""
+    is_token_ours: bool = False
+    """Whether the proxy's authorization server issued `token`, so that no provider knows it."""
+    provider_token: str | None = field(default=None, repr=False)
+    """If the token is ours, this is the provider's token on whose strength it was issued."""
+
+    @property
+    def subject_token(self) -> str | None:
+        """Return the token that stands for this caller in a token exchange at the provider."""
+        return self.provider_token if self.is_token_ours else self.token
 
     @cached_property
     def key(self) -> str:
@@ -69,6 +78,9 @@ def compared(name: str) -> str:
 
 BUILT_IN_ISSUER = "pratique"
 """This is the issuer of the callers who have a token from `pratique token issue`."""
+
+CLIENT_ISSUER = "pratique:client"
+"""This is the issuer of the callers who are listed in `auth.clients`."""
 
 LOCAL_CALLER = Caller(issuer="pratique:local", subject="local")
 """This is the only caller in local mode."""

@@ -184,14 +184,16 @@ class Credentials:
         # This loads the JWT library, which is slow to import and which most upstreams don't need.
         from pratique.credentials.exchange import exchange
 
-        if caller.token is None or caller.issuer == BUILT_IN_ISSUER:
+        if caller.subject_token is None or caller.issuer == BUILT_IN_ISSUER:
             raise refused(
                 name,
                 "this caller has no token to exchange; configure auth, or use a mint credential",
             )
         try:
             http = self._http.by_way_of(*provider_route(upstream, self._references))
-            return await exchange(name, settings, caller.token, scopes, self._references, http)
+            return await exchange(
+                name, settings, caller.subject_token, scopes, self._references, http
+            )
         except MissingSecret as missing:
             raise unavailable(name, str(missing)) from None
 

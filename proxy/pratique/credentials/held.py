@@ -96,6 +96,7 @@ class HeldSecrets:
             for name, given in (("", sink.url), *sink.headers.items()):
                 with suppress(MissingSecret):
                     yield from static.referenced_secrets(given, self._references, name)
+        whole += [client.secret for client in settings.auth.clients] if settings.auth else []
         for issuer in settings.auth.issuers if settings.auth else ():
             whole += [
                 client.client_secret for client in (issuer.introspection, issuer.sign_in) if client

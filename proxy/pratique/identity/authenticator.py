@@ -6,16 +6,19 @@ from typing import TYPE_CHECKING
 
 from pratique.core.caller import LOCAL_CALLER, Caller
 from pratique.core.refusals import Refusal, RefusalType
+from pratique.identity import access_tokens
 from pratique.identity.challenges import ASK_FOR_TOKEN, invalid_token
 from pratique.identity.claims import read_caller
 from pratique.identity.introspection import Introspector
 from pratique.identity.tokens import PREFIX, TokenVerifier
 from pratique.net.egress import Egress
+from pratique.store.grants import Grants
 from pratique.store.tokens import Tokens
 from pratique.workspace.access import AuthSettings, IssuerSettings
 from pratique.workspace.references import References
 
 if TYPE_CHECKING:
+    from pratique.identity.access_verifier import AccessVerifier
     from pratique.identity.signin import BrowserSignIn
     from pratique.identity.verifier import Verifier
 
@@ -26,8 +29,15 @@ _OF_UPSTREAM = re.compile(r"[^/]/(?:mcp|a2a)/([^/]+)$")
 
 class Authenticator:
     def __init__(
-        self, auth: AuthSettings | None, egress: Egress, references: References, tokens: Tokens
+        self,
+        auth: AuthSettings | None,
+        egress: Egress,
+        references: References,
+        tokens: Tokens,
+        grants: Grants | None = None,
     ) -> None:
+        """Without `grants`, no token of the proxy's authorization server is accepted."""
+        self.access: AccessVerifier | None = None
         self._auth = auth
         self._egress = egress
         self._references = references
@@ -36,9 +46,13 @@ class Authenticator:
         self._opaque: tuple[IssuerSettings, Introspector] | None = None
         if auth is not None:
             # Local mode starts sooner without the JWT and cryptography libraries.
-            from pratique.identity import verifier
+            from pratique.identity import access_verifier, verifier
 
             self._verifier = verifier.Verifier(auth.issuers, egress, references)
+            if grants and auth.behind_server:
+                self.access = access_verifier.AccessVerifier(
+                    auth, grants, self._verifier, self._verify
+                )
         for issuer in auth.issuers if auth else ():
             if issuer.introspection:
                 self._opaque = issuer, Introspector(issuer, references, egress.typed)
@@ -48,7 +62,7 @@ class Authenticator:
 
         `resource` is the route's public URL, which the token must be meant for.
         """
-        if self._auth is None or self._verifier is None:
+        if self._auth is None:
             return LOCAL_CALLER
         scheme, _, token = (authorization or "").partition(" ")
         if scheme.lower() != "bearer":
@@ -56,6 +70,10 @@ class Authenticator:
             raise Refusal(
                 RefusalType.UNAUTHENTICATED, f"This request needs a bearer token. {advice}"
             )
+        return await self._verify(token, resource)
+
+    async def _verify(self, token: str, resource: str) -> Caller:
+        assert self._auth and self._verifier
         if len(token) > MAX_TOKEN:
             raise invalid_token(f"it is longer than {MAX_TOKEN} characters")
         token = token.strip(" ")
@@ -64,6 +82,10 @@ class Authenticator:
                 raise invalid_token("auth.tokens is off")
             route = _OF_UPSTREAM.search(resource)
             return await self._tokens.verify(token, route[1] if route else None)
+        if token.startswith(access_tokens.PREFIX):
+            if self.access is None:
+                raise invalid_token("tokens of the authorization server are not accepted here")
+            return await self.access.verify(token, resource)
         if not self._auth.issuers:
             raise invalid_token("it was not issued by this proxy", ASK_FOR_TOKEN)
         if self._opaque and token and not (token.startswith("eyJ") and token.count(".") == 2):
@@ -81,9 +103,9 @@ class Authenticator:
             (each for each in (self._auth.issuers if self._auth else ()) if each.issuer == name),
             None,
         )
-        if issuer is None:
+        if issuer is None or self._verifier is None:
             raise Refusal(RefusalType.NOT_FOUND, "That is not one of auth.issuers.")
-        return BrowserSignIn(issuer, self._references, self._egress)
+        return BrowserSignIn(issuer, self._references, self._egress, self._verifier.keys_of(name))
 
     async def close(self) -> None:
         if self._verifier is not None:

@@ -7,6 +7,7 @@ from pratique.core.strictjson import Object
 from pratique.workspace.access import AuthSettings
 
 METADATA_PATH = "/.well-known/oauth-protected-resource"
+SERVER_METADATA_PATH = "/.well-known/oauth-authorization-server"
 ASK_FOR_TOKEN = "A maintainer can make one with: pratique token issue NAME"
 
 # What RFC 6750 section 3 allows in a parameter, besides letters and digits: neither `"` nor `\`.
@@ -14,9 +15,13 @@ _PLAIN = " !#$%&'()*+,-./:;<=>?@[]^_`{|}~"
 
 
 def metadata(auth: AuthSettings, resource: str) -> Object:
+    """Return a route's metadata. Most hosts sign in at the first server that it lists."""
+    parts = urlsplit(resource)
+    own = [f"{parts.scheme}://{parts.netloc}"] if auth.behind_server else []
+    servers = own + [issuer.issuer for issuer in auth.issuers if not issuer.workloads]
     return {
         "resource": resource,
-        "authorization_servers": [issuer.issuer for issuer in auth.issuers],
+        **({"authorization_servers": servers} if servers else {}),
         **({"scopes_supported": auth.scopes} if auth.scopes else {}),
         "bearer_methods_supported": ["header"],
     }

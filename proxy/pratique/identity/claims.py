@@ -5,6 +5,8 @@ rule that denies a group.
 """
 
 import math
+import time
+from dataclasses import replace
 from decimal import Decimal
 from typing import Any
 
@@ -63,6 +65,13 @@ def read_caller(
         expires_at=expires_at,
         token=token,
     )
+
+
+def read_person(claims: Object, issuer: IssuerSettings, audience: str) -> Caller:
+    """Return the caller in an ID token's claims. The issuer's `audiences` don't apply to them."""
+    subject_claim = (issuer.sign_in and issuer.sign_in.subject_claim) or issuer.subject_claim
+    terms = issuer.model_copy(update={"audiences": (), "subject_claim": subject_claim})
+    return replace(read_caller("", claims, terms, audience, time.time()), token=None)
 
 
 def _scopes(claims: Object) -> tuple[str, ...]:

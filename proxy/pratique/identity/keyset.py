@@ -122,6 +122,6 @@ def _fits(key: Object, header: Object) -> bool:
     return (
         ("kid" not in header or key.get("kid") == header["kid"])
         and key.get("alg", header["alg"]) == header["alg"]
-        and key.get("use", "sig") == "sig"
+        and key.get("use", "sig") in ("sig", "jwt-svid")  # A SPIFFE bundle has the second.
         and "d" not in key  # Anybody can sign with a key whose private half is published.
     )

@@ -5,6 +5,15 @@ from collections.abc import Collection
 from pratique.core.caller import Caller
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.workspace.access import AuthSettings
+from pratique.workspace.settings import Settings
+
+
+def known_scopes(settings: Settings) -> list[str]:
+    """Return every scope that the settings ask of a caller, or accept in place of one."""
+    auth = settings.auth or AuthSettings()
+    required = (each.require_scopes for each in settings.upstreams.values())
+    needed = (scope for each in required if each for scope in each.all)
+    return list(dict.fromkeys([*auth.scopes, *needed, *auth.implied_scopes]))
 
 
 def require_scopes(needed: Collection[str], caller: Caller, auth: AuthSettings | None) -> None:

@@ -55,6 +55,9 @@ class Verifier:
         self._verified.put((token, resource), caller, min(float(claims["exp"]), keys.expires_at))
         return caller
 
+    def keys_of(self, issuer: str) -> KeySet:
+        return self._issuers[issuer][1]
+
     async def close(self) -> None:
         for _, keys in self._issuers.values():
             await keys.close()

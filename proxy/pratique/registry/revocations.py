@@ -8,7 +8,7 @@ from pratique.core.cache import Cache, until_seen_everywhere
 from pratique.core.caller import Caller, compared
 from pratique.core.descriptors import Key, Kind
 from pratique.core.refusals import Refusal, RefusalType
-from pratique.store import revocations
+from pratique.store import grants, revocations
 from pratique.store.revocations import CALLERS, FORMS
 from pratique.store.store import Store
 from pratique.store.transactions import Transaction, TxHook
@@ -69,6 +69,15 @@ class Revocations:
         change = self._withdrawals.add if is_paused else self._withdrawals.lift
         await self._change(lambda tx: change(tx, kind, [name]))
 
+    async def was_barred_since(self, caller: Caller, since: float) -> bool:
+        """Return whether a caller is revoked, or has been since a time within a grant's life."""
+        await self.current("")
+        withdrawn = await self._withdrawals.current()
+        names = (_compared(caller.subject), *_other_names(caller))
+        return any(
+            name in self._barred or grants.cutoff(withdrawn, name) >= since for name in names
+        )
+
     async def barred(self) -> list[str]:
         await self.current("")
         return sorted(self._barred.values())
@@ -90,6 +99,9 @@ class Revocations:
             every = revocations.in_force(self._withdrawals.read(tx), CALLERS)
             spellings = [key for key in every if compared(key[0]) == compared(name)]
             revocations.remove(tx, self._withdrawals, CALLERS, spellings)
+            if spellings:
+                # Whoever stole a refresh token must not be let in again with the person.
+                grants.end_earlier(tx, self._withdrawals, _compared(name))
 
         await self._change(change)
 

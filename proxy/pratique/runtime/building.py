@@ -170,7 +170,14 @@ class Builder:
             authenticator = use(
                 uses,
                 (settings.auth, egress),
-                partial(Authenticator, settings.auth, egress, references, services.tokens),
+                partial(
+                    Authenticator,
+                    settings.auth,
+                    egress,
+                    references,
+                    services.tokens,
+                    services.grants,
+                ),
             )
             oauth = use_own(
                 uses,

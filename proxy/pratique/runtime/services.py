@@ -17,6 +17,7 @@ from pratique.registry.revocations import Revocations
 from pratique.releases.publications import Publications
 from pratique.runtime.state import Permit, open_state
 from pratique.store.approvals import ApprovalTables
+from pratique.store.grants import Grants
 from pratique.store.holdings import Ownership
 from pratique.store.payloads import Payloads
 from pratique.store.proofs import Proofs
@@ -37,6 +38,7 @@ class Services:
     proofs: Proofs
     withdrawals: Withdrawals
     tokens: Tokens
+    grants: Grants
     publications: Publications
     ledger: Ledger
     payloads: Payloads
@@ -74,6 +76,7 @@ async def open_services(
             proofs=proofs,
             withdrawals=withdrawals,
             tokens=Tokens(store, proofs, withdrawals),
+            grants=Grants(store, proofs, withdrawals),
             ledger=ledger,
             payloads=Payloads(store, keyring),
             people=people,

@@ -29,6 +29,7 @@ def sealed_columns(urls: Mapping[str, str]) -> dict[Column[Any], _Binding]:
         tables.relays.c.sealed: lambda row: ("relay", row.id),
         tables.pushes.c.sealed: lambda row: ("relay", row.relay),
         tables.registrations.c.sealed: lambda row: ("registration", row.id),
+        tables.grants.c.sealed: lambda row: ("grant", row.id),
         tables.logins.c.sealed: lambda row: (
             "login",
             value_digest([row.upstream, urls.get(row.upstream), row.owner]),

@@ -376,6 +376,17 @@ cursors = Table(
     Column("proof", Text),
 )
 
+grants = Table(
+    "grants",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("owner", Text, nullable=False),
+    Column("sealed", LargeBinary, nullable=False),
+    Column("expires_at", Double, nullable=False),
+    Column("proof", Text),
+    Index("grants_by_owner", "owner"),
+)
+
 PROVEN = tuple(table for table in metadata.sorted_tables if "proof" in table.c)
 """A row of these tables counts only with a proof, as `store/proofs.py` describes."""
 
@@ -395,6 +406,7 @@ EXPIRING = (
     relays,
     pushes,
     tokens,
+    grants,
     registrations,
 )
 """A row of these tables is removed once its `expires_at` has passed."""

@@ -89,6 +89,12 @@ class IssuerSettings(Section):
     """How to verify tokens that are not JWTs. Only one issuer may have this."""
     sign_in: SignInSettings | None = None
     """The OAuth client with which the proxy signs people in through a browser."""
+    authorization_server: bool = False
+    """Whether hosts register and sign in at the proxy, which sends people on to this issuer. It
+    needs `sign_in`, and only one issuer may have it.
+    """
+    workloads: bool = False
+    """Whether this issuer is a platform that names workloads, such as Kubernetes or SPIRE."""
     host_client_id: str | None = None
     """A client id that is registered for hosts. `pratique connect` puts it in their settings."""
     tls: IssuerTlsSettings | None = None
@@ -106,11 +112,32 @@ class IssuerSettings(Section):
         return {**fields, **{name: fields.get(name) or claim for name, claim in usual.items()}}
 
 
+class WorkloadClientSettings(Section):
+    """A headless agent that signs in at the proxy's authorization server by client credentials."""
+
+    id: str
+    """The client id, which is also the caller's subject."""
+    secret: str | None = None
+    """The client secret, as a reference such as `${env:NAME}`."""
+    public_key: str | None = None
+    """The client's public key as PEM, or a reference to it, to use instead of a secret."""
+    tenant: str | None = None
+    """The caller's tenant."""
+    groups: tuple[str, ...] = ()
+    """The caller's groups."""
+    roles: tuple[str, ...] = ()
+    """The caller's roles."""
+    scopes: tuple[str, ...] = ()
+    """The scopes that the client may have."""
+
+
 class AuthSettings(Section):
     issuers: tuple[IssuerSettings, ...] = ()
     """The identity providers whose tokens are accepted."""
     tokens: bool = False
     """Whether tokens from `pratique token issue` are accepted."""
+    clients: tuple[WorkloadClientSettings, ...] = ()
+    """The headless agents that may sign in by client credentials."""
     scopes: tuple[str, ...] = ()
     """The scopes that the proxy's metadata tells hosts to request."""
     implied_scopes: dict[str, tuple[str, ...]] = {}
@@ -118,6 +145,11 @@ class AuthSettings(Section):
 
     def __hash__(self) -> int:
         return hash((self.issuers, self.tokens, self.scopes, *self.implied_scopes.items()))
+
+    @property
+    def behind_server(self) -> IssuerSettings | None:
+        """Return the issuer in front of which the proxy is an authorization server, if any."""
+        return next((each for each in self.issuers if each.authorization_server), None)
 
 
 class ViewerSettings(Section):

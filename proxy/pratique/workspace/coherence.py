@@ -45,6 +45,7 @@ def faults(settings: Settings) -> Faults:
     yield from _listener(settings)
     if settings.auth:
         yield from _issuers(settings.auth)
+        yield from _authorization_server(settings.auth, settings.public_url)
     yield from _console(settings)
     yield from _url(("policy", "url"), settings.policy.url)
     if settings.policy.token is not None and settings.policy.url is None:
@@ -136,6 +137,27 @@ def _issuers(auth: AuthSettings) -> Faults:
             )
         if issuer.sign_in:
             yield from _client((*place, "sign_in"), issuer.sign_in, needs_proof=False)
+
+
+def _authorization_server(auth: AuthSettings, public_url: str | None) -> Faults:
+    for index, issuer in enumerate(auth.issuers):
+        place = ("auth", "issuers", index, "authorization_server")
+        if issuer.authorization_server and (issuer.sign_in is None or issuer.workloads):
+            yield place, "needs sign_in, and can't stand beside workloads"
+        if issuer.host_client_id and auth.behind_server:
+            cause = "must be removed, because hosts register at the proxy's authorization server"
+            yield (*place[:-1], "host_client_id"), cause
+        if issuer.authorization_server and issuer is not auth.behind_server:
+            yield place, "is set for two issuers. Keep one."
+    if auth.behind_server:
+        yield from _url(("public_url",), public_url, secure=True)
+    elif auth.clients:
+        yield ("auth", "clients"), "needs an issuer with authorization_server: true"
+    for index, client in enumerate(auth.clients):
+        if bool(client.secret) == bool(client.public_key):
+            yield ("auth", "clients", index), "needs either secret or public_key"
+        if any(each.id == client.id for each in auth.clients[:index]):
+            yield ("auth", "clients", index, "id"), "is listed twice"
 
 
 def _console(settings: Settings) -> Faults:

@@ -13,6 +13,7 @@ from pratique.credentials.oauth import no_client
 from pratique.credentials.service import CALLBACK, local_redirect_url, way_in
 from pratique.identity.introspection import Introspector
 from pratique.identity.keyset import fetch_keys
+from pratique.identity.scopes import known_scopes
 from pratique.net.egress import Egress
 from pratique.net.http import Unreachable
 from pratique.net.metadata import Undiscovered, fetch_metadata
@@ -168,24 +169,24 @@ def _to_register(
     """Yield what an administrator must set up at the issuer."""
     routes = [f"{url}/{upstream.protocol}/{name}" for name, upstream in settings.upstreams.items()]
     audiences = issuer.audiences or [*routes, f"{url}/mcp"]
-    yield f"Its tokens need one of these audiences: {', '.join(audiences)}"
-    if issuer.profile == "entra":
+    if not issuer.authorization_server:
+        yield f"Its tokens need one of these audiences: {', '.join(audiences)}"
+    if issuer.workloads:
+        return
+    if issuer.authorization_server:
+        yield "Let its client have refresh tokens, or people must sign in every hour."
+    elif issuer.profile == "entra":
         yield (
             "Hosts send a route's URL as the resource, so add these to the application's "
             f"identifier URIs: {', '.join([*routes, f'{url}/mcp'])}"
         )
-    required = (
-        scope
-        for each in settings.upstreams.values()
-        if each.require_scopes
-        for scope in each.require_scopes.all
-    )
-    if scopes := dict.fromkeys([*(settings.auth.scopes if settings.auth else ()), *required]):
+    if scopes := known_scopes(settings):
         yield f"It must know these scopes: {' '.join(scopes)}"
-    if not registers_hosts and not issuer.host_client_id:
+    if not (registers_hosts or issuer.host_client_id or issuer.authorization_server):
         yield (
             "It registers no hosts by itself. "
-            "Register a public client with their redirect URLs; set host_client_id."
+            "Set sign_in and authorization_server, or else "
+            "register a public client with their redirect URLs and set host_client_id."
         )
     if issuer.sign_in:
         yield f"The client {issuer.sign_in.client_id} needs the redirect URL {url}{CALLBACK}"
