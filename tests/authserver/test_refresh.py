@@ -76,6 +76,16 @@ async def test_a_person_who_is_disabled_at_the_provider_is_not_renewed(host, aut
     assert await seen(tokens) == "unauthenticated"
 
 
+async def test_a_grant_that_no_longer_fits_the_settings_makes_its_host_sign_in_again(
+    proxy, host, seen, change_auth
+):
+    tokens = await host.sign_in()
+    await change_auth(issuers=[proxy.settings["auth"]["issuers"][0] | {"tenant_claim": "org"}])
+
+    assert await seen(tokens) == "unauthenticated"
+    assert (await host.refresh(tokens))["error"] == "invalid_grant"
+
+
 async def test_an_access_token_and_a_code_expire(host, seen, monkeypatch):
     monkeypatch.setattr(access_tokens, "LIFETIME", 0)
     assert await seen(await host.sign_in()) == "unauthenticated"

@@ -22,14 +22,17 @@ from tests.harness.oauth_host import OAuthHost, post
 JWT_BEARER = "urn:ietf:params:oauth:grant-type:jwt-bearer"
 POD = "system:serviceaccount:reports:nightly"
 SVID = "spiffe://example.org/reports"
-KEY = new_key("ES256")
+KEY, RSA_KEY = new_key("ES256"), new_key("RS256")
 PEM = serialization.Encoding.PEM
 
 
 @pytest.fixture
 async def agent(proxy, server, provider, change_auth):
-    """`provider` is the platform. Two clients are configured as well."""
-    public = KEY.public_key().public_bytes(PEM, serialization.PublicFormat.SubjectPublicKeyInfo)
+    """`provider` is the platform. Some clients are configured as well."""
+    ec, rsa = (
+        key.public_key().public_bytes(PEM, serialization.PublicFormat.SubjectPublicKeyInfo).decode()
+        for key in (KEY, RSA_KEY)
+    )
     proxy.write("client.secret", "the-agents-secret")
     await change_auth(
         issuers=[*proxy.settings["auth"]["issuers"], {"issuer": provider.url, "workloads": True}],
@@ -40,7 +43,9 @@ async def agent(proxy, server, provider, change_auth):
                 "groups": ["bots"],
                 "scopes": ["a", "b"],
             },
-            {"id": "signer", "public_key": public.decode()},
+            {"id": "signer", "public_key": ec},
+            {"id": "rsa", "public_key": rsa},
+            {"id": "broken", "public_key": "no key"},
         ],
     )
     return OAuthHost(server)
@@ -119,12 +124,17 @@ async def test_a_client_that_does_not_prove_itself_gets_nothing(proxy, server, a
         }
 
     assert (await with_secret(agent, **signed())).status == 200
+    assert (
+        await with_secret(agent, **signed(RSA_KEY, "RS256", iss="rsa", sub="rsa"))
+    ).status == 200
+    assert (await with_secret(agent, **signed(iss="broken", sub="broken"))).status == 503
     for changes in (
         {"client_secret": "wrong é"},
         {"client_secret": None},
         {"client_id": "signer"},
         {"client_id": host.client_id, "client_secret": None},
         signed(new_key("ES256")),
+        signed(RSA_KEY, "RS256"),
         signed(None, "none"),
         signed("k" * 32, "HS256"),
         signed(aud="https://other.example"),

@@ -3,14 +3,16 @@
 const { createServer } = require("node:http");
 const { createInterface } = require("node:readline");
 const { once } = require("node:events");
-const { Client } = require("@modelcontextprotocol/sdk/client/index.js");
-const { UnauthorizedError } = require("@modelcontextprotocol/sdk/client/auth.js");
-const { StreamableHTTPClientTransport } = require("@modelcontextprotocol/sdk/client/streamableHttp.js");
 
-async function main(url) {
+const [url, sdk] = process.argv.slice(2);
+const isFirstVersion = sdk.endsWith("/sdk");
+const parts = isFirstVersion ? ["/client/index.js", "/client/auth.js", "/client/streamableHttp.js"] : [""];
+const { Client, UnauthorizedError, StreamableHTTPClientTransport } = Object.assign({}, ...parts.map((part) => require(sdk + part)));
+
+async function main() {
   const listener = createServer((request, response) => {
     const query = new URL(request.url, "http://127.0.0.1").searchParams;
-    if (query.has("code")) listener.emit("code", query.get("code"));
+    if (query.has("code")) listener.emit("code", isFirstVersion ? query.get("code") : query);
     response.end("You can close this tab.");
   });
   await once(listener.listen(0, "127.0.0.1"), "listening");
@@ -25,6 +27,8 @@ async function main(url) {
     saveTokens: (tokens) => void (kept.tokens = tokens),
     codeVerifier: () => kept.verifier,
     saveCodeVerifier: (verifier) => void (kept.verifier = verifier),
+    discoveryState: () => kept.discovery,
+    saveDiscoveryState: (discovery) => void (kept.discovery = discovery),
     invalidateCredentials: () => void delete kept.tokens,
     redirectToAuthorization(link) {
       kept.code = once(listener, "code");
@@ -52,4 +56,4 @@ async function main(url) {
   }
 }
 
-main(process.argv[2]);
+main();

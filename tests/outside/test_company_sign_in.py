@@ -5,6 +5,7 @@ import contextlib
 import json
 import os
 import re
+from functools import partial
 from pathlib import Path
 
 import aiohttp
@@ -86,14 +87,15 @@ async def python_host(url, person):
 
 
 @contextlib.asynccontextmanager
-async def typescript_host(url, person):
+async def typescript_host(package, url, person):
     process = await asyncio.create_subprocess_exec(
         programs.conda(programs.NODE) / "node",
         Path(__file__).with_name("sign_in_with_typescript.cjs"),
         url,
+        package.rpartition("@")[0],
         stdin=asyncio.subprocess.PIPE,
         stdout=asyncio.subprocess.PIPE,
-        env={**os.environ, "NODE_PATH": str(programs.npm("@modelcontextprotocol/sdk@1.32.3"))},
+        env={**os.environ, "NODE_PATH": str(programs.npm(package))},
     )
 
     async def call(text):
@@ -114,7 +116,14 @@ async def typescript_host(url, person):
         await process.wait()
 
 
-@pytest.mark.parametrize("start_host", [python_host, typescript_host], ids=["python", "typescript"])
+HOSTS = {
+    "python": python_host,
+    "typescript-1": partial(typescript_host, "@modelcontextprotocol/sdk@1.32.3"),
+    "typescript-2": partial(typescript_host, "@modelcontextprotocol/client@2.6.0"),
+}
+
+
+@pytest.mark.parametrize("start_host", HOSTS.values(), ids=HOSTS)
 async def test_an_official_client_signs_in_refreshes_and_is_cut_off_behind_a_balancer(
     postgresql, proxy, calendar, browser, stack, start_host
 ):
@@ -179,19 +188,21 @@ async def test_the_consoles_three_roles_come_from_the_providers_groups(
     await proxy.approve("calendar")
     url = proxy.server.admin_url
     people = {"eve": [], "vic": ["staff"], "ann": ["finance"], "max": ["platform"]}
-    company = await stack.enter_async_context(oidc_provider(f"{url}/login/callback", people=people))
-    roles = {"viewers": ["staff"], "approvers": ["finance"], "maintainers": ["platform"]}
-    await proxy.configure(
-        auth={"issuers": [{"issuer": company.url, "sign_in": CLIENT}], "tokens": True},
-        console={"url": url, "issuer": company.url, **roles},
+    callbacks = [f"{each}/login/callback" for each in (url, proxy.server.url)]
+    company = await stack.enter_async_context(
+        oidc_provider(*callbacks, people=people | {"sam": []})
     )
-    host = await proxy.host(
-        "calendar", token=(await proxy.cli("token", "issue", "a")).stdout.strip()
+    roles = {"viewers": ["staff"], "approvers": ["finance"], "maintainers": ["platform"]}
+    await proxy.policy('escalate contains "big" if input.target.name == "echo"')
+    await proxy.trust(company, sign_in=CLIENT, authorization_server=True)
+    await proxy.configure(console={"url": url, "issuer": company.url, **roles})
+    call_as_sam = await stack.enter_async_context(
+        python_host(await proxy.url("calendar"), Person(browser, "sam"))
     )
 
     async def attempts(person):
         """The statuses of reading, granting and surveying in this person's session."""
-        held = await host.call("delete_event", title=person)
+        approval = re.search(r"approvals grant (\w+)", await call_as_sam(person))[1]
         page = await browser.new_page()
         await page.goto(f"{url}/enter")
         await name_oneself(page, person)
@@ -200,7 +211,7 @@ async def test_the_consoles_three_roles_come_from_the_providers_groups(
             return (await page.request.get(f"{url}/api/v1/approvals")).status
         csrf = await page.locator("[name=csrf]").first.input_value()
         headers = {"x-csrf-token": csrf, "content-type": "application/json"}
-        grant = f"approvals/{held.refusal_details['approval_id']}/grant"
+        grant = f"approvals/{approval}/grant"
         statuses = [(await page.request.get(f"{url}/api/v1/approvals", headers=headers)).status]
         for path in (grant, "review/calendar/survey"):
             answer = await page.request.post(f"{url}/api/v1/{path}", headers=headers, data="{}")
@@ -215,3 +226,4 @@ async def test_the_consoles_three_roles_come_from_the_providers_groups(
     }
     acts = await proxy.records(kind="act")
     assert [each["person"]["subject"] for each in acts if "person" in each] == ["ann", "max"]
+    assert await call_as_sam("ann") == "ann" and await call_as_sam("vic") != "vic"

@@ -16,7 +16,7 @@ from pratique.authserver.pages import exchange_of
 from pratique.authserver.people import CodeGrant, Held, RefreshGrant, Revocation, S256Only
 from pratique.authserver.protocol import Message, Server, parameters_in
 from pratique.authserver.workloads import WORKLOAD_GRANTS, Checks, PrivateKeyJwt, WorkloadClient
-from pratique.core.refusals import Refusal
+from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.strictjson import Object
 from pratique.identity.access_tokens import read_access
 from pratique.identity.scopes import known_scopes
@@ -26,6 +26,8 @@ from pratique.runtime.services import Services
 from pratique.workspace.references import MissingSecret
 
 MAX_FORM = 64 << 10
+
+_UNREADABLE = "The client's secret or key can't be read. The log has the cause."
 
 log = logging.getLogger(__name__)
 
@@ -48,10 +50,10 @@ class Endpoints:
         except OAuth2Error as error:
             response = Server(self._url, {}, None).handle_error_response(None, error)
         except Refusal as refusal:
-            response = _failure(refusal.type.status, refusal.message)
+            response = _failure(refusal)
         except MissingSecret as missing:
             log.error("a client can't be authenticated: %s", missing)
-            response = _failure(503, "The client's settings can't be read. The log has the cause.")
+            response = _failure(Refusal(RefusalType.ISSUER_UNAVAILABLE, _UNREADABLE))
         response.headers.update(self._live.perimeter.cors(request.headers.get("origin")))
         return response
 
@@ -146,7 +148,10 @@ class Endpoints:
         return server
 
 
-def _failure(status: int, description: str) -> Response:
-    """Return an error that does not tell a host to forget its tokens."""
+def _failure(refusal: Refusal) -> Response:
+    """Return a refusal as an OAuth error. Only `invalid_grant` makes a host forget its tokens."""
+    status, description = refusal.type.status, refusal.message
     code = "temporarily_unavailable" if status >= 500 else "invalid_request"
+    if refusal.type is RefusalType.UNAUTHENTICATED:
+        status, code = 400, "invalid_grant"
     return JSONResponse({"error": code, "error_description": description}, status)

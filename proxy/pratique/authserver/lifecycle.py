@@ -17,6 +17,7 @@ from pratique.identity.access_verifier import person_in
 from pratique.identity.signin import BrowserSignIn
 from pratique.runtime.services import Services
 from pratique.store.grants import LIFETIME, Grant, ProviderSession
+from pratique.store.transactions import TxHook
 from pratique.workspace.access import IssuerSettings
 
 CODE_LIFETIME = 120
@@ -70,7 +71,7 @@ class Lifecycle:
         lifetime = LIFETIME if grant.session.refresh_token else UNRENEWED_LIFETIME
         redeemed = replace(_next_generation(grant), expires_at=grant.began_at + lifetime)
         if grant.generation or not await self._grants.swap(grant, redeemed):
-            raise await self.end(grant, "its code was used twice")
+            raise await self.withdraw(grant, "its code was used twice")
         return redeemed
 
     async def refresh(self, presented: Presented) -> Grant:
@@ -83,7 +84,7 @@ class Lifecycle:
             if is_last and now < grant.issued_at + REPEAT_WINDOW:
                 return grant
             if grant.generation != presented.generation:
-                raise await self.end(grant, "a refresh token was used twice")
+                raise await self.withdraw(grant, "a refresh token was used twice")
             leased = replace(grant, renewing_until=now + RENEWAL_LEASE)
             if grant.renewing_until <= now and await self._grants.swap(grant, leased):
                 return await self._renew(leased)
@@ -91,10 +92,18 @@ class Lifecycle:
             grant = await self._grants.get(grant.id)
         raise InvalidGrantError("The sign-in has ended.")
 
-    async def end(self, grant: Grant, reason: str) -> InvalidGrantError:
-        """End a grant, and return the error that tells its host so."""
+    async def withdraw(self, grant: Grant, reason: str) -> InvalidGrantError:
+        """End a grant so that it stays ended even if its row is put back."""
+        return await self._end(grant, reason, partial(self._grants.withdraw, grant))
+
+    async def _end(self, grant: Grant, reason: str, *hooks: TxHook) -> InvalidGrantError:
+        """End a grant, and return the error that tells its host so.
+
+        If the reason would end it again, it needs no entry in the signed list, which every process
+        reads several times a second.
+        """
         act = {**self._act("end-authorization", grant), "reason": reason}
-        await self._services.ledger.act(act, partial(self._grants.end, grant))
+        await self._services.ledger.act(act, partial(self._grants.remove, grant), *hooks)
         return InvalidGrantError(f"The sign-in has ended, because {reason}.")
 
     async def _renew(self, leased: Grant) -> Grant:
@@ -109,7 +118,7 @@ class Lifecycle:
             keep(await self._sign_in.refresh(grant.session, keep))
         except Refusal as refusal:
             if refusal.type is RefusalType.UNAUTHENTICATED:
-                raise await self.end(grant, "the identity provider did not renew it") from None
+                raise await self._end(grant, "the identity provider did not renew it") from None
             await self._grants.swap(leased, grant)
             raise
         await self._require_not_revoked(grant)
@@ -121,7 +130,7 @@ class Lifecycle:
     async def _require_not_revoked(self, grant: Grant) -> None:
         person = person_in(grant, self._issuer)
         if await self._services.revocations.was_barred_since(person, grant.began_at):
-            raise await self.end(grant, "the caller was revoked")
+            raise await self._end(grant, "the caller was revoked")
 
     def _act(self, act: str, grant: Grant) -> dict[str, str]:
         return {

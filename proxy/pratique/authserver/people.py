@@ -91,7 +91,7 @@ class Revocation(RevocationEndpoint[Any, Any, Any]):
     async def revoke(self, request: Message) -> None:
         """End the token's whole grant. An unknown token is no error (RFC 7009 section 2.2)."""
         if token := self.authenticate_token(request, self.authenticate_endpoint_client(request)):
-            await self.server.context.lifecycle.end(token.grant, "its host revoked it")
+            await self.server.context.lifecycle.withdraw(token.grant, "its host revoked it")
 
 
 def _require_same_resource(server: Server[Held], request: Any, grant: Grant) -> None:

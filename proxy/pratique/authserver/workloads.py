@@ -2,6 +2,7 @@
 
 import hmac
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
@@ -16,6 +17,7 @@ from authlib.oauth2.rfc6749 import (
 )
 from authlib.oauth2.rfc7523 import JWTBearerClientAssertion
 from joserfc import jwk
+from joserfc.errors import JoseError
 from msgspec.structs import replace
 
 from pratique.authserver.protocol import Server, narrowed, token_answer
@@ -55,10 +57,11 @@ class WorkloadClient(ClientMixin):
         return bool(secret) and hmac.compare_digest(secret.encode(), client_secret.encode())
 
     def get_jwks(self) -> jwk.Key:
-        try:
-            return jwk.import_key(self.references.expand(self.settings.public_key or ""))
-        except ValueError:
-            raise MissingSecret(f"the public_key of {self.settings.id} must be PEM") from None
+        pem = self.references.expand(self.settings.public_key or "")
+        for kind in (jwk.ECKey, jwk.RSAKey):
+            with suppress(ValueError, JoseError):
+                return kind.import_key(pem)
+        raise MissingSecret(f"the public_key of {self.settings.id} must be an RSA or EC key as PEM")
 
 
 class PrivateKeyJwt(JWTBearerClientAssertion[WorkloadClient]):
@@ -70,6 +73,13 @@ class PrivateKeyJwt(JWTBearerClientAssertion[WorkloadClient]):
     def __init__(self, audiences: list[str]) -> None:
         super().__init__(validate_jti=False)
         self._audiences = audiences
+
+    def __call__(self, query_client: Any, request: Any) -> WorkloadClient | None:
+        try:
+            return super().__call__(query_client, request)
+        except (ValueError, TypeError):
+            # Authlib fails on some malformed JWTs while it writes its own error.
+            raise InvalidClientError("The assertion is malformed.") from None
 
     def get_audiences(self) -> list[str]:
         return self._audiences

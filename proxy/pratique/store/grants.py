@@ -93,9 +93,11 @@ class Grants:
 
         return await self.store.write(swap, sync=True)
 
-    def end(self, grant: Grant, tx: Transaction) -> None:
-        """End a grant for good. A person who ends very many loses all that they have."""
+    def remove(self, grant: Grant, tx: Transaction) -> None:
         tx.execute(delete(grants).where(grants.c.id == grant.id))
+
+    def withdraw(self, grant: Grant, tx: Transaction) -> None:
+        """Enter a grant in the signed list. A person with too many entries loses every grant."""
         ended = self.withdrawals.read(tx).entries.get(_ONE, {})
         if sum(name.startswith(grant.owner) for name in ended) < MAX_GRANTS:
             self.withdrawals.add(tx, _ONE, [_entry(grant)], grant.began_at + LIFETIME)
@@ -117,7 +119,7 @@ class Grants:
     def _put(self, grant: Grant, tx: Transaction) -> None:
         sealed = self.proofs.keys.encrypt("grant", strictjson.dumps(grant), grant.id)
         row = {"id": grant.id, "owner": grant.owner, "expires_at": grant.expires_at}
-        tx.execute(delete(grants).where(grants.c.id == grant.id))
+        self.remove(grant, tx)
         tx.execute(insert(grants), self.proofs.signed(grants, {**row, "sealed": sealed}))
 
 

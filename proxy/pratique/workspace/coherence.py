@@ -405,6 +405,8 @@ def _is_literal(place: Place) -> bool:
             return False
         case ("auth", "issuers", _, "proxy" | "tls", *_):
             return False
+        case ("auth", "clients", _, "secret" | "public_key"):
+            return False
         case ("auth", *_) | ("upstreams", _, "require_scopes", *_) | ("upstreams", _, "labels", _):
             return True
         case (
