@@ -202,7 +202,8 @@ async def test_the_consoles_three_roles_come_from_the_providers_groups(
 
     async def attempts(person):
         """The statuses of reading, granting and surveying in this person's session."""
-        approval = re.search(r"approvals grant (\w+)", await call_as_sam(person))[1]
+        assert await call_as_sam(person) != person
+        approval = await proxy.pending()
         page = await browser.new_page()
         await page.goto(f"{url}/enter")
         await name_oneself(page, person)
