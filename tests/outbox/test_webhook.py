@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from pratique.outbox import runner, webhook
+from pratique.outbox import runner
 from pratique.store import announcements
 from tests.harness.waiting import eventually
 
@@ -54,7 +54,7 @@ async def test_retries_end(receiver, hold, monkeypatch, caplog):
 
 async def test_only_so_many_announcements_wait(receiver, hold, monkeypatch, caplog):
     monkeypatch.setattr(runner, "RETRY_DELAYS", (3600,))
-    monkeypatch.setattr(webhook, "MAX_WAITING", 1)
+    monkeypatch.setattr("pratique.outbox.announcements.MAX_WAITING", 1)
     receiver.answers = [(500, {})]
     first = await hold("x")
     await eventually(lambda: receiver.deliveries)
@@ -70,7 +70,7 @@ async def test_a_forged_row_is_not_signed_and_sent(proxy, receiver, hold, monkey
     forged = announcements.Announcement("msg_1", b'{"type": "approval.pending"}', 0, 0, 1e12)
 
     store = (await proxy.services()).store
-    await store.write(lambda tx: announcements.add(tx, forged, 10))
+    await store.write(lambda tx: announcements.add(tx, forged))
 
     await eventually(lambda: "can't be decrypted" in caplog.text)
     assert receiver.deliveries == []

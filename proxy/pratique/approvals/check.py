@@ -52,7 +52,7 @@ class ApprovalCheck:
             if choice.approval.state is ApprovalState.DENIED:
                 raise _denied(approval)
             obtain = partial(self._obtain, choice.approval, operation, host)
-            announce = partial(self._announce, choice.approval, operation, choice.approval.missing)
+            announce = partial(self._announce, choice.approval, choice.approval.missing)
             return Wait(WaitKind.APPROVAL, self._pending(choice.approval), obtain, announce)
         if approval and approval.state is ApprovalState.GRANTED and operation.as_approved:
             # Approvals of the first release have no metadata.
@@ -97,15 +97,17 @@ class ApprovalCheck:
                 missing = []
             raise
         finally:
-            self._announce(approval, operation, missing)
+            self._announce(approval, missing)
         if missing and self.longest_wait:
             await self.approvals.poller.wait(approval.id, self.longest_wait)
 
-    def _announce(self, approval: Approval, operation: Operation, missing: list[str]) -> None:
-        """Tell people elsewhere what is still needed. Only the call that opened a request does."""
-        if missing and approval.request["operation_id"] == operation.id:
-            request = approval.request
-            self.announcer.approval_pending(approval.id, request, missing, approval.expires_at)
+    def _announce(self, approval: Approval, missing: list[str]) -> None:
+        """Tell people elsewhere that something is still needed.
+
+        A repeat does this too, since the process that opened the request may have died first.
+        """
+        if missing:
+            self.announcer.approval_pending(approval.id, approval.request)
 
     async def _is_confirmed_by_host(
         self, approval: Approval, operation: Operation, host: Host

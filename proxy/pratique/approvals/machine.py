@@ -35,6 +35,8 @@ class Deny:
 class Lift:
     """A person withdraws a denial. The call then needs every consent again."""
 
+    person: Object | None = None
+
 
 @dataclass(frozen=True)
 class Use:

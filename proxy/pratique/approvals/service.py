@@ -27,6 +27,7 @@ from pratique.core.polling import Poller
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.strictjson import Object
 from pratique.evidence.ledger import Ledger
+from pratique.outbox.announcements import Announcements, Resolution
 from pratique.store import approvals as queries
 from pratique.store.approvals import ApprovalTables
 from pratique.store.reservations import Ending, LostRace
@@ -42,11 +43,17 @@ MAX_DENIED = 1000
 
 class Approvals:
     def __init__(
-        self, store: Store, tables: ApprovalTables, withdrawals: Withdrawals, ledger: Ledger
+        self,
+        store: Store,
+        tables: ApprovalTables,
+        withdrawals: Withdrawals,
+        ledger: Ledger,
+        announcements: Announcements,
     ) -> None:
         self._store = store
         self._tables = tables
         self._ledger = ledger
+        self._announcements = announcements
         self._withdrawals = withdrawals
         self._allowances = Allowances(tables, withdrawals)
         self.poller = Poller(lambda ids: store.read(lambda tx: queries.still_pending(tx, ids)))
@@ -168,8 +175,8 @@ class Approvals:
         await self._act(approval_id, await self.get(approval_id), {"act": "deny", **act}, change)
         return was_open
 
-    async def lift(self, approval: Approval, act: Object, seen: str | None) -> None:
-        change = partial(self.change, approval_id=approval.id, event=Lift(), seen=seen)
+    async def lift(self, approval: Approval, lift: Lift, act: Object, seen: str | None) -> None:
+        change = partial(self.change, approval_id=approval.id, event=lift, seen=seen)
         await self._act(approval.id, approval, {"act": "lift", **act}, change)
 
     async def _act(
@@ -192,7 +199,10 @@ class Approvals:
         approval = self._tables.get(tx, approval_id)
         if approval is None:
             raise IllegalEvent(f"There is no approval {approval_id}, or it has expired.")
-        self._tables.save(tx, apply(approval, event, time.time(), seen))
+        changed = apply(approval, event, time.time(), seen)
+        self._tables.save(tx, changed)
+        if changed != approval:
+            self._announcements.add_decided(tx, changed, *_news(approval, event))
         if isinstance(event, Deny | Lift):
             # The signed list keeps a denial in force even if its row is deleted.
             denials = [
@@ -203,6 +213,20 @@ class Approvals:
             self._withdrawals.add(
                 tx, DENIAL, [approval.call], max((each.expires_at for each in denials), default=0)
             )
+
+
+def _news(before: Approval, event: ApprovalEvent) -> tuple[Resolution | None, Object | None]:
+    """Return what an event means to those who were told of the request, and who caused it."""
+    match event:
+        case Grant():
+            return Resolution.GRANTED, event.person
+        case Deny():
+            return Resolution.DENIED, event.person
+        case Lift():
+            return Resolution.LIFTED, event.person
+        case Use() if before.state is ApprovalState.PENDING:
+            return Resolution.ALLOWED, None
+    return None, None
 
 
 @dataclass(frozen=True)

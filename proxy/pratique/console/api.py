@@ -207,11 +207,10 @@ async def held_calls(request: ApiRequest) -> Object:
 
 async def held_call(request: ApiRequest) -> Object:
     """Returns one `approval` in whatever state it is, until it expires, and its `people`."""
-    entry = approvals.approval_json(await approvals.find_approval(request.services, request.name))
-    if not request.access.sees_approval(entry):
+    found = await approvals.details(request.services, request.name)
+    if not request.access.sees_approval(found["approval"]):
         raise approvals.no_such_approval(request.name)
-    names = await request.services.people.named_in([entry])
-    return {"approval": _with_origins(entry), "people": names.people}
+    return {**found, "approval": _with_origins(found["approval"])}
 
 
 def _with_origins(approval: Object) -> Object:
@@ -230,15 +229,16 @@ async def _require_decider(request: ApiRequest) -> None:
 
 async def grant(request: ApiRequest) -> Object:
     """Grants the call. Takes `seen`. With `seconds` or `always: true`, it also gives an allowance
-    for the reasons shown.
+    for the reasons shown. Returns what the call still `needs`, and its `allowances`.
     """
     await _require_decider(request)
     consent = request.read(Consent)
     if consent.always and consent.seconds is not None:
         raise UsageError('Give either "seconds" or "always".')
     period: Period | None = ALWAYS if consent.always else consent.seconds
-    await approvals.grant(request.services, request.name, request.person, period, seen=consent.seen)
-    return {"granted": request.name}
+    return await approvals.grant(
+        request.services, request.name, request.person, period, seen=consent.seen
+    )
 
 
 async def deny(request: ApiRequest) -> Object:

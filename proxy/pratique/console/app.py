@@ -49,6 +49,7 @@ def console_app(runtime: Runtime) -> ASGIApp:
         route("GET", ENTER, lambda request: auth_of(request).enter(request)),
         route("GET", CALLBACK, lambda request: auth_of(request).callback(request)),
         _page("GET", "/", partial(_home, runtime)),
+        _page("POST", "/token", _token),
         _page("POST", "/sign-out", lambda request, _: auth_of(request).sign_out(request)),
     ]
     for path in export.FORMATS:
@@ -103,6 +104,12 @@ def _page(method: str, path: str, handler: Handler) -> Route:
 
 async def _unknown(request: Request, visitor: Visitor) -> Response:
     raise Refusal(RefusalType.NOT_FOUND, "There is nothing here. This port is for management.")
+
+
+async def _token(request: Request, visitor: Visitor) -> Response:
+    auth = auth_of(request)
+    token = await auth.personal_token(request, visitor)
+    return SITE.page("personal_token.html", title="Your token", url=auth.origin, token=token)
 
 
 async def _home(runtime: Runtime, request: Request, visitor: Visitor) -> Response:

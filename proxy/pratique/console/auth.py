@@ -77,6 +77,7 @@ class ConsoleAuth:
         self, services: Services, settings: Settings, authenticator: Authenticator, origin: str
     ) -> None:
         self.team = settings.console
+        self.origin = origin
         self._retention = settings.retention
         self._services = services
         self._oidc = OidcLogin(authenticator, services.keyring, origin)
@@ -130,6 +131,12 @@ class ConsoleAuth:
         holder = {"name": caller.subject, "caller": {name: getattr(caller, name) for name in names}}
         holder["page"] = self._oidc.state(request)["then"].get("page", "/")
         return self._oidc.cookie.clear(await self._begin_session(holder))
+
+    async def personal_token(self, request: Request, visitor: Visitor) -> str:
+        if visitor.csrf is None:
+            raise Refusal(RefusalType.DENIED, "Only a browser's session can make a token.")
+        name = visitor.access.person.name
+        return await passes.personal_token(self._services, name, self._session(request))
 
     async def sign_out(self, request: Request) -> Response:
         await passes.holder_of(self._services, "session", self._session(request), spend=True)

@@ -35,7 +35,7 @@ async def issue(
 ) -> str:
     """Return a new secret, of which the store keeps only the digest.
 
-    `holder` has a `name`, and either a `role` or the `caller` who signed in.
+    `holder` has a `name`, and a `role`, the `caller` who signed in, or the `session` it is for.
     """
     secret = f"prm_{secrets.token_hex(24)}"
 
@@ -57,6 +57,11 @@ async def new_link(services: Services, url: str, page: str = "/") -> str:
     return f"{url}{ENTER}?code={code}"
 
 
+async def personal_token(services: Services, name: str, session: str) -> str:
+    """Return an API token that acts as the holder of a session, and ends with that session."""
+    return await issue(services, "token", {"name": name, "session": _id(session)})
+
+
 async def holder_of(
     services: Services, kind: PassKind, secret: str, *, spend: bool = False
 ) -> Object | None:
@@ -64,8 +69,10 @@ async def holder_of(
     pass_id = _id(secret)
 
     def find(tx: Transaction) -> Object | None:
-        holder = table.holder(tx, services.proofs, pass_id, kind)
-        return None if not holder or services.withdrawals.read(tx).has("pass", pass_id) else holder
+        holder = _valid_holder(services, tx, pass_id, kind)
+        if holder and "session" in holder:
+            return _valid_holder(services, tx, holder["session"], "session")
+        return holder
 
     def take(tx: Transaction) -> Object | None:
         if holder := find(tx):
@@ -79,6 +86,13 @@ async def holder_of(
 async def end_all(services: Services) -> None:
     act = {"act": "console-sign-out-all", "by": local_person()}
     await services.ledger.act(act, partial(_end, services, None))
+
+
+def _valid_holder(
+    services: Services, tx: Transaction, pass_id: str, kind: PassKind
+) -> Object | None:
+    holder = table.holder(tx, services.proofs, pass_id, kind)
+    return None if not holder or services.withdrawals.read(tx).has("pass", pass_id) else holder
 
 
 def _end(services: Services, pass_id: str | None, tx: Transaction) -> None:

@@ -97,6 +97,10 @@ class HeldSecrets:
                 with suppress(MissingSecret):
                     yield from static.referenced_secrets(given, self._references, name)
         whole += [client.secret for client in settings.auth.clients] if settings.auth else []
+        for channel in settings.notifications.values():
+            whole.append(channel.secret)
+            with suppress(MissingSecret):
+                yield from static.referenced_secrets(channel.url, self._references, "webhook")
         for issuer in settings.auth.issuers if settings.auth else ():
             whole += [
                 client.client_secret for client in (issuer.introspection, issuer.sign_in) if client

@@ -1,132 +1,143 @@
-"""Delivers announcements to the operator's webhook.
+"""Delivers one channel's announcements to Slack, Teams or the operator's own webhook.
 
 Each announcement is stored encrypted, so it survives a restart and any process can deliver it.
-Deliveries are signed as the Standard Webhooks specification describes.
+Deliveries to a webhook are signed as the Standard Webhooks specification describes.
 """
 
 import asyncio
 import base64
 import hmac
-import logging
-import secrets
 import time
 from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
 
 from pratique.core import strictjson
+from pratique.core.people import Name, Names
 from pratique.core.refusals import Refusal
 from pratique.core.strictjson import Object
-from pratique.core.tasks import TaskSet, cancel
-from pratique.keys.keyring import Keyring
+from pratique.core.tasks import cancel
+from pratique.evidence.people import People
 from pratique.net.http import HttpClient, Unreachable
+from pratique.outbox import chat
+from pratique.outbox.announcements import Announcements, log_undelivered
 from pratique.outbox.runner import LEASE, JobRunner, next_attempt
-from pratique.store import announcements
+from pratique.store import announcements as table
 from pratique.store.announcements import Announcement
-from pratique.store.statements import timestamp
 from pratique.store.store import Store
 from pratique.store.transactions import Transaction
 from pratique.workspace.references import MissingSecret, References
-from pratique.workspace.settings import WebhookSettings
+from pratique.workspace.settings import NotificationSettings
 
-MAX_WAITING = 1000
-LIFETIME = 86400
-"""Seconds after which an announcement is dropped, even if no process was running to try it."""
+LONGEST_PAUSE = 3600
+"""The most seconds for which a `Retry-After` is honoured."""
 
-log = logging.getLogger(__name__)
+_CHAT_FORMATS = {"slack": chat.for_slack, "teams": chat.for_teams}
+
+
+class _Failure(NamedTuple):
+    cause: str
+    retry_after: float = 0
 
 
 class WebhookSink:
-    """Stores and delivers announcements. They hold no arguments and no text from an upstream."""
+    """Each channel has its own sink, so that one that is down or slow holds up no other."""
 
     def __init__(
         self,
-        settings: WebhookSettings | None,
+        channel: str,
+        settings: NotificationSettings,
         references: References,
         http: HttpClient,
         store: Store,
-        keyring: Keyring,
+        announcements: Announcements,
+        people: People,
     ) -> None:
-        self._settings = settings
+        self.settings = settings
+        self._channel = channel
         self._references = references
         self._http = http
         self._store = store
-        self._keyring = keyring
-        self._storing = TaskSet()
-        self._runner = JobRunner(
-            store, announcements.due, _claim, self._deliver, lambda: settings is not None
-        )
+        self._announcements = announcements
+        self._people = people
+        self._runner = JobRunner(store, partial(table.due, channel), _claim, self._deliver)
         self._running = asyncio.create_task(self._runner.run())
 
+    def wake(self) -> None:
+        self._runner.wake()
+
     async def close(self) -> None:
-        """Store what has been announced, and allow a second for deliveries that are due."""
+        """Allow a second for deliveries that are due."""
         try:
-            await self._storing.wait()
             await self._runner.drain(1)
         finally:
             await cancel(self._running)
 
-    def announce(self, kind: str, data: Object) -> None:
-        if self._settings:
-            body = strictjson.dumps({"type": kind, "timestamp": timestamp(), "data": data})
-            self._storing.start(self._add(body))
-
-    async def _add(self, body: bytes) -> None:
-        message_id, now = f"msg_{secrets.token_hex(12)}", time.time()
-        sealed = self._keyring.encrypt("announcement", body, message_id)
-        new = Announcement(message_id, sealed, 0, now, now + LIFETIME)
-        try:
-            if not await self._store.write(lambda tx: announcements.add(tx, new, MAX_WAITING)):
-                log.warning("the webhook was not delivered: %d others already wait", MAX_WAITING)
-        except Refusal as refusal:
-            log.warning("the webhook was not delivered: %s", refusal)
-        self._runner.wake()
-
     async def _deliver(self, announcement: Announcement) -> None:
         try:
-            cause = await self._post(announcement)
+            failure = await self._post(announcement)
         except asyncio.CancelledError:
             with suppress(Refusal):
                 await self._reschedule(announcement.id, announcement.attempts, time.time())
             raise
-        attempts = announcement.attempts + 1
-        due_at = next_attempt(attempts) if cause else None
-        if cause and due_at is None:
-            log.warning("the webhook was not delivered: %s", cause)
+        attempts, due_at = announcement.attempts + 1, None
+        if failure:
+            if due_at := next_attempt(attempts):
+                due_at = max(due_at, time.time() + failure.retry_after)
+            else:
+                log_undelivered(self._channel, failure.cause)
         await self._reschedule(announcement.id, attempts, due_at)
 
     async def _reschedule(self, message_id: str, attempts: int, due_at: float | None) -> None:
-        await self._store.write(
-            lambda tx: announcements.reschedule(tx, message_id, attempts, due_at)
-        )
+        await self._store.write(lambda tx: table.reschedule(tx, message_id, attempts, due_at))
 
-    async def _post(self, announcement: Announcement) -> str | None:
+    async def _post(self, announcement: Announcement) -> _Failure | None:
         """Send an announcement, and return why that failed, or None if it was accepted."""
-        assert self._settings, "the runner takes no jobs unless a webhook is configured"
-        body = self._keyring.decrypt("announcement", announcement.sealed, announcement.id)
-        if body is None:
-            return "its announcement can't be decrypted with this workspace's keys"
+        event = self._announcements.opened(announcement)
+        if event is None:
+            return _Failure("its announcement can't be decrypted with this workspace's keys")
+        # Names are added only now, so that one which has been erased is not sent.
+        names = await self._people.named_in([event["data"]])
+        to_chat = _CHAT_FORMATS.get(self.settings.type)
+        body = strictjson.dumps(
+            to_chat(chat.message_for(event, names)) if to_chat else _with_names(event, names)
+        )
+        headers = {"content-type": "application/json"}
         try:
-            secret = self._references.expand(self._settings.secret)
-            url = self._references.expand(self._settings.url)
-            headers = _signed_headers(secret, announcement.id, body)
+            if self.settings.secret is not None:
+                secret = self._references.expand(self.settings.secret)
+                headers |= _signature_headers(secret, announcement.id, body)
+            url = self._references.expand(self.settings.url)
             answer = await self._http.fetch("POST", url, headers=headers, body=body)
         except (Unreachable, MissingSecret) as failure:
-            return str(failure) or "it can't be reached"
+            return _Failure(str(failure) or "it can't be reached")
         except ValueError:
-            return "its secret starts with whsec_ and is not Base64"
-        return None if 200 <= answer.status < 300 else f"it answered HTTP {answer.status}"
+            return _Failure("its secret starts with whsec_ and is not Base64")
+        if 200 <= answer.status < 300:
+            return None
+        pause = answer.headers.get("retry-after", "")
+        seconds = min(float(pause), LONGEST_PAUSE) if pause.isdecimal() else 0
+        return _Failure(f"it answered HTTP {answer.status}", seconds)
+
+
+def _with_names(event: Object, names: Names) -> Object:
+    data = dict(event["data"])
+    for role in ("caller", "by"):
+        if person := data.get(role):
+            data[role] = person | {field: names.of(person).get(field) for field in Name._fields}
+    return {**event, "data": data}
 
 
 def _claim(tx: Transaction, announcement: Announcement) -> None:
-    announcements.reschedule(tx, announcement.id, announcement.attempts, time.time() + LEASE)
+    table.reschedule(tx, announcement.id, announcement.attempts, time.time() + LEASE)
 
 
-def _signed_headers(secret: str, message_id: str, body: bytes) -> dict[str, str]:
+def _signature_headers(secret: str, message_id: str, body: bytes) -> dict[str, str]:
     is_base64 = secret.startswith("whsec_")
     key = base64.b64decode(secret.removeprefix("whsec_")) if is_base64 else secret.encode()
     now = str(int(time.time()))
     signature = hmac.digest(key, f"{message_id}.{now}.".encode() + body, "sha256")
     return {
-        "content-type": "application/json",
         "webhook-id": message_id,
         "webhook-timestamp": now,
         "webhook-signature": f"v1,{base64.b64encode(signature).decode()}",

@@ -36,8 +36,8 @@ from pratique.mcp.upstream.confinement import exposure_warnings
 from pratique.mcp.upstream.pool import Pool
 from pratique.net.egress import Egress
 from pratique.outbox.announcer import Announcer
+from pratique.outbox.channels import Channels
 from pratique.outbox.desktop import Desktop
-from pratique.outbox.webhook import WebhookSink
 from pratique.policy.engine import Engine, open_policy
 from pratique.runtime.package_check import PackageCheck
 from pratique.runtime.packages import Launch
@@ -187,12 +187,14 @@ class Builder:
             issuer = use_own(
                 uses, oauth, partial(Credentials, references, http, keyring, url, oauth)
             )
-            webhook = use(
+            channels = use(
                 uses,
-                ("webhook", settings.webhook),
-                partial(WebhookSink, settings.webhook, references, http, services.store, keyring),
+                ("channels", settings.webhook, *settings.notifications.items()),
+                partial(
+                    Channels, settings, references, http, services.store, keyring, services.people
+                ),
             )
-            announcer = self._announcer(settings, webhook)
+            announcer = self._announcer(settings, channels)
             secrets = HeldSecrets(settings, references, issuer.issued)
             files = ProtectedFiles(services.workspace)
             gates = {}
@@ -218,11 +220,11 @@ class Builder:
     def _host_folder(self) -> Path | None:
         return self._host.folder if self._host else None
 
-    def _announcer(self, settings: Settings, webhook: WebhookSink) -> Announcer:
+    def _announcer(self, settings: Settings, channels: Channels) -> Announcer:
         """Only in local mode is the caller's person the one who sits at this machine."""
         if settings.auth is None:
-            return Announcer(webhook, self._listen.desktop, self._listen.console)
-        return Announcer(webhook, None, settings.console.url if settings.console else None)
+            return Announcer(channels, self._listen.desktop, self._listen.console)
+        return Announcer(channels, None, settings.console.url if settings.console else None)
 
     def _gate(
         self,

@@ -12,6 +12,7 @@ from pratique.evidence.ledger import Ledger
 from pratique.evidence.people import People
 from pratique.keys.keyring import Keyring
 from pratique.net.http import HttpClient
+from pratique.outbox.announcements import Announcements
 from pratique.registry.findings import Findings
 from pratique.registry.revocations import Revocations
 from pratique.releases.publications import Publications
@@ -83,7 +84,9 @@ async def open_services(
             findings=Findings(store),
             revocations=Revocations(store, withdrawals, keyring.blind),
             ownership=Ownership(store, proofs),
-            approvals=Approvals(store, ApprovalTables(keyring), withdrawals, ledger),
+            approvals=Approvals(
+                store, ApprovalTables(keyring), withdrawals, ledger, Announcements(keyring)
+            ),
             publications=Publications(store),
             history=History(store, keyring),
         )

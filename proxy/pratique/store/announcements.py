@@ -1,4 +1,4 @@
-"""The table of announcements that wait to be delivered to the operator's webhook."""
+"""The table of announcements that wait to be delivered to a channel, such as the webhook."""
 
 import time
 from typing import NamedTuple
@@ -15,19 +15,33 @@ class Announcement(NamedTuple):
     attempts: int
     due_at: float
     expires_at: float
+    channel: str = ""
+    approval_id: str | None = None
+    """This is set only in an approval's follow-up, which `outbox/announcements.py` describes."""
 
 
-def add(tx: Transaction, announcement: Announcement, limit: int) -> bool:
-    """Store an announcement unless `limit` are waiting, and return whether it was stored."""
-    if tx.execute(select(func.count()).select_from(announcements)).scalar_one() >= limit:
-        return False
+def add(tx: Transaction, announcement: Announcement) -> None:
     tx.execute(insert(announcements), announcement._asdict())
-    return True
 
 
-def due(tx: Transaction, limit: int) -> list[Announcement]:
+def count(tx: Transaction, channel: str) -> int:
+    """Return how many announcements wait for a channel, not counting follow-ups."""
+    waiting = announcements.c.channel == channel, announcements.c.approval_id.is_(None)
+    return tx.execute(select(func.count()).where(*waiting)).scalar_one()
+
+
+def follow_ups(tx: Transaction, approval_id: str) -> list[Announcement]:
+    rows = tx.execute(select(announcements).filter_by(approval_id=approval_id))
+    return [Announcement(*row) for row in rows]
+
+
+def set_expiry(tx: Transaction, announcement_id: str, expires_at: float) -> None:
+    tx.execute(update(announcements).filter_by(id=announcement_id), {"expires_at": expires_at})
+
+
+def due(channel: str, tx: Transaction, limit: int) -> list[Announcement]:
     now = time.time()
-    query = select(*(announcements.c[name] for name in Announcement._fields))
+    query = select(announcements).filter_by(channel=channel)
     query = query.where(announcements.c.due_at <= now, announcements.c.expires_at > now)
     rows = tx.execute(query.order_by(announcements.c.due_at).limit(limit))
     return [Announcement(*row) for row in rows]

@@ -71,6 +71,8 @@ def faults(settings: Settings) -> Faults:
 
 def _effects(settings: Settings) -> Faults:
     yield from _url(("webhook", "url"), settings.webhook.url if settings.webhook else None)
+    for name, channel in settings.notifications.items():
+        yield from _url(("notifications", name, "url"), channel.url, secure=True)
     for name, budget in settings.budgets.items():
         for index, counted in enumerate(budget.upstreams):
             if counted not in settings.upstreams:

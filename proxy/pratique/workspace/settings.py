@@ -302,7 +302,7 @@ class HistorySettings(Section):
 
 class WebhookSettings(Section):
     url: str
-    """The URL that is notified of pending approvals and new findings."""
+    """The URL that is notified of approval requests, their decisions and new findings."""
     secret: str
     """The secret with which each delivery is signed."""
 
@@ -316,6 +316,27 @@ class SinkSettings(Section):
     """HTTP headers to send with the events. Give any secret as a reference."""
     arguments: bool = False
     """Whether the events of calls have their arguments."""
+
+
+class NotificationSettings(Section):
+    type: Literal["slack", "teams", "webhook"]
+    """What receives the messages: `slack`, `teams`, or a `webhook` of your own."""
+    url: str
+    """The URL to post to. For Slack and Teams it is a secret, so give its path as a reference."""
+    secret: str | None = None
+    """The secret with which each delivery is signed. A `webhook` needs one."""
+    approvers: tuple[str, ...] | None = Field(default=None, min_length=1)
+    """Send only the escalations for which policy names one of these groups. The default is to send
+    every request.
+    """
+    tenants: tuple[str, ...] | None = Field(default=None, min_length=1)
+    """Send only the requests of these tenants' callers. The default is all tenants."""
+
+    @model_validator(mode="after")
+    def _is_signed(self) -> Self:
+        if (self.type == "webhook") != (self.secret is not None):
+            raise ValueError("needs a secret if its type is webhook, and otherwise takes none")
+        return self
 
 
 class EgressSettings(Section):
@@ -396,6 +417,8 @@ class Settings(Section):
     """Where the evidence is streamed as OCSF events, each under a name of your choice."""
     webhook: WebhookSettings | None = None
     """Where to announce approval requests and findings."""
+    notifications: dict[Name, NotificationSettings] = {}
+    """The channels in which approvers are told of requests, each under a name of your choice."""
     egress: EgressSettings = EgressSettings()
     """Which private addresses may be reached through URLs that hosts or upstreams supply."""
     store: StoreSettings = StoreSettings()

@@ -1,24 +1,20 @@
 """The `pratique approvals` commands, which answer the calls that policy holds."""
 
-import os
 import sys
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from pratique.approvals.authority import Person
 from pratique.approvals.prompt import origins_in_words
+from pratique.cli.approvers import Approver, ConsoleOption, approver_at
 from pratique.cli.options import JsonOption, YesOption, seconds_of
 from pratique.cli.output import ask_person, exit_if, print_report, say, warn
-from pratique.cli.running import with_services
 from pratique.cli.values import print_value
 from pratique.cli.workspace import WorkspaceOption
 from pratique.core.approvals import ALWAYS, Period
 from pratique.core.errors import UsageError
+from pratique.core.people import Names
 from pratique.core.strictjson import Object
-from pratique.manage.access import approvals
-from pratique.manage.access.acts import local_person
 
 app = typer.Typer()
 
@@ -29,18 +25,24 @@ _ANSWERS = "[y]es, this once  [a]lways, for these reasons  [n]o  [s]kip"
 
 
 @app.callback(invoke_without_command=True)
-def answer_each(context: typer.Context, workspace: WorkspaceOption = None) -> None:
+def answer_each(
+    context: typer.Context, workspace: WorkspaceOption = None, console: ConsoleOption = None
+) -> None:
     if context.invoked_subcommand:
         return
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
-        list_approvals(workspace=workspace)
+        list_approvals(workspace=workspace, console=console)
         return
-    listed = with_services(workspace, approvals.overview)["approvals"]
-    waiting, person = [each for each in listed if each["needs"]], _person(workspace)
+    approver = approver_at(console, workspace)
+    listed = approver.overview()
+    waiting, names = (
+        [each for each in listed["approvals"] if each["needs"]],
+        Names(listed["people"]),
+    )
     for approval in waiting:
-        _print_approval(approval)
+        _print_approval(approval, names)
         try:
-            _answer(workspace, approval, person)
+            _answer(approver, approval, names)
         except UsageError as error:  # Somebody else may have answered it meanwhile.
             warn(str(error))
         say()
@@ -48,31 +50,34 @@ def answer_each(context: typer.Context, workspace: WorkspaceOption = None) -> No
         say("No call waits for approval.")
 
 
-def _answer(workspace: Path | None, approval: Object, person: Person) -> None:
-    answer, seen = "", approval["version"]
+def _answer(approver: Approver, approval: Object, names: Names) -> None:
+    answer = ""
     while answer not in ("y", "yes", "a", "always", "n", "no", "s", "skip"):
         answer = typer.prompt(f"Let it run?  {_ANSWERS}", default="s").strip().lower()
     if answer[0] == "n":
-        with_services(workspace, approvals.deny, approval["id"], person, seen=seen)
+        approver.deny(approval["id"], approval["version"])
         say("Denied.")
     elif answer[0] != "s":
         period: Period | None = ALWAYS if answer[0] == "a" else None
-        _grant(workspace, approval["id"], person, period, seen)
+        _grant(approver, approval, period, names)
 
 
 @app.command("list")
-def list_approvals(as_json: JsonOption = False, workspace: WorkspaceOption = None) -> None:
+def list_approvals(
+    as_json: JsonOption = False, workspace: WorkspaceOption = None, console: ConsoleOption = None
+) -> None:
     """Show exactly what each waiting call would run, the denied calls, and the allowances."""
-    listed = with_services(workspace, approvals.overview)
+    listed = approver_at(console, workspace).overview()
     if as_json:
         print_report(**listed)
         return
+    names = Names(listed["people"])
     for approval in listed["approvals"]:
-        _print_approval(approval)
+        _print_approval(approval, names)
     for denial in listed["denials"]:
-        _print_entry(denial, "denied", "red")
+        _print_entry(denial, "denied", "red", names)
     for allowance in listed["allowances"]:
-        _print_allowance(allowance)
+        _print_allowance(allowance, names)
     if listed["allowances"]:
         say("To end an allowance: ", ("pratique approvals end ID", "cyan"))
     if not listed["approvals"]:
@@ -95,6 +100,7 @@ def grant(
     ] = False,
     yes: YesOption = False,
     workspace: WorkspaceOption = None,
+    console: ConsoleOption = None,
 ) -> None:
     """Let one call run, once. An escalation needs your token in PRATIQUE_TOKEN."""
     if always and allow_for is not None:
@@ -102,34 +108,30 @@ def grant(
     period: Period | None = ALWAYS if always else None
     if allow_for is not None:
         period = seconds_of("--for", allow_for)
-    approval = with_services(workspace, approvals.find_approval, approval_id)
-    person = _person(workspace)
-    approvals.grantable(approval, person, period)
-    _print_approval(approvals.approval_json(approval))
+    approver = approver_at(console, workspace)
+    found = approver.to_grant(approval_id, period)
+    approval, names = found["approval"], Names(found["people"])
+    _print_approval(approval, names)
     if period:
-        tool, whose = approval.request["target"]["name"], approval.request["caller"]["subject"]
+        tool, whose = approval["target"]["name"], names.label(approval["caller"])
         how_long = "from now on" if always else f"for {allow_for}"
         say(
             f"This also confirms every call of {tool} by {whose} {how_long}, whatever its "
             "arguments, if it is held only for reasons that are shown above."
         )
     exit_if(not (yes or ask_person("Grant?", "granted")))
-    _grant(workspace, approval.id, person, period, approval.version)
+    _grant(approver, approval, period, names)
 
 
-def _grant(
-    workspace: Path | None, approval_id: str, person: Person, period: Period | None, seen: str
-) -> None:
-    approval = with_services(workspace, approvals.find_approval, approval_id)
-    rules = approvals.grantable(approval, person, period)
-    allowances = with_services(workspace, approvals.grant, approval_id, person, period, seen=seen)
-    left = [rule for rule in approval.missing if rule not in rules]
+def _grant(approver: Approver, approval: Object, period: Period | None, names: Names) -> None:
+    granted = approver.grant(approval["id"], period, approval["version"])
+    left = granted["needs"]
     say(
         ("Granted.", "bold green"),
         f" It still needs: {left[0]}." if left else " The call may now run, once.",
     )
-    for allowance in allowances:
-        _print_allowance(allowance)
+    for allowance in granted["allowances"]:
+        _print_allowance(allowance, names)
         say("To end that: ", (f"pratique approvals end {allowance['id']}", "cyan"))
 
 
@@ -138,20 +140,23 @@ def end(
     allowance_id: Annotated[str, typer.Argument(metavar="ID", help="The allowance.")],
     as_json: JsonOption = False,
     workspace: WorkspaceOption = None,
+    console: ConsoleOption = None,
 ) -> None:
     """End an allowance, so that the calls which it covered ask again. This denies nothing."""
-    ended = with_services(workspace, approvals.end_allowance, allowance_id, _person(workspace))
+    ended = approver_at(console, workspace).end(allowance_id)
     if as_json:
         print_report(ended=ended)
         return
-    say(f"The allowance of {_subject(ended)} has ended. Its calls ask again.")
+    say(f"The allowance of {_subject(ended, Names())} has ended. Its calls ask again.")
     _print_reasons(ended)
 
 
 @app.command()
-def deny(approval_id: IdArgument, workspace: WorkspaceOption = None) -> None:
+def deny(
+    approval_id: IdArgument, workspace: WorkspaceOption = None, console: ConsoleOption = None
+) -> None:
     """Refuse a call until its approval expires, and end the allowance that was given with it."""
-    was_open = with_services(workspace, approvals.deny, approval_id, _person(workspace))
+    was_open = approver_at(console, workspace).deny(approval_id, None)
     say(
         "Denied."
         if was_open
@@ -160,27 +165,21 @@ def deny(approval_id: IdArgument, workspace: WorkspaceOption = None) -> None:
 
 
 @app.command()
-def lift(approval_id: IdArgument, workspace: WorkspaceOption = None) -> None:
+def lift(
+    approval_id: IdArgument, workspace: WorkspaceOption = None, console: ConsoleOption = None
+) -> None:
     """Withdraw a denial. The call then waits for approval again."""
-    with_services(workspace, approvals.lift, approval_id, _person(workspace))
+    approver_at(console, workspace).lift(approval_id)
     say(f"The denial is lifted. To let the call run: pratique approvals grant {approval_id}")
 
 
-def _person(workspace: Path | None) -> Person:
-    """Return the holder of PRATIQUE_TOKEN if it is set, or else the local user."""
-    token = os.environ.get("PRATIQUE_TOKEN", "").strip()
-    return (
-        with_services(workspace, approvals.person_with, token) if token else Person(local_person())
-    )
+def _subject(entry: Object, names: Names) -> str:
+    return f"{entry['upstream']} {entry['target']['name']} for {names.label(entry['caller'])}"
 
 
-def _subject(entry: Object) -> str:
-    return f"{entry['upstream']} {entry['target']['name']} for {entry['caller']['subject']}"
-
-
-def _print_entry(entry: Object, state: str, colour: str) -> None:
+def _print_entry(entry: Object, state: str, colour: str, names: Names) -> None:
     until = f"until {entry['expires_at'][:19]}Z" if entry["expires_at"] else ALWAYS
-    say((entry["id"], "bold"), (f"  {state}  ", colour), f"{_subject(entry)}, {until}")
+    say((entry["id"], "bold"), (f"  {state}  ", colour), f"{_subject(entry, names)}, {until}")
 
 
 def _print_reasons(allowance: Object) -> None:
@@ -188,12 +187,12 @@ def _print_reasons(allowance: Object) -> None:
         say(reason, margin=(f"  {'reason':<10} ", "dim"))
 
 
-def _print_allowance(allowance: Object) -> None:
-    _print_entry(allowance, "allowed", "green")
+def _print_allowance(allowance: Object, names: Names) -> None:
+    _print_entry(allowance, "allowed", "green", names)
     _print_reasons(allowance)
 
 
-def _print_approval(approval: Object) -> None:
+def _print_approval(approval: Object, names: Names) -> None:
     target, caller = approval["target"], approval["caller"]
     state = (f"  {approval['state']}  ", "yellow" if approval["needs"] else "green")
     say(
@@ -203,11 +202,12 @@ def _print_approval(approval: Object) -> None:
         f"  {target['effect']}",
     )
     rows = [
+        ("for", names.label(caller) if names.of(caller) else ""),
         ("caller", ", ".join(f"{name} {value}" for name, value in caller.items() if value)),
         *((rule, reason) for rule in ("confirm", "escalate") for reason in approval[rule]),
         *(("origin", line) for line in origins_in_words(approval["provenance"])),
         ("approvers", ", ".join(approval["approvers"]) if approval["escalate"] else ""),
-        *(("agreed", f"{by['subject']}, to {rule}") for rule, by in approval["consents"].items()),
+        *(("agreed", f"{names.label(by)}, to {rule}") for rule, by in approval["consents"].items()),
         ("price", str(approval["price"] or "")),
         ("expires", f"{approval['expires_at'][:19]}Z"),
     ]

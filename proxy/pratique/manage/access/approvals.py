@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from pratique.approvals.allowances import allowances_json
 from pratique.approvals.authority import Person, objection_to_grant, objection_to_lift
-from pratique.approvals.machine import Deny, Grant, denial_holds
+from pratique.approvals.machine import Deny, Grant, Lift, denial_holds
 from pratique.core.approvals import ALWAYS, CONFIRM, Approval, ApprovalState, Period
 from pratique.core.cache import until_seen_everywhere
 from pratique.core.errors import UsageError
@@ -82,17 +82,23 @@ async def grant(
     period: Period | None = None,
     *,
     seen: str | None = None,
-) -> list[Object]:
+) -> Object:
     """Agree to a call. With `period`, also allow the caller's later calls of the same tool.
 
-    Return the allowances that cover its reasons then. An earlier one stays if it lasts as long.
+    Return the rules that it still `needs`, and the `allowances` that cover its reasons then. An
+    earlier allowance stays if it lasts as long.
     """
     approval = await find_approval(services, approval_id)
     event = Grant(tuple(grantable(approval, person, period)), person.to_json())
     await services.approvals.grant(
         approval, event, period, _act_of(person), seen or approval.version
     )
-    return allowances_json((await services.approvals.allowances_covering(approval)).values())
+    covering = await services.approvals.allowances_covering(approval)
+    return {
+        "granted": approval.id,
+        "needs": [rule for rule in approval.missing if rule not in event.rules],
+        "allowances": allowances_json(covering.values()),
+    }
 
 
 async def end_allowance(services: Services, approval_id: str, person: Person) -> Object:
@@ -120,7 +126,9 @@ async def lift(
         objection := objection_to_lift(approval, person)
     ):
         raise UsageError(objection)
-    await services.approvals.lift(approval, _act_of(person), seen or approval.version)
+    await services.approvals.lift(
+        approval, Lift(person.to_json()), _act_of(person), seen or approval.version
+    )
     await until_seen_everywhere()
 
 
@@ -138,6 +146,12 @@ async def overview(
     shown = {name: list(filter(is_shown, entries)) for name, entries in found.items()}
     names = await services.people.named_in(each for entries in shown.values() for each in entries)
     return {**shown, "people": names.people}
+
+
+async def details(services: Services, approval_id: str) -> Object:
+    """Return one `approval`, and its `people`."""
+    entry = approval_json(await find_approval(services, approval_id))
+    return {"approval": entry, "people": (await services.people.named_in([entry])).people}
 
 
 async def entry_with(services: Services, approval_id: str) -> Object | None:
