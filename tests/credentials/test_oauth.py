@@ -431,3 +431,70 @@ async def test_a_sign_in_at_entra_asks_for_the_profile(proxy, notes, authorizer)
     assert (await Browser(person="alice").open(await link_for(host)))[0] == 200
     assert authorizer.authorizations[0]["scope"] == "openid profile"
     assert "identifier URIs" in str((await check(await proxy.services()))["checks"])
+
+
+async def signed_in_host(team, person="alice", **options):
+    await Browser(person=person).open(await link_for(await team(person)))
+    return await team(person, **options)
+
+
+async def test_a_person_allows_more_scope_when_a_write_needs_it(proxy, notes, vendor, team, era):
+    alice = await signed_in_host(team, revision=era)
+    notes.scopes = {"create_event": "notes.write", "echo": "notes"}
+    call = {"name": "create_event", "arguments": {"title": "x"}}
+    key = {"pratique/idempotency-key": "once"}
+
+    refused = await alice.request("tools/call", call, meta=key)
+    assert refused.refusal == "login-required" and "notes.write" not in refused.text
+    assert (await alice.call("echo", text="x")).text == "x", "the earlier sign-in still works"
+    await Browser(person="alice").open(refused.refusal_details["login_url"])
+
+    assert vendor.authorizations[-1]["scope"] == "notes notes.write"
+    assert (await alice.request("tools/call", call, meta=key)).refusal is None
+    assert len(notes.effects) == 1
+
+
+async def test_a_read_goes_on_once_its_person_has_allowed_more(proxy, notes, vendor, team):
+    await proxy.configure(approvals={"wait": "20s"})
+    visits = []
+
+    def answer(method, params):
+        visits.append(asyncio.create_task(Browser(person="alice").open(params["url"])))
+        return {"action": "accept"}
+
+    alice = await signed_in_host(team, capabilities={"elicitation": {"url": {}}}, answer=answer)
+    notes.scopes = {"echo": "archive"}
+
+    assert (await alice.call("echo", text="x")).text == "x"
+    assert [status for status, _ in await asyncio.gather(*visits)] == [200]
+
+
+async def test_login_on_this_machine_requests_what_the_upstream_has_asked_for(proxy, notes):
+    await log_in(proxy)
+    await proxy.approve("notes")
+    notes.scopes = {"echo": "archive"}
+    assert "pratique login notes" in (await proxy.call("notes", "echo", text="x")).text
+
+    await log_in(proxy)
+
+    assert (await proxy.call("notes", "echo", text="x")).text == "x"
+
+
+async def test_an_upstream_cannot_go_beyond_the_configured_scopes(proxy, notes, vendor, team):
+    await proxy.change("notes", credential={"type": "oauth", "scopes": ["notes"]})
+    alice = await signed_in_host(team)
+    notes.scopes = {"echo": "admin"}
+
+    refused = await alice.call("echo", text="x")
+
+    assert refused.refusal == "credential-refused" and "step_up_scopes" in refused.text
+
+
+async def test_a_scope_that_the_provider_withholds_is_requested_only_once(notes, vendor, team):
+    alice = await signed_in_host(team)
+    notes.scopes = {"echo": "archive"}
+    token = vendor.token
+    vendor.token = lambda *given, **claims: token(*given, **claims | {"scope": "notes"})
+    await Browser(person="alice").open(await link_for(alice))
+
+    assert (await alice.call("echo", text="x")).refusal == "credential-refused"

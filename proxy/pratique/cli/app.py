@@ -73,7 +73,7 @@ COMMANDS = {
         "usage:show_usage",
         "Total the calls that were sent and their cost, counting every attempt.",
     ),
-    "login": ("login:login", "Sign in to an upstream that has an oauth credential."),
+    "login": ("login:login", "Sign in to an upstream, or enter your API key for it."),
     "logout": ("login:logout", "Remove the tokens that are kept for an upstream."),
     "console": (
         "console:console",

@@ -101,6 +101,8 @@ class Credential(Struct, frozen=True):
     """The bare secrets in the headers and variables, which are masked wherever they come back."""
     audience: str | None = None
     expires_at: float | None = None
+    scopes: tuple[str, ...] = ()
+    """The scopes that were requested for the token."""
 
     def __repr__(self) -> str:
         return f"Credential(audience={self.audience!r})"
@@ -219,7 +221,8 @@ class UpstreamAuth(Protocol):
 
     async def credential(self) -> Credential: ...
 
-    def credential_failed(self) -> None: ...
+    def credential_failed(self, status: int) -> str | None:
+        """Note an HTTP status that refused the credential. Return advice, if there is any."""
 
 
 class Offer(Struct, frozen=True):

@@ -143,5 +143,13 @@ class Refusal(Exception):
         }
 
 
+@dataclass(eq=False)
+class ScopeWanted(Refusal):
+    """An upstream has turned a request down, because the token lacks some of these scopes."""
+
+    scopes: tuple[str, ...] = field(default=(), repr=False)
+    """The upstream wrote them, so they are never shown to a host."""
+
+
 def invalid_request(cause: str) -> Refusal:
     return Refusal(RefusalType.INVALID_REQUEST, f"The request is not valid: {cause}.")

@@ -2,11 +2,13 @@
 
 import re
 import time
+from collections.abc import Mapping
 from dataclasses import replace
 from urllib.parse import urljoin
 
 import jwt
 
+from pratique.core.refusals import Refusal
 from pratique.core.strictjson import Object
 from pratique.credentials.token import Token, refused, unavailable
 from pratique.net import oauth
@@ -16,7 +18,7 @@ from pratique.workspace.access import ExchangeSettings
 from pratique.workspace.references import References
 
 GRANT = "urn:ietf:params:oauth:grant-type:token-exchange"
-ON_BEHALF_OF = "urn:ietf:params:oauth:grant-type:jwt-bearer"
+JWT_BEARER = "urn:ietf:params:oauth:grant-type:jwt-bearer"
 ACCESS_TOKEN = "urn:ietf:params:oauth:token-type:access_token"
 JWT = "urn:ietf:params:oauth:token-type:jwt"
 UNSTATED_LIFETIME = 60
@@ -57,14 +59,15 @@ async def exchange(
             }
         answer = await _post(settings, form, references, http)
     except ProviderError as declined:
-        if declined.is_outage:
-            raise unavailable(name, f"{declined}; try again shortly") from None
-        raise refused(
-            name, f"{declined}; {ADVICE.get(declined.code or '', 'check token_url and its log')}"
-        ) from None
-    if "access_token" not in answer:
-        raise unavailable(name, "the provider's answer holds no token; check token_url")
+        raise refusal_for(name, declined, ADVICE) from None
     return _accept(name, settings, answer, host_token, asked_at)
+
+
+def refusal_for(name: str, declined: ProviderError, advice: Mapping[str, str]) -> Refusal:
+    if declined.is_outage:
+        return unavailable(name, f"{declined}; try again shortly")
+    remedy = advice.get(declined.code or "", "check token_url and its log")
+    return refused(name, f"{declined}; {remedy}")
 
 
 async def check_client(
@@ -90,7 +93,7 @@ def _form(settings: ExchangeSettings, host_token: str, scopes: tuple[str, ...]) 
             for scope in scopes or (".default",)
         ]
         return {
-            "grant_type": ON_BEHALF_OF,
+            "grant_type": JWT_BEARER,
             "assertion": host_token,
             "requested_token_use": "on_behalf_of",
             "scope": " ".join(named),
@@ -118,10 +121,10 @@ async def _post(
     )
 
 
-def _accept(
-    name: str, settings: ExchangeSettings, answer: Object, host_token: str, asked_at: float
-) -> Token:
-    """Return the issued token, or refuse it if it is not safe to send to the upstream."""
+def bearer_in(name: str, answer: Object) -> str:
+    """Return the access token in a provider's answer, or refuse if it is no bearer token."""
+    if "access_token" not in answer:
+        raise unavailable(name, "the provider's answer holds no token; check token_url")
     token = answer["access_token"]
     if (
         not isinstance(token, str)
@@ -133,6 +136,14 @@ def _accept(
             name,
             "the provider issued something other than a bearer access token; check its settings",
         )
+    return token
+
+
+def _accept(
+    name: str, settings: ExchangeSettings, answer: Object, host_token: str, asked_at: float
+) -> Token:
+    """Return the issued token, or refuse it if it is not safe to send to the upstream."""
+    token = bearer_in(name, answer)
     if host_token in token:
         raise refused(
             name, "the provider gave back the host's own token; have it issue one for the upstream"
@@ -145,13 +156,17 @@ def _accept(
             else f"have it name {settings.audience} alone"
         )
         raise refused(name, f"the provider issued a token for another audience; {advice}")
+    return Token(token, expiry_of(name, token, answer, asked_at))
 
-    stated = [(asked_at, answer.get("expires_in")), (0.0, (claims or {}).get("exp"))]
+
+def expiry_of(name: str, token: str, answer: Object, asked_at: float) -> float:
+    """Return when a token expires, by the earlier of what it and the provider's answer say."""
+    stated = [(asked_at, answer.get("expires_in")), (0.0, (_claims(token) or {}).get("exp"))]
     ends = [start + _seconds(name, seconds) for start, seconds in stated if seconds is not None]
     expires_at = min(ends, default=asked_at + UNSTATED_LIFETIME)
     if expires_at <= time.time():
         raise refused(name, "the provider issued a token that has expired; check both clocks")
-    return Token(token, expires_at)
+    return expires_at
 
 
 def _claims(token: str) -> Object | None:

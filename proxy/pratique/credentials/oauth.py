@@ -1,9 +1,12 @@
-"""Provides `oauth` credentials: a caller signs in once, and the proxy keeps their tokens fresh."""
+"""Keeps each caller's sign-ins and keys for upstreams, and keeps their tokens fresh."""
 
+import re
 import time
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
+from typing import TypeAlias
 
 from pratique.core import strictjson
 from pratique.core.cache import Cache
@@ -18,7 +21,7 @@ from pratique.credentials.service import (
     registered_client,
     way_in,
 )
-from pratique.credentials.token import Token, refused, unavailable
+from pratique.credentials.token import Scopes, Token, refused, unavailable
 from pratique.keys.keyring import Keyring
 from pratique.net import codeflow, oauth
 from pratique.net.codeflow import Flow
@@ -28,7 +31,7 @@ from pratique.net.metadata import Undiscovered, endpoint
 from pratique.net.oauth import Client, ProviderError
 from pratique.store.logins import Login, Logins
 from pratique.store.store import Store
-from pratique.workspace.access import OAuthSettings
+from pratique.workspace.access import ApiKeySettings, OAuthSettings
 from pratique.workspace.context import client_for, provider_route
 from pratique.workspace.references import MissingSecret, References
 from pratique.workspace.settings import UpstreamSettings
@@ -38,7 +41,12 @@ LINK_LIFETIME = 3600
 UNSTATED_LIFETIME = 10 * 365 * 86400
 """A token whose lifetime is not stated is used until the upstream refuses it."""
 RENEWAL_MARGIN = 30
+MAX_SCOPES = 1000
+"""The most characters of scopes that a step-up may reach, since a cookie must hold them."""
 
+Refresh: TypeAlias = Callable[[Login], Awaitable[Login | None]]
+
+_API_KEY = re.compile(r"[\x21-\x7e]{8,4096}")
 _NEEDS_THE_PERSON = (
     "invalid_grant",
     "bad_refresh_token",
@@ -60,6 +68,7 @@ class Pending:
     typed: str
     revocation_url: str | None
     client: Object | None
+    scopes: list[str] = field(default_factory=list)
 
 
 class OAuth:
@@ -75,7 +84,7 @@ class OAuth:
     ) -> None:
         self.logins = Logins(store, keyring)
         self._references = references
-        self._egress = egress
+        self.egress = egress
         self._keyring = keyring
         self._public_url = public_url
         self._in_use: Cache[tuple[str, str], Login] = Cache(4096)
@@ -83,29 +92,77 @@ class OAuth:
         self._refused: Cache[tuple[str, str], Login] = Cache(4096)
 
     async def token(self, name: str, upstream: UpstreamSettings, caller: Caller) -> Token:
-        """Return the caller's token, after refreshing it if that is due.
+        """Return the caller's token or key, or refuse as `current` does."""
+        login = await self.current(name, upstream, caller, partial(self._refresh, upstream))
+        return Token(login.access_token, login.expires_at, tuple(login.scopes))
+
+    async def current(
+        self, name: str, upstream: UpstreamSettings, caller: Caller, refresh: Refresh
+    ) -> Login:
+        """Return the caller's sign-in, after refreshing it if that is due.
 
         This refuses with `login-required`, `credential-refused` or `credential-unavailable`.
         """
-        url, key = upstream.url or "", (name, caller.key)
-        login = await self.logins.get(name, url, caller.key)
+        key, login = (name, caller.key), await self._stored(name, upstream, caller)
         if login and self._is_stale(key, login):
             if not login.refresh_token:
-                raise self._login_required(name, caller)
-            refresh = partial(self._refresh, name, upstream, login)
-            login = await self.logins.renewed(name, url, caller.key, login, refresh)
+                raise self.login_required(name, upstream, caller)
+            renew = partial(_renewal, name, refresh, login)
+            login = await self.logins.renewed(name, upstream.url or "", caller.key, login, renew)
             self._refused.discard(key)
-        if login is None:
-            raise self._login_required(name, caller)
+        if login is None or not _is_for(upstream, login):
+            raise self.login_required(name, upstream, caller)
         self._in_use.put(key, login)
-        return Token(login.access_token, login.expires_at)
+        return login
 
     async def is_signed_in(self, name: str, upstream: UpstreamSettings, caller: Caller) -> bool:
-        """Return whether the caller has a sign-in whose token is good or can be refreshed."""
-        login = await self.logins.get(name, upstream.url or "", caller.key)
-        if login is None:
+        """Return whether the caller has a usable sign-in, for which no more scope is wanted."""
+        login = await self._stored(name, upstream, caller)
+        if login is None or login.wanted:
             return False
         return bool(login.refresh_token) or not self._is_stale((name, caller.key), login)
+
+    async def want(
+        self, name: str, upstream: UpstreamSettings, caller: Caller, scopes: Scopes
+    ) -> bool:
+        """Have the next sign-in request these scopes too. Return False if none is needed."""
+        while login := await self._stored(name, upstream, caller):
+            if set(scopes) <= set(login.scopes):
+                return False
+            wanted = _union(login.wanted, (each for each in scopes if each not in login.scopes))
+            if len(" ".join(login.scopes + wanted)) > MAX_SCOPES:
+                raise refused(name, "it asks for too many scopes")
+            if wanted == login.wanted:
+                break
+            await self.logins.amend(name, upstream.url or "", caller.key, login, wanted=wanted)
+        return True
+
+    async def keep_key(
+        self, name: str, upstream: UpstreamSettings, caller: Caller, key: str
+    ) -> None:
+        """Store the API key that a person has entered."""
+        if not _API_KEY.fullmatch(key := key.strip()):
+            message = "A key has 8 to 4,096 printable ASCII characters, and no space."
+            raise Refusal(RefusalType.INVALID_REQUEST, f"{message} Nothing was stored.")
+        # The times tell this entry from an earlier one of the same key, which was refused.
+        never = time.time_ns()
+        login = Login(key, None, never, never, kind="api_key")
+        await self.logins.put(name, upstream.url or "", caller, login)
+
+    async def keep_identity(
+        self, name: str, upstream: UpstreamSettings, caller: Caller, token_url: str, answer: Object
+    ) -> None:
+        """Store the ID token of a sign-in at the caller's issuer, which has been verified."""
+        from pratique.credentials.grants import with_id_token  # This loads the slow JWT library.
+
+        login = with_id_token(
+            name, Login("", None, 0, 0, token_url=token_url, kind="id_jag"), answer
+        )
+        await self.logins.put(name, upstream.url or "", caller, login)
+
+    async def _stored(self, name: str, upstream: UpstreamSettings, caller: Caller) -> Login | None:
+        login = await self.logins.get(name, upstream.url or "", caller.key)
+        return login if login and _is_for(upstream, login) else None
 
     def _is_stale(self, key: tuple[str, str], login: Login) -> bool:
         return login.renew_at <= time.time() or login == self._refused.get(key)
@@ -117,7 +174,7 @@ class OAuth:
 
     async def service(self, name: str, upstream: UpstreamSettings) -> Service:
         try:
-            http = client_for(upstream, self._references, self._egress.typed)
+            http = client_for(upstream, self._references, self.egress.typed)
             url, settings = self._references.expand(upstream.url or ""), _settings(upstream)
             headers = static.expand(name, upstream, settings, self._references).headers
             return await discover(url, settings, headers, http, self._egress_of(upstream))
@@ -125,10 +182,18 @@ class OAuth:
             raise unavailable(name, f"where to sign in can't be found: {cause}") from None
 
     async def begin(
-        self, name: str, upstream: UpstreamSettings, redirect_uri: str
+        self,
+        name: str,
+        upstream: UpstreamSettings,
+        redirect_uri: str,
+        caller: Caller = LOCAL_CALLER,
     ) -> tuple[str, Pending]:
         """Return the URL to send the person to, and the state to keep until they are back."""
         service, settings = await self.service(name, upstream), _settings(upstream)
+        if earlier := await self._stored(name, upstream, caller):
+            # A server need not carry earlier scopes over, so all are requested again.
+            more = filter(settings.may_add, earlier.scopes + earlier.wanted)
+            service = replace(service, scopes=_union(service.scopes, more))
         if not settings.client_id and way_in(service, redirect_uri) is None:
             raise no_client(name, redirect_uri)
         try:
@@ -158,6 +223,7 @@ class OAuth:
             service.typed,
             revocation_url,
             asdict(own) if own else None,
+            service.scopes,
         )
 
     async def finish(
@@ -177,6 +243,7 @@ class OAuth:
             flow.token_url,
             pending.revocation_url,
             pending.client,
+            scopes=pending.scopes,
         )
         try:
             answer = await codeflow.finish(
@@ -209,12 +276,17 @@ class OAuth:
         link: Object | None = strictjson.loads(document) if document else None
         return link if link and link["expires_at"] > time.time() else None
 
-    def _login_required(self, name: str, caller: Caller) -> Refusal:
-        lead = f"{name} needs its person to sign in."
+    def login_required(self, name: str, upstream: UpstreamSettings, caller: Caller) -> Refusal:
+        is_key = isinstance(upstream.credential, ApiKeySettings)
+        need = "enter their API key, which they must not give to you" if is_key else "sign in"
+        advice, details = self.how_to_sign_in(name, caller)
+        message = f"{name} needs its person to {need}. {advice}"
+        return Refusal(RefusalType.LOGIN_REQUIRED, message, details=details)
+
+    def how_to_sign_in(self, name: str, caller: Caller) -> tuple[str, Object]:
+        """Return a sentence for the model, and the details that go with a refusal."""
         if caller.key == LOCAL_CALLER.key:
-            return Refusal(
-                RefusalType.LOGIN_REQUIRED, f"{lead} They can run: pratique login {name}"
-            )
+            return f"They can run: pratique login {name}", {}
         link = {
             "upstream": name,
             "issuer": caller.issuer,
@@ -226,27 +298,16 @@ class OAuth:
             + LINK_PATH
             + self._keyring.seal("login link", strictjson.dumps(link), "")
         )
-        message = f"{lead} Ask them to open this link, and then try again: {url}"
-        return Refusal(RefusalType.LOGIN_REQUIRED, message, details={"login_url": url})
+        return f"Ask them to open this link, and then try again: {url}", {"login_url": url}
 
-    async def _refresh(self, name: str, upstream: UpstreamSettings, login: Login) -> Login | None:
-        """Return the sign-in with new tokens, or None if the provider has ended it."""
+    async def _refresh(self, upstream: UpstreamSettings, login: Login) -> Login:
         form = {
             "grant_type": "refresh_token",
             "refresh_token": login.refresh_token,
             "resource": login.resource,
         }
-        try:
-            http = self._http(upstream, login.token_url, login)
-            client = self._client(upstream, login)
-            return _with_tokens(login, await oauth.post(http, login.token_url, form, client))
-        except MissingSecret as missing:
-            raise unavailable(name, str(missing)) from None
-        except ProviderError as declined:
-            lost_client = login.client and declined.code in _UNKNOWN_CLIENT
-            if lost_client or declined.code in _NEEDS_THE_PERSON:
-                return None
-            raise (unavailable if declined.is_outage else refused)(name, str(declined)) from None
+        http, client = self._http(upstream, login.token_url, login), self._client(upstream, login)
+        return _with_tokens(login, await oauth.post(http, login.token_url, form, client))
 
     def _client(self, upstream: UpstreamSettings, login: Login) -> Client:
         return (
@@ -257,7 +318,7 @@ class OAuth:
         return self._egress_of(upstream).client_for(url, login.typed)
 
     def _egress_of(self, upstream: UpstreamSettings) -> Egress:
-        return self._egress.by_way_of(*provider_route(upstream, self._references))
+        return self.egress.by_way_of(*provider_route(upstream, self._references))
 
 
 def no_client(name: str, redirect_uri: str) -> Refusal:
@@ -271,6 +332,28 @@ def no_client(name: str, redirect_uri: str) -> Refusal:
     return refused(
         name, f"its service does not register clients by itself. Either {own_app}; or {personal}"
     )
+
+
+async def _renewal(name: str, refresh: Refresh, login: Login) -> Login | None:
+    """Return the sign-in with new tokens, or None if the provider has ended it."""
+    try:
+        return await refresh(login)
+    except MissingSecret as missing:
+        raise unavailable(name, str(missing)) from None
+    except ProviderError as declined:
+        lost_client = login.client and declined.code in _UNKNOWN_CLIENT
+        if lost_client or declined.code in _NEEDS_THE_PERSON:
+            return None
+        raise (unavailable if declined.is_outage else refused)(name, str(declined)) from None
+
+
+def _is_for(upstream: UpstreamSettings, login: Login) -> bool:
+    """Once the credential's type has changed, what was stored would go to the wrong party."""
+    return upstream.credential is not None and upstream.credential.type == login.kind
+
+
+def _union(first: Iterable[str], second: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys([*first, *second]))
 
 
 def _settings(upstream: UpstreamSettings) -> OAuthSettings:

@@ -7,7 +7,12 @@ from pratique.core.exchange import Credential
 from pratique.core.text import one_line
 from pratique.credentials.secrecy import secrets_in
 from pratique.credentials.token import refused
-from pratique.workspace.access import CredentialSettings, OAuthSettings, StaticCredentialSettings
+from pratique.workspace.access import (
+    ApiKeySettings,
+    CredentialSettings,
+    OAuthSettings,
+    StaticCredentialSettings,
+)
 from pratique.workspace.references import REFERENCE, References
 from pratique.workspace.settings import UpstreamSettings
 
@@ -20,7 +25,7 @@ def part_of(credential: CredentialSettings | None) -> StaticCredentialSettings:
     """Return the headers and variables of a credential that are the same for every caller."""
     if isinstance(credential, StaticCredentialSettings):
         return credential
-    headers = credential.headers if isinstance(credential, OAuthSettings) else {}
+    headers = credential.headers if isinstance(credential, OAuthSettings | ApiKeySettings) else {}
     return StaticCredentialSettings(type="static", headers=headers)
 
 

@@ -1,14 +1,19 @@
 """A token for one caller and one upstream, and the refusals that say why there is none."""
 
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 from pratique.core.refusals import Refusal, RefusalType
+
+Scopes: TypeAlias = tuple[str, ...]
 
 
 @dataclass(frozen=True, slots=True)
 class Token:
     value: str = field(repr=False)
     expires_at: float
+    scopes: Scopes = ()
+    """The scopes that were requested for it."""
 
 
 def refused(name: str, cause: str) -> Refusal:

@@ -19,10 +19,12 @@ from pratique.core.exchange import (
 )
 from pratique.core.jsonrpc import member
 from pratique.core.masking import ends_within, scrub
-from pratique.core.refusals import Refusal
+from pratique.core.refusals import Refusal, RefusalType, ScopeWanted
 from pratique.core.steps import Wait, WaitKind
 from pratique.credentials.credentials import Credentials
 from pratique.credentials.held import HeldSecrets
+from pratique.gate.state import CallState
+from pratique.workspace.access import AuthSettings
 from pratique.workspace.settings import UpstreamSettings
 
 T = TypeVar("T")
@@ -40,6 +42,24 @@ class UpstreamCredentials:
     secrets: HeldSecrets
     sign_in_wait: float
     """The seconds for which a call waits while its person signs in."""
+    auth: AuthSettings | None
+
+    async def step_up(
+        self, call: CallState, sent: Credential, asked: ScopeWanted, host: Host
+    ) -> Wait:
+        """Get the scopes that the upstream has asked for.
+
+        A call with an intent is never sent twice, so it is refused, and its host may repeat it.
+        """
+        operation, delivery = call.operation, call.delivery
+        refusal = await self.issuer.step_up(
+            self.name, self.settings, operation.caller, call.target, sent, asked
+        )
+        if delivery.has_intent or delivery.has_spoken:
+            raise refusal
+        if refusal.type is RefusalType.CREDENTIAL_UNAVAILABLE:
+            return Wait(WaitKind.RETRY, refusal)
+        return self.wait_for_sign_in(refusal, operation, host)
 
     def wait_for_sign_in(self, refusal: Refusal, operation: Operation, host: Host) -> Wait:
         """Ask a host that can open links to send its person to the upstream's sign-in page."""
@@ -82,13 +102,17 @@ class CallerAuth:
     async def credential(self, target: Target | None = None) -> Credential:
         """Return the credential for a call of `target`, or else for discovery and connecting."""
         source, self._last_target = self._source, target
-        issued = await source.issuer.issue(source.name, source.settings, self.client.caller, target)
+        issued = await source.issuer.issue(
+            source.name, source.settings, self.client.caller, target, source.auth
+        )
         self._secrets.update(issued.secrets)
         return issued
 
-    def credential_failed(self) -> None:
+    def credential_failed(self, status: int) -> str | None:
         source = self._source
-        source.issuer.forget(source.name, source.settings, self.client.caller, self._last_target)
+        return source.issuer.forget(
+            source.name, source.settings, self.client.caller, self._last_target, status
+        )
 
     def may_begin_secret(self, text: str) -> bool:
         """Return whether the end of a text could be the start of one of this client's secrets."""

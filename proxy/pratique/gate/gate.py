@@ -21,7 +21,7 @@ from pratique.core.exchange import (
     Result,
     UpstreamError,
 )
-from pratique.core.refusals import Refusal, RefusalType
+from pratique.core.refusals import Refusal, RefusalType, ScopeWanted
 from pratique.core.steps import Pinned, Replay, Wait
 from pratique.gate.admission import Admission
 from pratique.gate.auth import CallerAuth, UpstreamCredentials
@@ -80,7 +80,10 @@ class Gate:
             return await step.screen.answer(step.action.answer)
         if not await self.recorder.intent(call, step.reservations):
             return LOST_RACE
-        answer = await self.sender.send(call, step.action, step.pinned, step.screen)
+        try:
+            answer = await self.sender.send(call, step.action, step.pinned, step.screen)
+        except ScopeWanted as asked:
+            return await self.credentials.step_up(call, step.action.credential, asked, host)
         return await step.screen.finish(answer)
 
     async def _clear(self, call: CallState, host: Host) -> Cleared | Wait:

@@ -18,7 +18,7 @@ from pratique.core.exchange import (
     UpstreamError,
     new_operation_id,
 )
-from pratique.core.refusals import Refusal, RefusalType
+from pratique.core.refusals import Refusal, RefusalType, ScopeWanted
 from pratique.core.steps import Replay, Wait
 from pratique.core.strictjson import Object
 from pratique.core.tasks import aside
@@ -181,7 +181,9 @@ class Recorder:
             self.telemetry.metrics.ended(fields)
         self.on_end(fields, verdict.policy_input if verdict else None)
 
-        was_turned_down = refusal is not None and refusal.type in _NOT_ACTED_ON
+        was_turned_down = isinstance(refusal, ScopeWanted) or (
+            refusal is not None and refusal.type in _NOT_ACTED_ON
+        )
         ending = Ending(
             answer or delivery.so_far,
             delivery.attempts,

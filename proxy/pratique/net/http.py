@@ -87,6 +87,10 @@ class HttpResponse:
         return float(wait) if wait.isdecimal() and len(wait) < 7 else None
 
     @property
+    def challenge(self) -> str:
+        return ", ".join(self.headers.getall("www-authenticate", ()))
+
+    @property
     def is_complete(self) -> bool:
         """Whether the whole body has arrived, so that releasing it keeps the connection open."""
         return self._response.content.is_eof()

@@ -14,6 +14,9 @@ from pratique.net.http import Fetched, HttpClient, Unreachable
 ASSERTION = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer"
 BEARER_TOKEN = re.compile(r"[\x21-\x7e]{1,16384}")
 
+_PARAMETER = re.compile(r'\b(\w+) *= *(?:"((?:[^"\\]|\\.)*)"|([^\s,"]+))')
+_SCOPE = re.compile(r"[\x21\x23-\x5b\x5d-\x7e]+")
+
 # Only these codes are repeated. The rest of an error is free text, which may hold a token or
 # instructions for the model.
 _CODES = {
@@ -99,6 +102,14 @@ def answer_in(fetched: Fetched) -> Object:
     if fetched.status not in (200, 201):
         raise ProviderError(f"the provider answered with HTTP {fetched.status}")
     return answer
+
+
+def scopes_wanted(challenge: str) -> tuple[str, ...]:
+    """Return the scopes that an `insufficient_scope` challenge names (RFC 6750 section 3.1)."""
+    found = _PARAMETER.findall(challenge[:8192])
+    given = {name.lower(): quoted or bare for name, quoted, bare in found}
+    scopes = given.get("scope", "").split() if given.get("error") == "insufficient_scope" else []
+    return tuple(dict.fromkeys(scopes)) if all(map(_SCOPE.fullmatch, scopes)) else ()
 
 
 def declined_with(code: str) -> ProviderError:

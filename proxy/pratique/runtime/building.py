@@ -202,7 +202,7 @@ class Builder:
             served = {name: its for name, its in settings.upstreams.items() if only in (None, name)}
             for name, upstream in served.items():
                 source = UpstreamCredentials(
-                    name, upstream, issuer, secrets, settings.approvals.wait
+                    name, upstream, issuer, secrets, settings.approvals.wait, settings.auth
                 )
                 gates[name] = self._gate(uses, release, url, source, engine, announcer, files)
             if self._host or self._listen.port:  # Each host of a background proxy gets its own.

@@ -6,7 +6,7 @@ Both are encrypted. A sign-in is bound to its caller and to the upstream's URL.
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 
 from sqlalchemy import Delete, Update, delete, select, update
 
@@ -31,13 +31,20 @@ class Login:
     refresh_token: str | None = field(repr=False)
     expires_at: int
     renew_at: int
-    resource: str
-    typed: str
+    resource: str = ""
+    typed: str = ""
     """The configured URL that led to the provider. Other origins must pass the egress guard."""
-    token_url: str
-    revocation_url: str | None
-    client: Object | None = field(repr=False)
+    token_url: str = ""
+    revocation_url: str | None = None
+    client: Object | None = field(default=None, repr=False)
     """The client that the proxy registered, or None if it uses the configured one."""
+    kind: str = "oauth"
+    """The credential's type. `access_token` is the key for `api_key`, and an ID token for `id_jag`.
+    """
+    scopes: list[str] = field(default_factory=list)
+    """The scopes that were requested."""
+    wanted: list[str] = field(default_factory=list)
+    """Further scopes that the upstream has asked for, which the next sign-in requests."""
 
 
 @dataclass(frozen=True)
@@ -106,6 +113,16 @@ class Logins:
             release.values(sealed=self._seal(fresh, upstream, url, owner))
         )
         return fresh if is_kept else None
+
+    async def amend(
+        self, upstream: str, url: str, owner: str, login: Login, *, wanted: list[str]
+    ) -> None:
+        """Change the scopes that are wanted, unless the sign-in has changed in the meantime."""
+
+        async def amended() -> Login:
+            return replace(login, wanted=wanted)
+
+        await self.renewed(upstream, url, owner, login, amended)
 
     async def registration(self, key: str) -> Object | None:
         query = select(registrations.c.sealed).filter_by(id=key)

@@ -239,6 +239,8 @@ class ExchangeSettings(ProviderClientSettings):
     """The scopes to ask for."""
     scopes_for: ScopeSettings | None = None
     """Scopes by a call's effect or tool, which replace `scopes` for that call."""
+    step_up_scopes: tuple[str, ...] = ()
+    """Further scopes that are requested once the upstream asks for them."""
     actor_token: str | None = None
     """A reference to the proxy's own actor token, or `client_credentials` to fetch one."""
 
@@ -251,6 +253,10 @@ class OAuthSettings(ProviderClientSettings):
     """The id of an OAuth app that you registered there. By default the proxy registers itself."""
     scopes: tuple[str, ...] = ()
     """The scopes to request. The default is those that the upstream asks for."""
+    step_up_scopes: tuple[str, ...] = ()
+    """Further scopes that the upstream may ask for later. If neither list is set, it may ask for
+    any.
+    """
     issuer: str | None = None
     """The authorization server. The default is the one that the upstream names. You must set it if
     you give a secret or a key.
@@ -281,6 +287,74 @@ class OAuthSettings(ProviderClientSettings):
     def __hash__(self) -> int:
         return hash((self.client_id, self.scopes, *self.headers.items()))
 
+    def may_add(self, scope: str) -> bool:
+        """Return whether the upstream may have a scope requested. The person still consents."""
+        return scope in self.step_up_scopes or not (self.scopes or self.step_up_scopes)
+
+
+class ClientCredentialsSettings(ProviderClientSettings):
+    """Gets a token for the proxy itself, which is the same for every caller."""
+
+    type: Literal["client_credentials"]
+    issuer: str | None = None
+    """The upstream's authorization server, whose metadata names the token endpoint."""
+    token_url: str | None = None
+    """The token endpoint, if there is no `issuer` or it has no metadata."""
+    audience: str | None = None
+    """The `audience` parameter, for a provider that requires one."""
+    resource: str | None = None
+    """The `resource` parameter (RFC 8707), or `off` to send none. The default is the upstream's
+    URL.
+    """
+    scopes: tuple[str, ...] = ()
+    """The scopes to ask for."""
+    scopes_for: ScopeSettings | None = None
+    """Scopes by a call's effect or tool, which replace `scopes` for that call."""
+    step_up_scopes: tuple[str, ...] = ()
+    """Further scopes that are requested once the upstream asks for them."""
+
+
+class IdJagSettings(ProviderClientSettings):
+    """Has the caller's identity provider vouch for them to the upstream's authorization server."""
+
+    type: Literal["id_jag"]
+    issuer: str
+    """The upstream's authorization server, at which `client_id` is registered."""
+    token_url: str | None = None
+    """That server's token endpoint. By default it is read from the server's metadata."""
+    resource: str | None = None
+    """The `resource` parameter (RFC 8707), or `off` to send none. The default is the upstream's
+    URL.
+    """
+    scopes: tuple[str, ...] = ()
+    """The scopes to ask for."""
+    scopes_for: ScopeSettings | None = None
+    """Scopes by a call's effect or tool, which replace `scopes` for that call."""
+    step_up_scopes: tuple[str, ...] = ()
+    """Further scopes that are requested once the upstream asks for them."""
+
+
+class ApiKeySettings(Section):
+    """Has each caller enter their own key, for a service with no OAuth."""
+
+    type: Literal["api_key"]
+    header: str = "Authorization"
+    """The HTTP header that carries the key."""
+    scheme: str | None = None
+    """The word before the key. The default is `Bearer` in `Authorization`, and otherwise none."""
+    help: str | None = None
+    """A sentence that tells people where to get their key."""
+    headers: dict[str, str] = {}
+    """HTTP headers to send to the upstream beside the key. They are the same for every caller."""
+
+    def __hash__(self) -> int:
+        return hash((self.header, self.scheme, *self.headers.items()))
+
+    def carrying(self, key: str) -> dict[str, str]:
+        usual = "Bearer" if self.header.lower() == "authorization" else ""
+        scheme = usual if self.scheme is None else self.scheme
+        return {self.header.lower(): f"{scheme} {key}".lstrip()}
+
 
 class MintSettings(Section):
     """Has the built-in issuer sign a token for this upstream alone."""
@@ -306,7 +380,14 @@ class StaticCredentialSettings(Section):
     """Environment variables to give an upstream that has a `command`."""
 
 
+SignedIn = OAuthSettings | IdJagSettings | ApiKeySettings
+"""The credentials for which each person first signs in, or enters a key."""
+
 CredentialSettings = Annotated[
-    ExchangeSettings | MintSettings | StaticCredentialSettings | OAuthSettings,
+    ExchangeSettings
+    | MintSettings
+    | StaticCredentialSettings
+    | ClientCredentialsSettings
+    | SignedIn,
     Field(discriminator="type"),
 ]

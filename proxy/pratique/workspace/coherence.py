@@ -10,8 +10,11 @@ from pratique.core.detectors import BUILT_IN, detector
 from pratique.core.jsonrpc import member
 from pratique.core.linear import UnusablePattern
 from pratique.workspace.access import (
+    ApiKeySettings,
     AuthSettings,
+    ClientCredentialsSettings,
     ExchangeSettings,
+    IdJagSettings,
     MintSettings,
     OAuthSettings,
     ProviderClientSettings,
@@ -66,6 +69,11 @@ def faults(settings: Settings) -> Faults:
             )
         for place, cause in _upstream(upstream, has_auth=settings.auth is not None):
             yield ("upstreams", name, *place), cause
+        if isinstance(upstream.credential, IdJagSettings) and not _can_assert(settings.auth):
+            yield (
+                ("upstreams", name, "credential"),
+                "of type id_jag needs an issuer whose sign_in has a client_secret or private_key",
+            )
     yield from _texts((), settings.model_dump(exclude_defaults=True))
 
 
@@ -246,7 +254,7 @@ def _per_caller(upstream: UpstreamSettings, *, has_auth: bool) -> Faults:
             ("credential",),
             f"of type {credential.type} needs an upstream with a url. A command takes type static.",
         )
-    if upstream.shared:
+    if upstream.shared and not isinstance(credential, ClientCredentialsSettings):
         yield (
             ("shared",),
             f"can't be used with a credential of type {credential.type}, "
@@ -257,6 +265,10 @@ def _per_caller(upstream: UpstreamSettings, *, has_auth: bool) -> Faults:
         yield from _exchange(credential, has_auth=has_auth)
     if isinstance(credential, OAuthSettings):
         yield from _oauth(credential)
+    if isinstance(credential, ClientCredentialsSettings | IdJagSettings):
+        yield from _grant(credential)
+    if isinstance(credential, ApiKeySettings):
+        yield from _api_key(credential)
     if isinstance(credential, MintSettings) and not 0 < credential.lifetime <= 86400:
         yield ("credential", "lifetime"), "must be more than 0s and at most 1d"
 
@@ -276,6 +288,32 @@ def _exchange(credential: ExchangeSettings, *, has_auth: bool) -> Faults:
                 ("credential", field),
                 f"is not part of an exchange with the profile {credential.profile}",
             )
+
+
+def _can_assert(auth: AuthSettings | None) -> bool:
+    clients = (each.sign_in for each in (auth.issuers if auth else ()))
+    return any(client and (client.client_secret or client.private_key) for client in clients)
+
+
+def _grant(credential: ClientCredentialsSettings | IdJagSettings) -> Faults:
+    yield from _client(("credential",), credential, needs_proof=True)
+    for field in ("issuer", "token_url"):
+        yield from _url(("credential", field), getattr(credential, field), secure=True)
+    if not (credential.issuer or credential.token_url):
+        yield ("credential",), "needs issuer or token_url"
+    if credential.resource and credential.resource != "off" and ":" not in credential.resource:
+        yield ("credential", "resource"), "must be a URI, or off"
+
+
+def _api_key(credential: ApiKeySettings) -> Faults:
+    yield from _headers(("credential",), credential.headers)
+    for _, cause in _headers((), {credential.header: ""}):
+        yield ("credential", "header"), cause
+    if credential.scheme and not _HEADER_NAME.fullmatch(credential.scheme):
+        yield ("credential", "scheme"), "must be one word"
+    for name in credential.headers:
+        if name.lower() == credential.header.lower():
+            yield ("credential", "headers", name), "is the header that carries the caller's key"
 
 
 def _oauth(credential: OAuthSettings) -> Faults:
@@ -419,6 +457,8 @@ def _is_literal(place: Place) -> bool:
             | "resource"
             | "scopes"
             | "scopes_for"
+            | "step_up_scopes"
+            | "help"
             | "issuer"
             | "authorization_url"
             | "redirect_url"

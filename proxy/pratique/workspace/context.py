@@ -9,9 +9,10 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 
 from pratique.core.exchange import Unknown
-from pratique.core.refusals import Refusal, RefusalType
+from pratique.core.refusals import Refusal, RefusalType, ScopeWanted
 from pratique.core.text import one_line
 from pratique.net.http import HttpClient
+from pratique.net.oauth import scopes_wanted
 from pratique.workspace.access import IssuerSettings
 from pratique.workspace.references import MissingSecret, References
 from pratique.workspace.settings import LimitSettings, UpstreamSettings
@@ -95,20 +96,23 @@ class UpstreamContext:
         return Refusal(RefusalType.UPSTREAM_UNAVAILABLE, message, sent, retry_after)
 
     def rejection(
-        self, status: int, retry_after: float | None, credential_failed: Callable[[], None]
+        self,
+        status: int,
+        retry_after: float | None,
+        credential_failed: Callable[[int], str | None],
+        challenge: str = "",
     ) -> Exception:
         """Return the error for an HTTP status with which the upstream rejected a request.
 
         Its challenge concerns the proxy's credential, so none of it is passed to the host.
         """
         if status in (401, 403):
-            credential_failed()
             cause = f"{self.name} refused the proxy's credential with HTTP {status}"
-            return Refusal(
-                RefusalType.CREDENTIAL_REFUSED,
-                f"{cause}. A maintainer can run: pratique check",
-                sent=True,
-            )
+            if scopes := scopes_wanted(challenge):
+                message = f"{cause}, because it wants more scope."
+                return ScopeWanted(RefusalType.CREDENTIAL_REFUSED, message, True, scopes=scopes)
+            advice = credential_failed(status) or "A maintainer can run: pratique check"
+            return Refusal(RefusalType.CREDENTIAL_REFUSED, f"{cause}. {advice}", sent=True)
         if status == 429:
             message = f"{self.name} has too many requests. Try again later."
             return Refusal(RefusalType.RATE_LIMITED, message, True, retry_after)

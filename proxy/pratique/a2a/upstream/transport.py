@@ -33,7 +33,7 @@ class AgentTransport:
         context: UpstreamContext,
         interface: Interface,
         headers: Mapping[str, str],
-        credential_failed: Callable[[], None],
+        credential_failed: Callable[[int], str | None],
     ) -> None:
         self.activated: list[str] = []
         """The extensions that the agent says it has used."""
@@ -55,7 +55,10 @@ class AgentTransport:
             with await self._open(call, params) as response:
                 if response.status in (401, 403, 429) or 300 <= response.status < 400:
                     raise self._context.rejection(
-                        response.status, response.retry_after, self._credential_failed
+                        response.status,
+                        response.retry_after,
+                        self._credential_failed,
+                        response.challenge,
                     )
                 self.activated = extensions_in(response.headers)
                 if response.media_type != sse.MEDIA_TYPE:

@@ -16,7 +16,7 @@ from pratique.manage.lookup import find_upstream
 from pratique.net import codeflow
 from pratique.runtime.services import Services
 from pratique.runtime.survey import outbound_clients
-from pratique.workspace.access import OAuthSettings
+from pratique.workspace.access import IdJagSettings, OAuthSettings
 from pratique.workspace.load import load_settings
 
 TIMEOUT = 600
@@ -31,6 +31,8 @@ async def login(
     """
     settings = load_settings(services.workspace)
     upstream = find_upstream(settings, name)
+    if isinstance(upstream.credential, IdJagSettings):
+        raise UsageError(f"Each person signs in to {name} by the link that their first call gets.")
     if not isinstance(upstream.credential, OAuthSettings):
         raise UsageError(
             f"{name} has no sign-in. In pratique.yaml, give it:\ncredential:\n  type: oauth"
@@ -63,6 +65,14 @@ async def login(
         ) from None
     finally:
         await runner.cleanup()
+    await record_act(services, "login", local_person(), name, [])
+
+
+async def enter_key(services: Services, name: str, key: str) -> None:
+    """Store the local caller's API key, which is also used when a maintainer runs discovery."""
+    settings = load_settings(services.workspace)
+    async with outbound_clients(services, settings) as clients:
+        await clients.oauth.keep_key(name, find_upstream(settings, name), LOCAL_CALLER, key)
     await record_act(services, "login", local_person(), name, [])
 
 

@@ -23,7 +23,7 @@ from pratique.policy.input import PolicyInput
 from pratique.runtime import launchers, packages
 from pratique.runtime.services import Services
 from pratique.runtime.survey import OutboundClients
-from pratique.workspace.access import ExchangeSettings, IssuerSettings, OAuthSettings
+from pratique.workspace.access import ExchangeSettings, IssuerSettings, OAuthSettings, SignedIn
 from pratique.workspace.context import provider_route
 from pratique.workspace.problems import BrokenWorkspace
 from pratique.workspace.references import MissingSecret, References
@@ -190,7 +190,7 @@ def _to_register(
         )
     if issuer.sign_in:
         yield f"The client {issuer.sign_in.client_id} needs the redirect URL {url}{CALLBACK}"
-    elif any(isinstance(each.credential, OAuthSettings) for each in settings.upstreams.values()):
+    elif any(isinstance(each.credential, SignedIn) for each in settings.upstreams.values()):
         yield (
             "For upstreams' sign-in links, "
             f"register a client with the redirect URL {url}{CALLBACK}, and set sign_in."

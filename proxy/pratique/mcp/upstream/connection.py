@@ -250,7 +250,9 @@ class Connection(ABC):
             raise Outdated
         if rejected.error is not None and rejected.status not in (401, 403, 429):
             return Response(None, rejected.error, is_error=True)
-        raise self.context.rejection(rejected.status, rejected.retry_after, auth.credential_failed)
+        raise self.context.rejection(
+            rejected.status, rejected.retry_after, auth.credential_failed, rejected.challenge
+        )
 
     async def _survey(self, auth: UpstreamAuth, kind: Kind | None) -> Survey:
         async def page(method: str, params: Object) -> Response:

@@ -45,7 +45,7 @@ class _Maintainer:
     async def credential(self) -> Credential:
         return self.given
 
-    def credential_failed(self) -> None:
+    def credential_failed(self, status: int) -> None:
         """Do nothing, because this credential is not cached."""
 
 

@@ -1,7 +1,7 @@
 """The interface that the stdio, Streamable HTTP and HTTP+SSE transports share."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol, TypeAlias
 
 from pratique.core import jsonrpc
@@ -23,6 +23,7 @@ class HttpStatusError(Exception):
     error: Object | None = None
     """The JSON-RPC error in the response's body, if there was one."""
     retry_after: float | None = None
+    challenge: str = field(default="", repr=False)
 
 
 class Transport(Protocol):
@@ -43,6 +44,8 @@ async def require_success(response: HttpResponse) -> None:
     try:
         [message] = map(jsonrpc.read, messages.in_body(await response.read(MAX_ERROR)))
     except (ValueError, TooLarge, Unreachable):
-        raise HttpStatusError(response.status, None, response.retry_after) from None
+        raise HttpStatusError(
+            response.status, None, response.retry_after, response.challenge
+        ) from None
     error = message.body if isinstance(message, jsonrpc.Response) and message.is_error else None
-    raise HttpStatusError(response.status, error, response.retry_after)
+    raise HttpStatusError(response.status, error, response.retry_after, response.challenge)
