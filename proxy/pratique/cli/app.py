@@ -87,7 +87,7 @@ COMMANDS = {
     ),
     "token": ("tokens:app", "Issue and revoke the proxy's own tokens for callers."),
     "history": ("history:app", "What callers have been given, as policy sees it."),
-    "policy": ("policy:app", "Test, explain and replay policy. Nothing is sent to any upstream."),
+    "policy": ("policy:app", "Test, explain, replay and draft policy. No upstream is called."),
     "release": ("release:app", "Freeze the workspace, sign it, and roll it out to a fleet."),
     "store": ("store:app", "Back up, restore, upgrade or replace the store."),
     "keys": ("keys:app", "Rotate the keys that sign and seal."),

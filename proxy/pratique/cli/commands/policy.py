@@ -1,7 +1,10 @@
 """The `pratique policy` commands."""
 
 import asyncio
+import sys
+from contextlib import redirect_stdout
 from dataclasses import asdict
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -32,6 +35,7 @@ from pratique.manage.policy.explain import (
 )
 from pratique.manage.policy.rego_tests import RegoResults, run_tests
 from pratique.manage.policy.replay import replay
+from pratique.manage.policy.suggest import FILE, suggest
 from pratique.manage.policy.unknown_names import unknown_names
 from pratique.workspace.load import load_policies, load_release
 
@@ -118,6 +122,36 @@ def replay_decisions(
     if not found["replayed"]:
         warn("Nothing was replayed, so this says nothing about the policy.")
     exit_if(found["changed"] or not found["replayed"])
+
+
+@app.command("suggest")
+def suggest_policy(
+    deny: Annotated[
+        bool, typer.Option("--deny", help="Refuse what was never seen, in place of holding it.")
+    ] = False,
+    tests: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Write matching Rego tests to this new file."),
+    ] = None,
+    since: SinceOption = None,
+    as_json: JsonOption = False,
+    workspace: WorkspaceOption = None,
+) -> None:
+    """Print a policy that narrows to what recorded calls used, and say what it would change."""
+    release = load_release(find_workspace(workspace))
+    wanted = Filter(since=moment_of(since) if since else None)
+    with progress_bar("Replaying") as progress:
+        found = with_services(workspace, suggest, release, wanted, progress, deny=deny)
+    if tests:
+        with tests.open("x") as file:
+            file.write(found["tests"])
+    if as_json:
+        print_json(found)
+        return
+    print(found["policy"], end="")  # It is printable ASCII, whatever was recorded.
+    with redirect_stdout(sys.stderr):
+        _print_replayed(found["replay"])
+        say(f"To use the draft, save it as {FILE}")
 
 
 def _print_explained(explained: Object) -> None:

@@ -28,7 +28,7 @@ async def replay(
     groups: dict[tuple[str, ...], Object] = {}
     async with local_engine(release.policies, release.settings.policy.timeout) as engine:
         async for page in queries.pages(services.store, wanted):
-            kept = await _kept_inputs(services, page, counts)
+            kept = await kept_inputs(services, page, counts)
             for start in range(0, len(kept), MAX_BATCH):
                 some = kept[start : start + MAX_BATCH]
                 decided = await asyncio.gather(*(_decide(engine, each) for _, each in some))
@@ -43,7 +43,7 @@ async def replay(
     )
 
 
-async def _kept_inputs(
+async def kept_inputs(
     services: Services, page: list[StoredRecord], counts: Counter[str]
 ) -> list[tuple[Object, bytes]]:
     """Return each decided operation with its input.
