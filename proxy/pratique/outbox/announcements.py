@@ -59,7 +59,12 @@ class Announcements:
         told = {each.channel for each in table.follow_ups(tx, approval.id)}
         for channel in data.keys() - told:
             if self.add(tx, channel, PENDING, {**data[channel], "needs": approval.missing}):
-                expired = data[channel] | {"outcome": Resolution.EXPIRED, "by": None, "needs": []}
+                expired: Object = {
+                    **data[channel],
+                    "outcome": Resolution.EXPIRED,
+                    "by": None,
+                    "needs": [],
+                }
                 follow_up = self._sealed(channel, DECIDED, expired, approval.expires_at)
                 table.add(tx, follow_up._replace(approval_id=approval.id))
 

@@ -73,7 +73,7 @@ class Revocations:
         """Return whether a caller is revoked, or has been since a time within a grant's life."""
         await self.current("")
         withdrawn = await self._withdrawals.current()
-        names = (_compared(caller.subject), *_other_names(caller))
+        names = (compared(caller.subject), *caller.other_names)
         return any(
             name in self._barred or grants.cutoff(withdrawn, name) >= since for name in names
         )
@@ -101,7 +101,7 @@ class Revocations:
             revocations.remove(tx, self._withdrawals, CALLERS, spellings)
             if spellings:
                 # Whoever stole a refresh token must not be let in again with the person.
-                grants.end_earlier(tx, self._withdrawals, _compared(name))
+                grants.end_earlier(tx, self._withdrawals, compared(name))
 
         await self._change(change)
 

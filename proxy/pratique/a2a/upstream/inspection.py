@@ -35,7 +35,7 @@ async def inspect_agent(
         if has_extended or public.body.get("supportsAuthenticatedExtendedCard") is True:
             with suppress(Failed, Unknown, Refusal):
                 given = await credential()
-                transport = AgentTransport(context, interface, given.headers, lambda: None)
+                transport = AgentTransport(context, interface, given.headers, lambda _: None)
                 body = await transport.ask(methods.EXTENDED_CARD, {})
                 extended = await cards.verified(EXTENDED_CARD, body)
                 found.append(Descriptor(*EXTENDED_CARD, scrub(extended.body, given.secrets)))
