@@ -12,12 +12,12 @@ from typing import TypeAlias
 
 from starlette.convertors import StringConvertor, register_url_convertor
 from starlette.requests import Request
-from starlette.responses import RedirectResponse, Response
+from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import ASGIApp
 
 from pratique.authserver.pages import MAX_BODY, exchange_of, form_of, query_of, route
-from pratique.console import api, export, forms, views
+from pratique.console import api, export, forms, notices, views
 from pratique.console.api import ApiRequest, ApiRoute
 from pratique.console.auth import CSRF_HEADER, SITE, Visitor, auth_of, guard
 from pratique.console.passes import ENTER, Role
@@ -49,6 +49,7 @@ def console_app(runtime: Runtime) -> ASGIApp:
         route("GET", ENTER, lambda request: auth_of(request).enter(request)),
         route("GET", CALLBACK, lambda request: auth_of(request).callback(request)),
         _page("GET", "/", partial(_home, runtime)),
+        _api("GET", "/session", _still_signed_in),
         _page("POST", "/token", _token),
         _page("POST", "/sign-out", lambda request, _: auth_of(request).sign_out(request)),
     ]
@@ -106,6 +107,10 @@ async def _unknown(request: Request, visitor: Visitor) -> Response:
     raise Refusal(RefusalType.NOT_FOUND, "There is nothing here. This port is for management.")
 
 
+async def _still_signed_in(request: Request, visitor: Visitor) -> Response:
+    return Response(status_code=204)
+
+
 async def _token(request: Request, visitor: Visitor) -> Response:
     auth = auth_of(request)
     token = await auth.personal_token(request, visitor)
@@ -144,7 +149,7 @@ async def _as_page(
 ) -> Response:
     visitor.access.require(endpoint.role, endpoint.section)
     typed, mistake = request.state.form, None
-    done = typed.pop("done", None)
+    typed.pop("done", None)
     asked = ApiRequest(runtime, visitor.access, request.path_params.get("name", ""), {})
     try:
         answer = await endpoint.answer(replace(asked, fields=forms.fields_of(endpoint, typed)))
@@ -161,9 +166,9 @@ async def _as_page(
             verb = "end"
         elif answer.get("missing"):
             verb = "partial-survey"
-        return RedirectResponse(f"{back}?done={verb}", 303)
-    me = visitor.access.person.to_json()
-    return SITE.page(
+        return notices.redirect(request, back, views.DONE[verb])
+    me, done = visitor.access.person.to_json(), notices.waiting(request)
+    page = SITE.page(
         template,
         400 if mistake else 200,
         it=answer,
@@ -177,6 +182,7 @@ async def _as_page(
         settings=asked.release.settings,
         views=views,
     )
+    return notices.spend(request, page) if done else page
 
 
 def _refuse(request: Request, refusal: Refusal) -> Response:

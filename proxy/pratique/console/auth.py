@@ -78,6 +78,7 @@ class ConsoleAuth:
     ) -> None:
         self.team = settings.console
         self.origin = origin
+        self.notice = SealedCookie("pratique-notice", services.keyring, origin)
         self._retention = settings.retention
         self._services = services
         self._oidc = OidcLogin(authenticator, services.keyring, origin)
