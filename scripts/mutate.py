@@ -109,7 +109,7 @@ STEPS = {
     ),
     "denial": (
         "approvals/check",
-        "await self.approvals.denied_calls()",
+        "await approvals.denied_calls()",
         "{}",
         "approvals/test_denials",
     ),

@@ -9,7 +9,7 @@ import psycopg
 import pytest
 from ruamel.yaml import YAML
 
-from pratique.manage.policy.explain import DryRun, explain_dry_run
+from pratique.manage.policy.trial import Trial, try_on_files
 from pratique.workspace.load import load_release
 
 ROOT = Path(__file__).parents[2]
@@ -75,10 +75,11 @@ async def test_working_hours(proxy, calendar):
     await proxy.approve("calendar")
 
     for moment, verdict in (("2026-03-02T07:00Z", "allow"), ("2026-03-02T17:00Z", "deny")):
-        trial = DryRun(
+        trial = Trial(
             "calendar", "create_event", {"title": "x"}, time=datetime.fromisoformat(moment)
         )
-        assert (await explain_dry_run(load_release(proxy.workspace), trial))["verdict"] == verdict
+        tried = await try_on_files(await proxy.services(), load_release(proxy.workspace), trial)
+        assert tried["verdict"] == verdict
 
 
 async def test_data_residency(proxy, start_upstream):

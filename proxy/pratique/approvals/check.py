@@ -33,18 +33,12 @@ class ApprovalCheck:
         self, operation: Operation, target: Target, price: Decimal, verdict: Verdict, host: Host
     ) -> ApprovalUse | Wait | None:
         """Return the approval that the call uses up, a wait for one, or None if it needs none."""
+        await require_not_denied(self.approvals, self.name, operation, target)
         is_held = verdict.is_enforced and (verdict.decision.confirm or verdict.decision.escalate)
-        denied_calls = await self.approvals.denied_calls()
-        if not (is_held or denied_calls):
-            return None
-        owner, identity = operation.caller.key, operation.identity
-        arguments = parsed_digest(identity) if identity else operation.arguments_digest
-        call = call_digest(owner, self.name, operation.method.name, target.name, arguments)
-        if denied_calls.get(call, 0) > time.time():
-            raise _denied(await self.approvals.denial_of(call))
         if not is_held:
             return None
 
+        call, owner = _call_of(self.name, operation, target), operation.caller.key
         request = self._request(operation, target, price, verdict)
         choice = await self.approvals.consult(call, owner, request, self.settings.expiry)
         approval = choice.approval
@@ -146,6 +140,24 @@ class ApprovalCheck:
             "repeat the call unchanged."
         )
         return Refusal(RefusalType.APPROVAL_PENDING, message, details={"approval_id": approval.id})
+
+
+async def require_not_denied(
+    approvals: Approvals, upstream: str, operation: Operation, target: Target
+) -> None:
+    """Refuse a call that a person has denied, whatever policy says of it now."""
+    if denied_calls := await approvals.denied_calls():
+        call = _call_of(upstream, operation, target)
+        if denied_calls.get(call, 0) > time.time():
+            raise _denied(await approvals.denial_of(call))
+
+
+def _call_of(upstream: str, operation: Operation, target: Target) -> str:
+    identity = operation.identity
+    arguments = parsed_digest(identity) if identity else operation.arguments_digest
+    return call_digest(
+        operation.caller.key, upstream, operation.method.name, target.name, arguments
+    )
 
 
 def _denied(approval: Approval | None) -> Refusal:

@@ -1,6 +1,5 @@
 """The options and arguments that several commands share, and their parsers."""
 
-from datetime import UTC, datetime, timedelta
 from typing import Annotated
 
 import typer
@@ -55,17 +54,3 @@ def seconds_of(option: str, text: str) -> float:
         return parse_duration(text)
     except ValueError as error:
         raise UsageError(f"{option} {error}.") from None
-
-
-def moment_of(text: str) -> datetime:
-    """Parse a time, or a duration before now. A time with no zone is in UTC, like printed times."""
-
-    try:
-        if text.endswith(tuple("smhd")):
-            return datetime.now(UTC) - timedelta(seconds=parse_duration(text))
-        moment = datetime.fromisoformat(text)
-        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
-    except (ValueError, OverflowError):
-        raise UsageError(
-            "A time is written as a duration ago, such as 15m or 7d, or as 2026-12-25T09:30Z."
-        ) from None

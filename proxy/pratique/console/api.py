@@ -27,7 +27,8 @@ from pratique.manage.access.acts import record_act
 from pratique.manage.diagnose.audit import account_of, no_such_operation
 from pratique.manage.diagnose.status import status, status_json
 from pratique.manage.lookup import find_upstream
-from pratique.manage.policy.explain import DryRun, explain_dry_run, explain_recorded
+from pratique.manage.policy import trial
+from pratique.manage.policy.explain import explain_recorded
 from pratique.manage.releases.published import release_status
 from pratique.manage.review import withdrawal
 from pratique.manage.review.approve import admit, patch_for, propose_exactly
@@ -307,23 +308,28 @@ async def explain_operation(request: ApiRequest) -> Object:
 
 
 async def tools(request: ApiRequest) -> Object:
-    """Returns the approved `tools` of each upstream."""
+    """Returns the approved `tools` of each upstream, the `issuers` that a caller can have, and as
+    `not_serving` why the newest files or publication are not what serves.
+    """
     return {
         "tools": {
             name: [key.name for key in pins if key.kind is Kind.TOOL]
             for name, pins in request.release.registry.items()
-        }
+        },
+        "issuers": trial.issuers_of(request.release.settings),
+        "not_serving": await request.runtime.why_behind(),
     }
 
 
 async def try_call(request: ApiRequest) -> Object:
-    """Explains what policy would decide. Takes `upstream`, `tool`, `arguments`, `subject`,
-    `tenant`, `groups`, `roles`, `scopes`, `history` and `time`.
+    """Returns the gate's answer to a made-up call as `explained`. Takes `upstream`, `tool`,
+    `arguments`, `issuer`, `subject`, `tenant`, `groups`, `roles`, `scopes`, `history` and `time`.
     """
-    return {
-        **await tools(request),
-        "explained": await explain_dry_run(request.release, request.read(DryRun)),
-    }
+    call = request.read(trial.Trial)
+    loaded = request.runtime.loaded(call.caller(request.release.settings))
+    with loaded.gates:
+        explained = await trial.try_call(request.services, loaded.release, loaded.policy, call)
+    return {**await tools(request), "explained": explained}
 
 
 async def releases(request: ApiRequest) -> Object:

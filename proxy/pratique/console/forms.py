@@ -4,7 +4,8 @@ from urllib.parse import unquote
 
 from pratique.console import api
 from pratique.core.strictjson import Object
-from pratique.manage.policy.explain import typed_arguments
+from pratique.manage.policy.trial import Trial, typed_arguments
+from pratique.workspace.quantities import moment_of
 
 
 def fields_of(endpoint: api.ApiRoute, typed: dict[str, str]) -> Object:
@@ -13,10 +14,11 @@ def fields_of(endpoint: api.ApiRoute, typed: dict[str, str]) -> Object:
         return {"descriptors": [_choice(typed, version) for version in versions]}
     if endpoint.answer is api.try_call:
         upstream, _, tool = unquote(typed.get("target", "")).partition(" ")
-        lists = {
-            name: _words(typed.get(name, "")) for name in ("groups", "roles", "scopes", "history")
-        }
-        texts: Object = {name: typed[name] for name in ("subject", "tenant") if name in typed}
+        lists = {name: _words(typed.get(name, "")) for name in ("scopes", "history")}
+        lists |= {name: _names(typed.get(name, "")) for name in ("groups", "roles")}
+        texts: Object = {name: typed.get(name) for name in ("issuer", "tenant")}
+        texts["subject"] = typed.get("subject", Trial.subject)
+        texts["time"] = moment_of(typed["time"]) if "time" in typed else None
         return {
             "upstream": upstream,
             "tool": tool,
@@ -40,6 +42,11 @@ def _choice(typed: dict[str, str], version: str) -> Object:
         "effect": typed.get(f"effect-{version}"),
         "labels": None if labels is None else _words(labels),
     }
+
+
+def _names(text: str) -> list[str]:
+    """Split only at commas, since the name of a group may have spaces."""
+    return [name for each in text.split(",") if (name := each.strip())]
 
 
 def _words(text: str) -> list[str]:

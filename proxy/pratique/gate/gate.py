@@ -1,4 +1,7 @@
-"""The gate of one upstream under one release. `Gate._clear` lists the checks, in their order."""
+"""The gate of one upstream under one release.
+
+`Judge.judge` and then `Gate._clear` list the checks, in their order.
+"""
 
 import time
 from collections.abc import AsyncIterator
@@ -19,13 +22,14 @@ from pratique.core.exchange import (
     Method,
     Offer,
     Result,
+    UpstreamAuth,
     UpstreamError,
 )
 from pratique.core.refusals import Refusal, RefusalType, ScopeWanted
-from pratique.core.steps import Pinned, Replay, Wait
+from pratique.core.steps import Pinned, Replay, Verdict, Wait
 from pratique.gate.admission import Admission
 from pratique.gate.auth import CallerAuth, UpstreamCredentials
-from pratique.gate.ownership import OwnershipCheck, terms_of
+from pratique.gate.ownership import CallTerms, OwnershipCheck, terms_of
 from pratique.gate.pins import PinCheck
 from pratique.gate.policy import PolicyCheck, enforce
 from pratique.gate.recorder import Recorder
@@ -47,14 +51,39 @@ class Cleared(Struct, frozen=True):
 
 
 @dataclass(frozen=True)
-class Gate:
-    """The steps of one upstream. `runtime/building.py` makes them for each release."""
+class Judge:
+    """The checks that use nothing up and ask nobody. A trial of a call runs these too."""
 
-    admission: Admission
     pins: PinCheck
     ownership: OwnershipCheck
     paths: PathCheck
     policy: PolicyCheck
+
+    async def judge(self, call: CallState, auth: UpstreamAuth) -> tuple[Pinned, Verdict, CallTerms]:
+        operation, found = call.operation, call.attempt
+        await self.pins.require_origin(operation.caller)
+
+        # Is the target approved, and does the request fit what was approved? From here on,
+        # every step sees the arguments in the types that the schema asks for.
+        found.pinned = pinned = await self.pins.require(auth, operation)
+        call.operation = operation = self.pins.check_request(operation, pinned, found)
+        tasks = await self.ownership.require(operation)
+
+        # Does it leave pratique's own files alone, and which sensitive files would it change?
+        hazards = await self.paths.check(operation, pinned.target)
+
+        # Does policy allow it?
+        found.verdict = verdict = await self.policy.decide(operation, pinned.target, hazards)
+        call.decided = time.perf_counter()
+        enforce(verdict)
+        return pinned, verdict, terms_of(pinned, verdict, tasks)
+
+
+@dataclass(frozen=True)
+class Gate(Judge):
+    """The steps of one upstream. `runtime/building.py` makes them for each release."""
+
+    admission: Admission
     idempotency: IdempotencyCheck
     approvals: ApprovalCheck
     credentials: UpstreamCredentials
@@ -87,23 +116,10 @@ class Gate:
         return await step.screen.finish(answer)
 
     async def _clear(self, call: CallState, host: Host) -> Cleared | Wait:
+        auth = CallerAuth(self.credentials, call.operation.client, self.pins.revisions)
+        pinned, verdict, terms = await self.judge(call, auth)
         operation, found = call.operation, call.attempt
-        auth = await self._approach(operation.client)
-
-        # Is the target approved, and does the request fit what was approved? From here on,
-        # every step sees the arguments in the types that the schema asks for.
-        found.pinned = pinned = await self.pins.require(auth, operation)
-        call.operation = operation = self.pins.check_request(operation, pinned, found)
-        tasks = await self.ownership.require(operation)
-
-        # Does it leave pratique's own files alone, and which sensitive files would it change?
-        hazards = await self.paths.check(operation, pinned.target)
-
-        # Does policy allow it?
-        found.verdict = verdict = await self.policy.decide(operation, pinned.target, hazards)
-        call.decided = time.perf_counter()
-        enforce(verdict)
-        screen = Screen(self.screening, auth, host, terms_of(pinned, verdict, tasks), call)
+        screen = Screen(self.screening, auth, host, terms, call)
 
         # Has it been sent before?
         claim = await self.idempotency.check(operation, pinned, call.deadline)

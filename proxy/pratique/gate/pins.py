@@ -1,7 +1,7 @@
 """Checks that an operation's target is approved, and is what the upstream offers now."""
 
 import logging
-from collections.abc import Collection, Iterable
+from collections.abc import Awaitable, Callable, Collection, Iterable
 from dataclasses import replace
 from decimal import Decimal
 from weakref import WeakKeyDictionary
@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 from pratique.core.cache import Cache
 from pratique.core.caller import LOCAL_CALLER, Caller
 from pratique.core.descriptors import LISTED, Descriptor, Effect, Key, Kind, Survey
-from pratique.core.exchange import Listener, Offer, Operation, Target, UpstreamAuth, UpstreamClient
+from pratique.core.exchange import Listener, Offer, Operation, Target, UpstreamAuth
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.steps import Pinned
 from pratique.core.text import one_line
@@ -41,14 +41,15 @@ class PinCheck:
         self,
         name: str,
         release: Release,
-        upstream: UpstreamClient,
+        survey: Callable[[UpstreamAuth, Kind | None, float], Awaitable[Survey]],
         revocations: Revocations,
         findings: Findings,
-        announcer: Announcer,
+        announcer: Announcer | None,
     ) -> None:
+        """With no `announcer`, as in a trial, no finding is stored or announced."""
         self._name = name
         self._release = release
-        self._upstream = upstream
+        self._survey = survey
         self._revocations = revocations
         self._findings = findings
         self._announcer = announcer
@@ -192,7 +193,7 @@ class PinCheck:
         return replace(comparison, served=served)
 
     async def _offer(self, auth: UpstreamAuth, kind: Kind | None, max_age: float) -> Offer:
-        survey = await self._upstream.survey(auth, kind, max_age)
+        survey = await self._survey(auth, kind, max_age)
         offer = await self.inspect(survey)
         if refusal := offer.refused.get(Key(Kind.REVISION, survey.revision)):
             refusal = RefusalType.QUARANTINED if refusal is RefusalType.UNAPPROVED else refusal
@@ -225,6 +226,8 @@ class PinCheck:
 
     async def _report(self, findings: Collection[Descriptor]) -> None:
         """Store what waits for review, and tell people and hosts about what is new."""
+        if self._announcer is None:
+            return
         name = self._name
         stored = await self._findings.add(name, self._origin, findings)
         news = [found for found in findings if not self._announced.get(form_of(found))]

@@ -1,6 +1,7 @@
 """Asks policy whether a caller may do something, and which entries of a list they may see."""
 
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 
 from msgspec import structs
 
@@ -26,6 +27,7 @@ class PolicyCheck:
         engine: Engine,
         history: HistoryCheck,
         secrets: HeldSecrets,
+        clock: Callable[[], float] = time.time,
     ) -> None:
         settings = release.settings.upstreams[name]
         self._upstream = name, audience(settings), settings.labels
@@ -34,6 +36,7 @@ class PolicyCheck:
         self._engine = engine
         self._history = history
         self._secrets = secrets
+        self._clock = clock
         self._labels = settings.labels
 
     async def decide(
@@ -68,7 +71,7 @@ class PolicyCheck:
     ) -> PolicyInput:
         past = await self._history.recall(client.caller, arguments)
         request = method.protocol, client.revision, method.name, client.caller
-        return PolicyInput(*request, *self._upstream, *past, hazards)
+        return PolicyInput(*request, *self._upstream, *past, hazards, self._clock())
 
 
 def enforce(verdict: Verdict) -> None:

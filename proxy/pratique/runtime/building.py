@@ -243,7 +243,9 @@ class Builder:
         breaker = self.shared.use(
             uses, (client, upstream.breaker), partial(CircuitBreaker, name, upstream.breaker)
         )
-        pins = PinCheck(name, release, client, services.revocations, services.findings, announcer)
+        pins = PinCheck(
+            name, release, client.survey, services.revocations, services.findings, announcer
+        )
         ownership = OwnershipCheck(name, release, services.ownership)
         history = HistoryCheck(name, release, services.history)
         policy = PolicyCheck(name, release, engine, history, credentials.secrets)
@@ -252,11 +254,11 @@ class Builder:
             name, settings.approvals, longest_wait, services.approvals, announcer
         )
         return Gate(
-            Admission(name, settings, self._gateway.throttles, breaker),
             pins,
             ownership,
             PathCheck(name, upstream, files, self._gateway.questions.roots, self._host_folder),
             policy,
+            Admission(name, settings, self._gateway.throttles, breaker),
             IdempotencyCheck(
                 name,
                 settings.idempotency,

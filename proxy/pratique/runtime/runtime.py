@@ -96,6 +96,17 @@ class Runtime:
             return deployment.canary_run.candidate
         return deployment.stable
 
+    async def why_behind(self) -> str | None:
+        """Return `problem`, or say so if the files have an edit that has not been looked at yet."""
+        if self.problem or self.follower:
+            return self.problem
+        try:
+            on_disk = await asyncio.to_thread(load_release, self.services.workspace)
+        except (BrokenWorkspace, OSError) as broken:
+            return str(broken)
+        is_loaded = on_disk.digest == self.live.release.digest
+        return None if is_loaded else "The files have just changed, and are not loaded yet."
+
     async def start(self) -> None:
         if self.follower:
             self._deployment = await self.follower.first()

@@ -1,13 +1,16 @@
-"""Parses durations and sizes as people write them, such as `10m`."""
+"""Parses durations, times and sizes as people write them, such as `10m`."""
 
 import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from typing import Annotated
 
 from pydantic import BeforeValidator, WithJsonSchema
+
+from pratique.core.errors import UsageError
 
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _BYTES = {
@@ -75,3 +78,16 @@ Duration = Annotated[float, BeforeValidator(parse_duration), WithJsonSchema({"ty
 Size = Annotated[int, BeforeValidator(parse_size), WithJsonSchema({"type": "string"})]
 Rate = Annotated[Frequency, BeforeValidator(parse_rate), WithJsonSchema({"type": "string"})]
 Amount = Annotated[Decimal, BeforeValidator(parse_amount), WithJsonSchema({"type": "number"})]
+
+
+def moment_of(text: str) -> datetime:
+    """Parse a time, or a duration before now. A time with no zone is in UTC, like printed times."""
+    try:
+        if text.endswith(tuple("smhd")):
+            return datetime.now(UTC) - timedelta(seconds=parse_duration(text))
+        moment = datetime.fromisoformat(text)
+        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+    except (ValueError, OverflowError):
+        raise UsageError(
+            "A time is written as a duration ago, such as 15m or 7d, or as 2026-12-25T09:30Z."
+        ) from None

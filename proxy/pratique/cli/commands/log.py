@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from pratique.cli.options import JsonOption, SinceOption, UpstreamFilter, moment_of
+from pratique.cli.options import JsonOption, SinceOption, UpstreamFilter
 from pratique.cli.output import count, exit_if, print_json, say
 from pratique.cli.progress import progress_bar
 from pratique.cli.running import with_services, with_state
@@ -30,6 +30,7 @@ from pratique.store.payloads import Payloads
 from pratique.store.records import last_position, position_before
 from pratique.store.store import Store
 from pratique.workspace.files import replace_file
+from pratique.workspace.quantities import moment_of
 
 app = typer.Typer()
 

@@ -17,31 +17,28 @@ from pratique.cli.options import (
     SinceOption,
     TenantOption,
     UpstreamFilter,
-    moment_of,
 )
 from pratique.cli.output import count, exit_if, print_json, print_report, say, warn
 from pratique.cli.progress import progress_bar
-from pratique.cli.running import with_services
+from pratique.cli.running import with_files, with_services
 from pratique.cli.values import print_value
 from pratique.cli.workspace import WorkspaceOption, find_workspace
+from pratique.core.exchange import Decision
 from pratique.core.strictjson import Object
 from pratique.evidence.queries import Filter
 from pratique.manage import report
-from pratique.manage.policy.explain import (
-    DryRun,
-    explain_dry_run,
-    explain_recorded,
-    typed_arguments,
-)
+from pratique.manage.policy.explain import explain_recorded
 from pratique.manage.policy.rego_tests import RegoResults, run_tests
 from pratique.manage.policy.replay import replay
 from pratique.manage.policy.suggest import FILE, suggest
+from pratique.manage.policy.trial import Trial, try_on_files, typed_arguments
 from pratique.manage.policy.unknown_names import unknown_names
 from pratique.workspace.load import load_policies, load_release
+from pratique.workspace.quantities import moment_of
 
 app = typer.Typer(no_args_is_help=True)
 
-_STYLES = {"allow": "bold green", "deny": "bold red"}
+_STYLES = {"allow": "bold green", "deny": "bold red", "refuse": "bold red"}
 
 
 @app.command()
@@ -73,6 +70,9 @@ def explain(
     tool: Annotated[str, typer.Argument(metavar="[TOOL]", show_default=False)] = "",
     arguments: Annotated[str, typer.Argument(metavar="[ARGUMENTS]", help="A JSON object.")] = "{}",
     caller: Annotated[str, typer.Option(metavar="SUBJECT")] = "local",
+    issuer: Annotated[
+        str | None, typer.Option(metavar="URL", help="The default is the first in auth.issuers.")
+    ] = None,
     tenant: TenantOption = None,
     group: GroupOption = None,
     role: RoleOption = None,
@@ -84,13 +84,14 @@ def explain(
     as_json: JsonOption = False,
     workspace: WorkspaceOption = None,
 ) -> None:
-    """Show the exact input, the decision of the policy as it is now, and the rules that fired."""
+    """Show how the files as they are now decide a call, with the input and the rules that fire."""
     release = load_release(find_workspace(workspace))
     if tool or what in release.settings.upstreams:
-        call = DryRun(
+        call = Trial(
             what,
             tool,
             typed_arguments(arguments),
+            issuer=issuer,
             subject=caller,
             tenant=tenant,
             groups=tuple(group or ()),
@@ -99,7 +100,7 @@ def explain(
             history=tuple(history or ()),
             time=moment_of(at) if at else None,
         )
-        explained = asyncio.run(explain_dry_run(release, call))
+        explained = with_files(workspace, lambda services: try_on_files(services, release, call))
     else:
         explained = with_services(workspace, explain_recorded, release, what)
     (print_json if as_json else _print_explained)(report(**explained))
@@ -155,20 +156,25 @@ def suggest_policy(
 
 
 def _print_explained(explained: Object) -> None:
-
     verdict, decision, recorded = explained["verdict"], explained["decision"], explained["recorded"]
-    then = f"  (recorded: {recorded['verdict']})" if recorded else ""
     say(
         (verdict, _STYLES.get(verdict, "bold yellow")),
-        then,
-        "" if decision["allow"] else "  No `allow` rule fired.",
+        f"  (recorded: {recorded['verdict']})" if recorded else "",
+        "  No `allow` rule fired." if decision and not decision["allow"] else "",
     )
-    for rule, reasons in decision.items():
-        for reason in reasons if isinstance(reasons, list) else ():
-            say(reason, margin=(f"  {rule:<10} ", "dim"))
+    refusal = explained.get("refusal")
+    if refusal and not (decision and Decision(**decision).verdict == "deny"):
+        say(refusal["message"], margin=(f"  {refusal['type']}  ", "dim"))
+    _print_reasons(decision or {})
+    is_earlier = recorded and not recorded["is_current"]
+    if is_earlier:
+        say((f"recorded as {recorded['verdict']}", "bold"))
+        _print_reasons(recorded["decision"])
     if explained["note"]:
         say((explained["note"], "yellow"))
-    say(("rules that fired", "bold"))
+    if decision is None:
+        return
+    say(("rules that fire today" if is_earlier else "rules that fired", "bold"))
     for rule in explained["rules"]:
         say(
             (f"{rule['file']}:{rule['line']}  ", "cyan"),
@@ -177,6 +183,12 @@ def _print_explained(explained: Object) -> None:
         )
     say(("input", "bold"))
     print_value(explained["input"], "  ")
+
+
+def _print_reasons(decision: Object) -> None:
+    for rule, reasons in decision.items():
+        for reason in reasons if isinstance(reasons, list) else ():
+            say(reason, margin=(f"  {rule:<10} ", "dim"))
 
 
 def _print_replayed(found: Object) -> None:

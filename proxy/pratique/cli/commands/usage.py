@@ -5,12 +5,13 @@ from typing import Annotated, Literal
 
 import typer
 
-from pratique.cli.options import JsonOption, moment_of
+from pratique.cli.options import JsonOption
 from pratique.cli.output import print_report, say
 from pratique.cli.running import with_services
 from pratique.cli.workspace import WorkspaceOption
 from pratique.evidence.queries import Filter
 from pratique.evidence.usage import usage
+from pratique.workspace.quantities import moment_of
 
 
 def show_usage(
