@@ -85,7 +85,7 @@ async def test_an_approver_decides_nothing_of_another_team(proxy, team):
 
 async def test_a_limited_viewer_pages_through_all_their_records(team, monkeypatch):
     monkeypatch.setattr(queries, "MAX_PAGE", 2)
-    monkeypatch.setattr("pratique.console.api.MAX_SEARCHED_PAGES", 2)
+    monkeypatch.setattr("pratique.console.search.MAX_SEARCHED_PAGES", 2)
     for number, tenant in enumerate(["acme"] * 3 + ["globex"] * 5 + ["acme"] * 2):
         await team.call("calendar", "x", f"caller-{number}", tenant)
     viewer = await team.sign_in("vic", "acme-audit")

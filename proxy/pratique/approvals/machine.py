@@ -58,6 +58,17 @@ class IllegalEvent(UsageError):
     """The approval did not accept an event, so nothing was changed or recorded."""
 
 
+class Overtaken(IllegalEvent):
+    """What a person answered has changed since they saw it, as when they answer in two tabs."""
+
+
+def require_as_seen(approval: Approval, seen: str | None) -> None:
+    if seen not in (None, approval.version):
+        raise Overtaken(
+            f"Approval {approval.id} has changed since it was shown, and is now {approval.state}."
+        )
+
+
 def apply(
     approval: Approval, event: ApprovalEvent, now: float, seen: str | None = None
 ) -> Approval:
@@ -67,10 +78,7 @@ def apply(
     """
     if now >= approval.expires_at:
         raise IllegalEvent(f"Approval {approval.id} has expired.")
-    if seen not in (None, approval.version):
-        raise IllegalEvent(
-            f"Approval {approval.id} has changed since it was shown, and is now {approval.state}."
-        )
+    require_as_seen(approval, seen)
     match approval.state, event:
         case ApprovalState.PENDING, Grant(rules, person) if rules and set(rules) <= set(
             approval.missing

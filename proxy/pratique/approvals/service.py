@@ -16,6 +16,7 @@ from pratique.approvals.machine import (
     Grant,
     IllegalEvent,
     Lift,
+    Overtaken,
     Use,
     apply,
     denial_holds,
@@ -40,6 +41,8 @@ MAX_PENDING = 100
 MAX_DENIED = 1000
 """A caller with this many denials in force can ask for no more. Every process reads them all."""
 
+_PARTIES = ("caller", "upstream", "escalate", "approvers")
+
 
 class Approvals:
     def __init__(
@@ -56,6 +59,7 @@ class Approvals:
         self._announcements = announcements
         self._withdrawals = withdrawals
         self._allowances = Allowances(tables, withdrawals)
+        self._parties: dict[str, Object] = {}
         self.poller = Poller(lambda ids: store.read(lambda tx: queries.still_pending(tx, ids)))
         """Lets a call wait until its approval is no longer pending."""
 
@@ -63,7 +67,24 @@ class Approvals:
         return await self._store.read(lambda tx: self._tables.get(tx, approval_id))
 
     async def listed(self, *states: ApprovalState) -> list[Approval]:
-        return await self._store.read(lambda tx: self._tables.in_states(tx, states))
+        return await self._store.read(lambda tx: self._tables.in_states(tx, states), searching=True)
+
+    async def waiting(self) -> list[Object]:
+        """Return whose each pending request is, and who may answer it.
+
+        Every page of the console asks this, so each request, which may be large, is read only once.
+        """
+
+        def parties(tx: Transaction, approval_id: str) -> Object:
+            approval = self._tables.get(tx, approval_id)
+            return {name: approval.request[name] for name in _PARTIES} if approval else {}
+
+        def read(tx: Transaction) -> dict[str, Object]:
+            return {each: known.get(each) or parties(tx, each) for each in queries.pending(tx)}
+
+        known = self._parties
+        self._parties = await self._store.read(read, searching=True)
+        return list(filter(None, self._parties.values()))
 
     async def allowances(self) -> list[Allowance]:
         return await self._store.read(self._allowances.in_force)
@@ -75,7 +96,7 @@ class Approvals:
         """End what was allowed with an approval, and return it as JSON. This denies nothing."""
         given = await self._store.read(lambda tx: self._allowances.given_with(tx, approval_id))
         if not given:
-            raise IllegalEvent(
+            raise Overtaken(
                 f"There is no allowance {approval_id}, or it has ended. "
                 "Run: pratique approvals list"
             )

@@ -6,15 +6,15 @@ the pages do. Each endpoint's docstring is copied into the manual.
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
-from typing import Annotated, Literal, TypeVar
+from typing import Literal, TypeVar
 
 import msgspec
 
 from pratique.approvals.authority import Person
-from pratique.approvals.prompt import origins_in_words
 from pratique.console.access import Access
+from pratique.console.cards import card
 from pratique.console.passes import Role
+from pratique.console.search import Search, find, time_in
 from pratique.core.approvals import ALWAYS, Period
 from pratique.core.descriptors import Kind
 from pratique.core.errors import UsageError
@@ -29,6 +29,7 @@ from pratique.manage.diagnose.status import status, status_json
 from pratique.manage.lookup import find_upstream
 from pratique.manage.policy import trial
 from pratique.manage.policy.explain import explain_recorded
+from pratique.manage.policy.suggest import suggest
 from pratique.manage.releases.published import release_status
 from pratique.manage.review import withdrawal
 from pratique.manage.review.approve import admit, patch_for, propose_exactly
@@ -44,8 +45,8 @@ from pratique.workspace.release import Release
 
 T = TypeVar("T")
 
-MAX_SEARCHED_PAGES = 5
-"""One request reads at most this many pages of records to find those that a viewer may see."""
+MAX_DRAFTED = 20_000
+"""The console drafts a policy from at most this many of the newest records."""
 
 
 @dataclass(frozen=True)
@@ -98,20 +99,9 @@ class TimeSpan(_Fields):
     span: Literal["hour", "day", "week"] = "hour"
 
 
-class Search(_Fields):
-    kind: str | None = None
-    outcome: str | None = None
-    upstream: str | None = None
-    subject: str | None = None
-    target: str | None = None
-    since: datetime | None = None
-    before: Annotated[int, msgspec.Meta(ge=0, le=1 << 62)] | None = None
-    limit: Annotated[int, msgspec.Meta(ge=1, le=queries.MAX_PAGE)] = 50
-
-    async def wanted(self, services: Services) -> queries.Filter:
-        subjects = await services.people.subjects_for(self.subject)
-        since = self.since and self.since.replace(tzinfo=self.since.tzinfo or UTC)
-        return queries.Filter(self.kind, self.outcome, self.upstream, subjects, self.target, since)
+class Drafting(_Fields):
+    since: str | None = None
+    deny: bool = False
 
 
 class Choices(_Fields):
@@ -200,10 +190,13 @@ async def reject(request: ApiRequest) -> Object:
 
 async def held_calls(request: ApiRequest) -> Object:
     """Returns `approvals`, `denials`, `allowances` and `people`, as `approvals list --json` does.
-    Each approval also has its `origins` in words.
+    Each request also has its `origins` in words, its target's `description`, and as `objections`
+    why you can't give a consent that it needs.
     """
     found = await approvals.overview(request.services, request.access.sees_approval)
-    return {**found, "approvals": [_with_origins(each) for each in found["approvals"]]}
+    for name in ("approvals", "denials"):
+        found[name] = [card(each, request.release, request.person) for each in found[name]]
+    return found
 
 
 async def held_call(request: ApiRequest) -> Object:
@@ -211,11 +204,7 @@ async def held_call(request: ApiRequest) -> Object:
     found = await approvals.details(request.services, request.name)
     if not request.access.sees_approval(found["approval"]):
         raise approvals.no_such_approval(request.name)
-    return {**found, "approval": _with_origins(found["approval"])}
-
-
-def _with_origins(approval: Object) -> Object:
-    return {**approval, "origins": origins_in_words(approval["provenance"])}
+    return {**found, "approval": card(found["approval"], request.release, request.person)}
 
 
 async def _require_decider(request: ApiRequest) -> None:
@@ -270,25 +259,11 @@ async def lift(request: ApiRequest) -> Object:
 
 
 async def activity(request: ApiRequest) -> Object:
-    """Returns `records`, newest first, and their `people`. Takes the filters and `limit`. For
-    the following page, give this page's `next` as `before`.
+    """Returns `records`, newest first, their `people`, and the `count` of all matches, which is a
+    lower bound unless `is_count_exact`. Takes the filters and `limit`. For the following page, give
+    this page's `next` as `before`.
     """
-    search, access = request.read(Search), request.access
-    wanted, following = await search.wanted(request.services), search.before
-    at_once = search.limit if access.views is None else queries.MAX_PAGE
-    found: list[queries.StoredRecord] = []
-    for _ in range(MAX_SEARCHED_PAGES):
-        page = await queries.newest(request.services.store, wanted, at_once, following)
-        found += [record for record in page if access.sees(record.fields)]
-        following = page[-1].position if len(page) == at_once else None
-        if len(found) >= search.limit:
-            following = found[search.limit - 1].position
-            break
-        if following is None:
-            break
-    records = [record.to_json() for record in found[: search.limit]]
-    names = await request.services.people.named_in(records)
-    return {"records": records, "next": following, "people": names.people}
+    return await find(request.services, request.read(Search), request.access)
 
 
 async def operation(request: ApiRequest) -> Object:
@@ -332,6 +307,18 @@ async def try_call(request: ApiRequest) -> Object:
     return {**await tools(request), "explained": explained}
 
 
+async def draft(request: ApiRequest) -> Object:
+    """Returns what `policy suggest --json` does, for at most the newest 20,000 records. Takes
+    `since` and `deny`. `is_partial` says that older ones were left out.
+    """
+    asked, services = request.read(Drafting), request.services
+    wanted = queries.Filter(since=time_in("since", asked.since))
+    async with request.runtime.drafting:
+        after = await queries.position_before(services.store, wanted, MAX_DRAFTED)
+        found = await suggest(services, request.release, wanted, deny=asked.deny, after=after)
+    return {**found, "is_partial": after > 0}
+
+
 async def releases(request: ApiRequest) -> Object:
     """Returns what `release status --json` does, and the `changes` that a canary brings."""
     stable, *candidate = (gates.release for gates in request.runtime.deployment.every)
@@ -339,6 +326,10 @@ async def releases(request: ApiRequest) -> Object:
         **await release_status(request.services),
         "changes": [line for each in candidate for line in differences(stable, each)],
     }
+
+
+async def _nothing(request: ApiRequest) -> Object:
+    return {}
 
 
 @dataclass(frozen=True)
@@ -351,6 +342,8 @@ class ApiRoute:
     answer: Callable[[ApiRequest], Awaitable[Object]]
     template: str | None = None
     """If there is no template, a browser is sent back to the page that the form was on."""
+    on_mistake: Callable[[ApiRequest], Awaitable[Object]] | None = None
+    """If the request fails, its page is shown with this answer, so that what was typed stays."""
 
     @property
     def section(self) -> str:
@@ -370,10 +363,11 @@ ENDPOINTS = [
     ApiRoute("POST", "/approvals/ID/deny", Role.APPROVER, deny),
     ApiRoute("POST", "/approvals/ID/end", Role.APPROVER, end),
     ApiRoute("POST", "/approvals/ID/lift", Role.APPROVER, lift),
-    ApiRoute("GET", "/activity", Role.VIEWER, activity, "activity.html"),
+    ApiRoute("GET", "/activity", Role.VIEWER, activity, "activity.html", on_mistake=_nothing),
     ApiRoute("GET", "/activity/ID", Role.VIEWER, operation, "operation.html"),
     ApiRoute("GET", "/policy", Role.VIEWER, tools, "policy.html"),
-    ApiRoute("POST", "/policy", Role.VIEWER, try_call, "policy.html"),
+    ApiRoute("POST", "/policy", Role.VIEWER, try_call, "policy.html", on_mistake=tools),
+    ApiRoute("GET", "/policy/draft", Role.VIEWER, draft, "draft.html", on_mistake=_nothing),
     ApiRoute("GET", "/policy/ID", Role.VIEWER, explain_operation, "policy.html"),
     ApiRoute("GET", "/releases", Role.VIEWER, releases, "releases.html"),
 ]

@@ -125,10 +125,8 @@ async def _home(runtime: Runtime, request: Request, visitor: Visitor) -> Respons
 
 async def _export(runtime: Runtime, path: str, request: Request, visitor: Visitor) -> Response:
     visitor.access.require(Role.VIEWER, "activity")
-    search = ApiRequest(runtime, visitor.access, "", query_of(request)).read(api.Search)
-    return export.download(
-        runtime.services, await search.wanted(runtime.services), visitor.access, path
-    )
+    wanted = ApiRequest(runtime, visitor.access, "", query_of(request)).read(export.Export)
+    return await export.download(runtime.services, wanted, visitor.access, path)
 
 
 async def _as_json(

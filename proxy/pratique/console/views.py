@@ -11,11 +11,13 @@ from urllib.parse import quote, urlencode
 from pratique.core import strictjson
 from pratique.core.people import author_of
 from pratique.core.strictjson import Object
-from pratique.core.text import ago, visible
+from pratique.core.text import ago, invisible_in
 from pratique.manage.review.naming import short
 from pratique.registry.diff import Stretch, word_changes
 
 __all__ = ["author_of", "quote", "short"]
+
+MOST_MARKS = 500
 
 _SIDES = ("before", "after")
 
@@ -25,13 +27,14 @@ DONE = {
     "survey": "Surveyed just now.",
     "partial-survey": "Surveyed, but part of a list is missing. To see why, run: pratique review",
     "grant": "Granted.",
+    "partial-grant": "Your consent is recorded. The call still waits for another.",
     "deny": "Denied.",
     "end": "The allowance has ended. Calls that it confirmed before are not taken back.",
     "lift": "The denial is lifted. The call is pending again, and has not been granted.",
 }
 TONES = dict.fromkeys(("ok", "allow", "read", "answering", "new", "granted", "serving"), "good")
 TONES |= dict.fromkeys(
-    ("refused", "error", "deny", "denied", "irreversible", "failing", "unverified"), "bad"
+    ("refuse", "refused", "error", "deny", "denied", "irreversible", "failing", "unverified"), "bad"
 )
 TONES |= dict.fromkeys(
     ("tool-error", "unknown", "write", "changed", "pending", "confirm", "escalate"), "warn"
@@ -39,9 +42,13 @@ TONES |= dict.fromkeys(
 
 
 def pieces(text: str) -> Iterator[tuple[bool, str]]:
-    """Split the text into runs, each with a flag that is true if it has invisible characters."""
-    for index, run in enumerate(re.split(r"([^\n\x20-\x7e]+)", text)):
-        yield bool(index % 2) and visible(run) != run, run
+    """Split the text into runs, each with a flag that is true if its characters are invisible.
+
+    After `MOST_MARKS` such runs, the rest is one piece. Its invisible characters are still spelt.
+    """
+    hidden = re.escape("".join(sorted(invisible_in(text))))
+    runs = re.split(f"([{hidden}]+)", text, maxsplit=MOST_MARKS) if hidden else [text]
+    return ((bool(index % 2), run) for index, run in enumerate(runs))
 
 
 def as_text(value: Any) -> str:

@@ -27,22 +27,26 @@ def without_invisible(text: str) -> str:
     )
 
 
+def invisible_in(text: str) -> set[str]:
+    """Return the text's invisible characters. Most texts have none, and that is found quickly."""
+    if text.replace("\n", "").isprintable() and not _BLANK.search(text):
+        return set()
+    return set(filter(is_invisible, set(text)))
+
+
 def visible(text: str) -> str:
     """Spell out control, zero-width and bidirectional characters, and decode tag characters.
 
     Line feeds stay.
     """
-    return _BEYOND_ASCII.sub(_spell, _TAGS.sub(_decode_tags, text))
+    spellings = {ord(each): f"<U+{ord(each):04X}>" for each in invisible_in(text)}
+    return _TAGS.sub(_decode_tags, text).translate(spellings) if spellings else text
 
 
 def one_line(text: str, limit: int = 200) -> str:
     """Return the text as one short, visible line, for a log, a table cell or a message."""
     shown = visible(text[:limit]).replace("\n", "<U+000A>")
     return shown if len(text) <= limit else shown + "…"
-
-
-def _spell(match: re.Match[str]) -> str:
-    return f"<U+{ord(match[0]):04X}>" if is_invisible(match[0]) else match[0]
 
 
 def _decode_tags(match: re.Match[str]) -> str:

@@ -65,6 +65,14 @@ async def pages(store: Store, wanted: Filter, after: int = 0) -> AsyncIterator[l
         after = page[-1].position
 
 
+async def position_before(store: Store, wanted: Filter, count: int) -> int:
+    """Return the position after which there are only `count` matches, or 0 if there are no more."""
+    return await store.read(
+        lambda tx: records.position_before(wanted, count, records.last_position(tx), tx),
+        searching=True,
+    )
+
+
 async def unknown_outcomes(store: Store, limit: int) -> list[StoredRecord]:
     """Return the `unknown` receipts that nobody has resolved, newest first."""
     return await _fetch(store, lambda tx: records.unresolved(tx, limit))

@@ -52,6 +52,8 @@ class Runtime:
         self.problem: str | None = None
         """The reason why the files, or the newest publication, are not what serves."""
         self.is_draining = False
+        self.drafting = asyncio.Lock()
+        """Held while the console drafts a policy, so that only one more OPA runs for that."""
         self._own = load_settings(services.workspace)
         self.telemetry = Telemetry(self._own.telemetry.model_dump(), services.references.expand)
         self._listen = listen

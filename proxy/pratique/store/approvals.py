@@ -129,6 +129,12 @@ def count(tx: Transaction, owner: str, state: ApprovalState) -> int:
     ).scalar_one()
 
 
+def pending(tx: Transaction) -> list[str]:
+    """Return the ids of the pending approvals. This is only for a count, so it checks no proof."""
+    query = select(approvals.c.id).where(_is(ApprovalState.PENDING))
+    return list(tx.scalars(query.order_by(approvals.c.created_at).limit(MAX_LISTED)))
+
+
 def still_pending(tx: Transaction, ids: Collection[str]) -> set[str]:
     """This only says when to look again, so it checks no proof."""
     return set(

@@ -63,8 +63,10 @@ class Payloads:
             id: document for id, sealed in rows if (document := self.keys.decrypt(part, sealed, id))
         }
 
-    async def arguments(self, operation_ids: Collection[str], longest: int) -> dict[str, str]:
-        """Return the start of each operation's arguments as JSON text, where they are stored."""
+    async def arguments(
+        self, operation_ids: Collection[str], longest: int | None
+    ) -> dict[str, str]:
+        """Return each operation's stored arguments as JSON text, cut after `longest` characters."""
         query = select(table.c.operation_id, table.c.sealed).where(
             table.c.operation_id.in_(operation_ids), table.c.part == "input"
         )

@@ -137,6 +137,11 @@ def between(tx: Transaction, wanted: Filter, after: int, until: int) -> list[Rec
     return _rows(tx, _OLDEST_FIRST.where(_position.in_(positions.order_by(_position))))
 
 
+def count_matches(wanted: Filter, most: int, tx: Transaction) -> int:
+    some = _positions(wanted, 1).order_by(_position.desc()).limit(most).subquery()
+    return tx.scalar(select(func.count()).select_from(some)) or 0
+
+
 def position_before(wanted: Filter, count: int, until: int, tx: Transaction) -> int:
     """Return the position after which there are only `count` matches, up to `until`."""
     query = _positions(wanted, 1).where(_position <= until).order_by(_position.desc())

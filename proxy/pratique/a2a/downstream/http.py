@@ -109,7 +109,9 @@ class A2aHttp:
                 refusal = Refusal(RefusalType.UNSUPPORTED, f"{name} sends no push notifications.")
                 raise reading.Unreadable(refusal, errors.PUSH_NOT_SUPPORTED)
             require_public_urls(call, params, self._egress())
-            operation = operation_for(call, params, name, client, exchange)
+            operation = operation_for(
+                call, params, name, client, exchange.headers, exchange.is_connected
+            )
         except (reading.Unreadable, Refusal) as failure:
             why, code = (
                 (failure, None) if isinstance(failure, Refusal) else (failure.refusal, failure.code)

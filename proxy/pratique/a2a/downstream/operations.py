@@ -1,5 +1,6 @@
 """Builds the gate's operation for an A2A call: what policy sees, and what the caller must own."""
 
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from msgspec import structs
@@ -13,14 +14,18 @@ from pratique.core.jsonrpc import member, with_fields_of, without
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.strictjson import Object
 from pratique.core.tracing import trace_in
-from pratique.net.asgi import Exchange
 from pratique.net.egress import Egress
 
 MAX_REFERENCES = 100
 
 
 def operation_for(
-    call: A2aMethod, params: Object, agent: str, client: ClientContext, exchange: Exchange
+    call: A2aMethod,
+    params: Object,
+    agent: str,
+    client: ClientContext,
+    headers: Mapping[str, str],
+    host_is_there: Callable[[], bool],
 ) -> Operation:
     """Build an operation from the members of `params` that its call has, and drop the rest."""
     params = {name: value for name, value in params.items() if name in shapes.SHAPES[call.takes]}
@@ -41,8 +46,8 @@ def operation_for(
     if len(tasks) > MAX_REFERENCES:
         raise _invalid(f"A message may refer to at most {MAX_REFERENCES} tasks.")
     arguments = shapes.rewritten(params, call.takes, _without_secrets)
-    arguments["extensions"] = methods.extensions_in(exchange.headers)
-    key = idempotency_key(None, exchange.headers) if message else None
+    arguments["extensions"] = methods.extensions_in(headers)
+    key = idempotency_key(None, headers) if message else None
     return Operation(
         call.method,
         client,
@@ -51,13 +56,13 @@ def operation_for(
         params=params,
         pin=CARD,
         held=tuple(OwnedId(TASK, name) for name in tasks),
-        trace=trace_in(exchange.headers),
+        trace=trace_in(headers),
         idempotency_key=key,
         content=without(message, "messageId", "metadata") or None,
         metadata={"idempotency_key": key} if key else {},
         identity=_with_metadata_of({}, arguments),
         as_approved=_as_approved,
-        host_is_there=exchange.is_connected,
+        host_is_there=host_is_there,
     )
 
 

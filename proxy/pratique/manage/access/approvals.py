@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from pratique.approvals.allowances import allowances_json
 from pratique.approvals.authority import Person, objection_to_grant, objection_to_lift
-from pratique.approvals.machine import Deny, Grant, Lift, denial_holds
+from pratique.approvals.machine import Deny, Grant, Lift, denial_holds, require_as_seen
 from pratique.core.approvals import ALWAYS, CONFIRM, Approval, ApprovalState, Period
 from pratique.core.cache import until_seen_everywhere
 from pratique.core.errors import UsageError
@@ -89,6 +89,7 @@ async def grant(
     earlier allowance stays if it lasts as long.
     """
     approval = await find_approval(services, approval_id)
+    require_as_seen(approval, seen)
     event = Grant(tuple(grantable(approval, person, period)), person.to_json())
     await services.approvals.grant(
         approval, event, period, _act_of(person), seen or approval.version

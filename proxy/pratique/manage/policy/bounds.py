@@ -1,5 +1,6 @@
 """Finds a bound that an argument's recorded values keep to, where there is enough traffic."""
 
+import heapq
 import re
 from collections import Counter
 from collections.abc import Callable
@@ -11,7 +12,8 @@ from typing import Any, Literal, TypeAlias
 from pratique.core.detectors import BUILT_IN
 from pratique.normalize.destinations import is_named
 
-LEAST_VALUES = 20
+LEAST_CALLS = 20
+MOST_IN_A_CALL = 100
 MOST_MEMBERS = 8
 MOST_RARE = 0.02
 """The share of values that occur only once estimates how often a new one will come. Above this
@@ -24,7 +26,7 @@ BoundKind: TypeAlias = Literal["folders", "hosts", "domains", "values", "amounts
 _PATH = re.compile(r"(?!.*(/\.\.?(/|$)|%(2e|2f|5c|25)))(/[^/\\\x00-\x1f]+)+/?", re.IGNORECASE)
 _URL = re.compile(r"https://([a-z0-9-]+(?:\.[a-z0-9-]+)*(?::\d+)?)([/?#][^\s\\\x00-\x1f]*)?")
 _ADDRESS = re.compile(r"[\w.+'-]+@([a-z0-9-]+(?:\.[a-z0-9-]+)+)", re.ASCII)
-_SECRET = r"\w*(key|token|secret|password|credential)s?"
+_SECRET = r"\w*(key|token|secret|pass(word|wd|phrase|code)|credential|authorization|cookie)s?|(\w+_)?(pin|otp|auth)"
 _COUNTER = r"(\w+_)?(id|number|offset|page|line|index|time|timestamp|year|at)s?"
 
 
@@ -34,7 +36,8 @@ class Bound:
     members: tuple[Any, ...]
     """The folders, hosts, domains or values. For amounts, it is the limit alone."""
     evidence: int
-    """How many recorded values keep to it."""
+    """How many of the `total` recorded values keep to it."""
+    total: int
 
 
 def _folder(depth: int, text: str) -> str | None:
@@ -47,6 +50,13 @@ def _host(pattern: re.Pattern[str], text: str) -> str | None:
 
 def _word(text: str) -> str | None:
     return text if len(text) <= 40 and BUILT_IN["secrets"](text) == text else None
+
+
+def _limit(amount: int | Decimal) -> int:
+    """Return the next round number."""
+    return next(
+        each for power in range(16) for step in (1, 2, 5) if (each := step * 10**power) >= amount
+    )
 
 
 _NARROWEST_FIRST: tuple[tuple[BoundKind, Callable[[str], str | None]], ...] = (
@@ -62,34 +72,39 @@ class Values:
 
     def __init__(self, name: str) -> None:
         self._name = name
-        self._total = self._amounts = 0
-        self._greatest: int | Decimal = 0
+        self._calls = self._total = 0
+        self._limits = Counter[int]()
         self._counts = [Counter[str]() for _ in _NARROWEST_FIRST]
 
-    def add(self, value: Any) -> None:
-        self._total += 1
-        if type(value) in (int, Decimal) and 0 <= value < 10**15:
-            self._amounts, self._greatest = self._amounts + 1, max(self._greatest, value)
-        if not isinstance(value, str) or len(value) > 2000:
-            return
+    def add(self, given: Any) -> None:
+        """Count what one call gave, which is a value or a list of them."""
+        self._calls += 1
+        for value in given[:MOST_IN_A_CALL] if isinstance(given, list) else [given]:
+            self._total += 1
+            if type(value) in (int, Decimal) and 0 <= value < 10**15:
+                self._limits[_limit(value)] += 1
+            elif isinstance(value, str) and len(value) <= 2000:
+                self._classify(value)
+
+    def _classify(self, text: str) -> None:
         for (_, classify), counts in zip(_NARROWEST_FIRST, self._counts, strict=True):
-            member = classify(value)
+            member = classify(text)
             if member is not None and (member in counts or len(counts) < 1000):
                 counts[member] += 1
 
     def bound(self) -> Bound | None:
-        if self._total < LEAST_VALUES or is_named(self._name, _SECRET):
+        """What occurred only once may be a slip or an attack, so it is not taken up."""
+        if min(self._calls, self._total) < LEAST_CALLS or is_named(self._name, _SECRET):
             return None
-        if self._amounts == self._total and not is_named(self._name, _COUNTER):
-            round_numbers = (step * 10**power for power in range(16) for step in (1, 2, 5))
-            limit = next(each for each in round_numbers if each >= self._greatest)
-            return Bound("amounts", (limit,), self._total)
+        if self._limits.total() == self._total and not is_named(self._name, _COUNTER):
+            _, limit = heapq.nlargest(2, self._limits.elements())
+            covered = sum(count for each, count in self._limits.items() if each <= limit)
+            return Bound("amounts", (limit,), covered, self._total)
         for (kind, _), counts in zip(_NARROWEST_FIRST, self._counts, strict=True):
-            # A value that occurred once may be a slip or an attack, so it is not taken up.
             usual = {member: count for member, count in counts.items() if count > 1}
             covered, members = sum(usual.values()), sorted(usual)
             if kind == "folders":
                 members = [m for m in members if not any(m.startswith(f"{o}/") for o in usual)]
             if covered >= (1 - MOST_RARE) * self._total and len(members) <= MOST_MEMBERS:
-                return Bound(kind, tuple(members), covered)
+                return Bound(kind, tuple(members), covered, self._total)
         return None

@@ -2,7 +2,8 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from typing import TypeAlias
 
 from pratique.core.batches import MAX_BATCH
 from pratique.core.exchange import Decision
@@ -19,22 +20,26 @@ from pratique.workspace.release import Release
 MAX_GROUPS = 500
 EXAMPLES = 3
 
+Progress: TypeAlias = Callable[[int, int], None]
+"""Is told the position that has been reached, and the last one."""
+
 
 async def replay(
-    services: Services, release: Release, wanted: Filter, progress: Callable[[int, int], None]
+    services: Services,
+    release: Release,
+    wanted: Filter,
+    progress: Progress,
+    after: int = 0,
 ) -> Object:
     """Return a report that counts the decisions, and groups those that would change."""
     until, counts = await services.store.read(last_position), Counter[str]()
     groups: dict[tuple[str, ...], Object] = {}
     async with local_engine(release.policies, release.settings.policy.timeout) as engine:
-        async for page in queries.pages(services.store, wanted):
-            kept = await kept_inputs(services, page, counts)
-            for start in range(0, len(kept), MAX_BATCH):
-                some = kept[start : start + MAX_BATCH]
-                decided = await asyncio.gather(*(_decide(engine, each) for _, each in some))
-                for (record, _), (after, reasons) in zip(some, decided, strict=True):
-                    _note_change(groups, record, after, reasons)
-            progress(page[-1].position, until)
+        async for position, kept in decided_operations(services, wanted, after, counts):
+            decided = await asyncio.gather(*(_decide(engine, each) for _, each in kept))
+            for (record, _), (outcome, reasons) in zip(kept, decided, strict=True):
+                _note_change(groups, record, outcome, reasons)
+            progress(position, until)
     return report(
         replayed=counts["replayed"],
         changed=sum(group["count"] for group in groups.values()),
@@ -43,7 +48,20 @@ async def replay(
     )
 
 
-async def kept_inputs(
+async def decided_operations(
+    services: Services, wanted: Filter, after: int, counts: Counter[str]
+) -> AsyncIterator[tuple[int, list[tuple[Object, bytes]]]]:
+    """Yield records with their inputs, each time with the position that has been reached.
+
+    They come a few at a time, since an input may be large and a server has calls to serve.
+    """
+    async for page in queries.pages(services.store, wanted, after):
+        for start in range(0, len(page), MAX_BATCH):
+            some = page[start : start + MAX_BATCH]
+            yield some[-1].position, await _kept_inputs(services, some, counts)
+
+
+async def _kept_inputs(
     services: Services, page: list[StoredRecord], counts: Counter[str]
 ) -> list[tuple[Object, bytes]]:
     """Return each decided operation with its input.

@@ -8,6 +8,8 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from pratique.a2a import shapes
+from pratique.a2a.downstream.operations import operation_for
 from pratique.a2a.methods import SEND
 from pratique.approvals.check import require_not_denied
 from pratique.containment.history import History, Seen, Sightings
@@ -15,7 +17,7 @@ from pratique.containment.protection import PathCheck, ProtectedFiles
 from pratique.containment.provenance import HistoryCheck
 from pratique.containment.roots import HostRoots
 from pratique.core.caller import BUILT_IN_ISSUER, CLIENT_ISSUER, LOCAL_CALLER, Caller
-from pratique.core.descriptors import CARD, Key, Kind, Survey
+from pratique.core.descriptors import Key, Kind, Survey
 from pratique.core.errors import UsageError
 from pratique.core.exchange import ClientContext, Credential, Operation, UpstreamAuth
 from pratique.core.refusals import Refusal, RefusalType
@@ -122,7 +124,11 @@ async def try_call(services: Services, release: Release, engine: Engine, trial: 
 def _operation(release: Release, trial: Trial) -> Operation:
     name, caller = trial.upstream, trial.caller(release.settings)
     if find_upstream(release.settings, name).protocol == "a2a":
-        return Operation(SEND.method, ClientContext(caller, "1.0"), name, trial.arguments, pin=CARD)
+        try:
+            params = shapes.read(trial.arguments, SEND.takes)
+        except shapes.Malformed as error:
+            raise UsageError(f"The arguments must be the params of SendMessage: {error}.") from None
+        return operation_for(SEND, params, name, ClientContext(caller, "1.0"), {}, lambda: True)
     tools = [key.name for key in release.registry[name] if key.kind is Kind.TOOL]
     if trial.tool not in tools:
         hint = did_you_mean(trial.tool, tools)
