@@ -36,7 +36,7 @@ async def press(page, name):
     """By the keyboard alone."""
     for _ in range(60):
         await page.keyboard.press("Tab")
-        if await page.evaluate("document.activeElement.textContent.trim()") == name:
+        if await page.evaluate("document.activeElement.firstChild?.textContent.trim()") == name:
             async with page.expect_navigation():
                 return await page.keyboard.press("Enter")
     raise AssertionError(f"The keyboard can't reach {name}")
@@ -142,7 +142,7 @@ async def test_a_page_says_when_its_call_has_changed_since(browser, proxy, calen
 
     await press(page, "Deny")
 
-    await expect(page.locator("main")).to_contain_text(
+    await expect(page.locator("#done")).to_contain_text(
         "has changed since it was shown, and is now used"
     )
 

@@ -226,7 +226,7 @@ async def test_activity_is_paged_counted_and_exported_as_text(either_store, prox
     _, second = await proxy.api(f"/activity?kind=receipt&limit=2&before={first['next']}")
     _, overview = await proxy.api("/overview")
     [row] = csv.DictReader(io.StringIO((await proxy.api("/export.csv?outcome=refused"))[1]))
-    lines = (await proxy.api("/export.jsonl?kind=receipt"))[1].splitlines()
+    lines = (await proxy.api("/export.jsonl?kind=receipt&arguments=false"))[1].splitlines()
 
     assert [json.loads(line) for line in lines] == [*first["records"], *second["records"]][
         ::-1
@@ -263,9 +263,6 @@ async def test_a_call_can_be_tried_and_a_mistake_keeps_what_was_typed(proxy, cal
     )
     status, page = await browser.open(url, {**form, "arguments": "{oops"})
 
-    assert (
-        tried["explained"]["verdict"] == "confirm"
-        and "schema would refuse" in tried["explained"]["note"]
-    )
+    assert tried["explained"]["verdict"] == "refuse"
     assert status == 400 and "{oops</textarea>" in page and "not JSON" in page
     assert "policies/main.rego:5" in (await browser.open(url, form))[1] and calendar.calls == []

@@ -16,6 +16,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import ASGIApp
 
+from pratique.approvals.machine import Overtaken
 from pratique.authserver.pages import MAX_BODY, exchange_of, form_of, query_of, route
 from pratique.console import api, export, forms, notices, views
 from pratique.console.api import ApiRequest, ApiRoute
@@ -33,6 +34,8 @@ from pratique.runtime.runtime import Runtime
 from pratique.workspace.problems import BrokenWorkspace
 
 API = "/api/v1"
+WAITING_HEADER = "x-waiting-calls"
+"""With it, each answer that an open page fetches keeps the count in its navigation current."""
 
 Handler: TypeAlias = Callable[[Request, Visitor], Awaitable[Response]]
 
@@ -49,7 +52,7 @@ def console_app(runtime: Runtime) -> ASGIApp:
         route("GET", ENTER, lambda request: auth_of(request).enter(request)),
         route("GET", CALLBACK, lambda request: auth_of(request).callback(request)),
         _page("GET", "/", partial(_home, runtime)),
-        _api("GET", "/session", _still_signed_in),
+        _api("GET", "/session", partial(_still_signed_in, runtime)),
         _page("POST", "/token", _token),
         _page("POST", "/sign-out", lambda request, _: auth_of(request).sign_out(request)),
     ]
@@ -107,8 +110,8 @@ async def _unknown(request: Request, visitor: Visitor) -> Response:
     raise Refusal(RefusalType.NOT_FOUND, "There is nothing here. This port is for management.")
 
 
-async def _still_signed_in(request: Request, visitor: Visitor) -> Response:
-    return Response(status_code=204)
+async def _still_signed_in(runtime: Runtime, request: Request, visitor: Visitor) -> Response:
+    return Response(None, 204, {WAITING_HEADER: str(await _waiting(runtime, visitor))})
 
 
 async def _token(request: Request, visitor: Visitor) -> Response:
@@ -151,21 +154,25 @@ async def _as_page(
     asked = ApiRequest(runtime, visitor.access, request.path_params.get("name", ""), {})
     try:
         answer = await endpoint.answer(replace(asked, fields=forms.fields_of(endpoint, typed)))
+    except Overtaken as failure:
+        return notices.redirect(request, "/approvals", f"That did nothing. {failure}", "warn")
     except (UsageError, BrokenWorkspace, Refusal) as failure:
-        if endpoint.answer is not api.try_call:
+        if endpoint.on_mistake is None:
             raise
-        # The form is shown again, so that what was typed is not lost.
-        answer, mistake = await api.tools(asked), str(failure)
+        answer, mistake = await endpoint.on_mistake(asked), str(failure)
     section, verb = endpoint.section, endpoint.path.split("/")[-1]
     template = "patch.html" if "patch" in answer else endpoint.template
     if template is None:
         back = f"/review/{asked.name}" if section == "review" else f"/{section}"
         if answer.get("only_allowance"):
             verb = "end"
+        elif answer.get("needs"):
+            verb = "partial-grant"
         elif answer.get("missing"):
             verb = "partial-survey"
         return notices.redirect(request, back, views.DONE[verb])
     me, done = visitor.access.person.to_json(), notices.waiting(request)
+    waiting = await _waiting(runtime, visitor)
     page = SITE.page(
         template,
         400 if mistake else 200,
@@ -175,12 +182,19 @@ async def _as_page(
         visitor=visitor,
         section=section,
         done=done,
+        waiting=waiting,
         typed=typed,
         problem=mistake,
         settings=asked.release.settings,
         views=views,
     )
+    page.headers[WAITING_HEADER] = str(waiting)
     return notices.spend(request, page) if done else page
+
+
+async def _waiting(runtime: Runtime, visitor: Visitor) -> int:
+    """Count the pending approval requests that the visitor sees."""
+    return sum(map(visitor.access.sees_approval, await runtime.services.approvals.waiting()))
 
 
 def _refuse(request: Request, refusal: Refusal) -> Response:

@@ -10,20 +10,21 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
 from pratique.console.auth import auth_of
+from pratique.core.strictjson import Object
 
 LIFETIME = 60
 
 
-def redirect(request: Request, page: str, text: str) -> Response:
-    notice = {"id": secrets.token_hex(4), "text": text}
+def redirect(request: Request, page: str, text: str, tone: str = "good") -> Response:
+    notice = {"id": secrets.token_hex(4), "text": text, "tone": tone}
     response = RedirectResponse(f"{page}?done={notice['id']}", 303)
     return auth_of(request).notice.write(response, notice, LIFETIME)
 
 
-def waiting(request: Request) -> str | None:
-    """Return the text that is meant for this page. Whoever shows it must call `spend`."""
+def waiting(request: Request) -> Object | None:
+    """Return this page's notice, with its `text` and `tone`. Whoever shows it must call `spend`."""
     notice = auth_of(request).notice.read(request)
-    return notice["text"] if notice and notice["id"] == request.query_params.get("done") else None
+    return notice if notice and notice["id"] == request.query_params.get("done") else None
 
 
 def spend(request: Request, response: Response) -> Response:

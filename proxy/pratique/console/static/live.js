@@ -28,6 +28,7 @@ async function refresh(live) {
     signal: AbortSignal.timeout(PATIENCE * 1000),
   });
   if (!answer.ok) return answer.status === 401 ? "signed-out" : "failing";
+  document.getElementById("waiting").textContent = Number(answer.headers.get("X-Waiting-Calls")) || "";
   const fresh = new DOMParser().parseFromString(await answer.text(), "text/html").getElementById("live");
   if (live?.isConnected && fresh) update(live, fresh);
   answeredAt = new Date();
@@ -52,6 +53,10 @@ async function follow() {
 // A form that is sent while nothing answers would leave the page, and lose what was typed.
 addEventListener("submit", (event) => {
   if (document.querySelector("[data-trouble=unreachable]:not([hidden])")) event.preventDefault();
+});
+// The second click of a double click could repeat a decision, or land on a button of the next page.
+addEventListener("click", (event) => {
+  if (event.detail > 1 && event.target.closest("button")) event.preventDefault();
 });
 // A browser may keep the page as it is, for its Back button.
 addEventListener("pagehide", () => document.getElementById("done")?.remove());

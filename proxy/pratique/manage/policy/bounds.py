@@ -2,6 +2,7 @@
 
 import heapq
 import re
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -26,7 +27,11 @@ BoundKind: TypeAlias = Literal["folders", "hosts", "domains", "values", "amounts
 _PATH = re.compile(r"(?!.*(/\.\.?(/|$)|%(2e|2f|5c|25)))(/[^/\\\x00-\x1f]+)+/?", re.IGNORECASE)
 _URL = re.compile(r"https://([a-z0-9-]+(?:\.[a-z0-9-]+)*(?::\d+)?)([/?#][^\s\\\x00-\x1f]*)?")
 _ADDRESS = re.compile(r"[\w.+'-]+@([a-z0-9-]+(?:\.[a-z0-9-]+)+)", re.ASCII)
-_SECRET = r"\w*(key|token|secret|pass(word|wd|phrase|code)|credential|authorization|cookie)s?|(\w+_)?(pin|otp|auth)"
+_SECRET = (
+    r"\w*(key|token|secret|pass(word|wd|phrase|code)|credential|authorization|cookie)s?"
+    r"|(\w+_)?(pin|otp|auth)"
+)
+_ROUND: list[int] = [step * 10**power for power in range(16) for step in (1, 2, 5)]
 _COUNTER = r"(\w+_)?(id|number|offset|page|line|index|time|timestamp|year|at)s?"
 
 
@@ -52,13 +57,6 @@ def _word(text: str) -> str | None:
     return text if len(text) <= 40 and BUILT_IN["secrets"](text) == text else None
 
 
-def _limit(amount: int | Decimal) -> int:
-    """Return the next round number."""
-    return next(
-        each for power in range(16) for step in (1, 2, 5) if (each := step * 10**power) >= amount
-    )
-
-
 _NARROWEST_FIRST: tuple[tuple[BoundKind, Callable[[str], str | None]], ...] = (
     *(("folders", partial(_folder, depth)) for depth in range(6, 0, -1)),
     ("hosts", partial(_host, _URL)),
@@ -82,7 +80,7 @@ class Values:
         for value in given[:MOST_IN_A_CALL] if isinstance(given, list) else [given]:
             self._total += 1
             if type(value) in (int, Decimal) and 0 <= value < 10**15:
-                self._limits[_limit(value)] += 1
+                self._limits[_ROUND[bisect_left(_ROUND, value)]] += 1
             elif isinstance(value, str) and len(value) <= 2000:
                 self._classify(value)
 

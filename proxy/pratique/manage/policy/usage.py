@@ -64,7 +64,7 @@ class _Given:
                 self.changing_values.add(value)
 
     def bounds(self) -> Iterator[tuple[set[str], Bound]]:
-        """Tools that change things get their own bound if they can, so that reads don't widen it."""
+        """Give tools that change things their own bound if it can be, which reads don't widen."""
         shared, own = self.values.bound(), self.changing_values.bound()
         tools = self.tools
         if own and not (shared and (shared.kind, shared.members) == (own.kind, own.members)):
