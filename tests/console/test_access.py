@@ -9,6 +9,7 @@ from pratique.console.api import ENDPOINTS
 from pratique.evidence import queries
 from pratique.workspace.problems import BrokenWorkspace
 from tests.harness.browser import Browser
+from tests.harness.oauth_host import OAuthHost
 
 pytestmark = pytest.mark.slow
 
@@ -118,3 +119,22 @@ async def test_the_link_to_an_approval_leads_there_after_signing_in(team):
 async def test_a_limit_that_would_limit_nothing_is_refused(proxy, team, view):
     with pytest.raises(BrokenWorkspace, match="limited_viewers"):
         await proxy.configure(console={**proxy.settings["console"], "limited_viewers": [view]})
+
+
+async def test_a_person_grants_the_escalation_of_a_workload(proxy, team):
+    [issuer] = proxy.settings["auth"]["issuers"]
+    client = {"id": "nightly", "secret": "its-secret", "tenant": "acme"}
+    await proxy.configure(
+        auth={"issuers": [{**issuer, "authorization_server": True}], "clients": [client]}
+    )
+    agent = OAuthHost(proxy.server.url, "nightly")
+    tokens = await agent.token("client_credentials", client_secret="its-secret")
+    host = await proxy.host("calendar", token=tokens["access_token"])
+    approval = (await host.call("echo", text="finance x")).refusal_details["approval_id"]
+
+    for outsider in (("lee", "legal", "acme"), ("gil", "finance", "globex")):
+        member = await team.sign_in(*outsider[:2], tenant=outsider[2])
+        assert (await member.post(f"/approvals/{approval}/grant"))[0] == 400
+    await (await team.sign_in("fay", "finance")).post(f"/approvals/{approval}/grant")
+
+    assert (await host.call("echo", text="finance x")).text == "finance x"

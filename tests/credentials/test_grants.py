@@ -10,10 +10,12 @@ from urllib.parse import parse_qsl
 import jwt
 import pytest
 
+from fixtures.provider import ACCESS_TOKEN, EXCHANGE
 from pratique.core.caller import Caller
 from pratique.workspace.coherence import faults
 from pratique.workspace.settings import Settings
 from tests.harness.browser import Browser
+from tests.harness.oauth_host import OAuthHost
 from tests.harness.sql import bytes_on_disk
 from tests.outside.test_identity_providers import CLIENT, signed_in, start_provider  # noqa: F401
 
@@ -95,6 +97,59 @@ async def test_the_provider_vouches_for_each_person_who_has_signed_in(
 
         (await proxy.cli("logout", "notes", "--caller", "alice")).succeeded()
         assert (await refusal_of(client))["type"] == "login-required"
+
+
+@pytest.fixture
+async def vouched(proxy, start_upstream, start_provider):  # noqa: F811
+    """An upstream with `id_jag`, for hosts that sign in at the proxy's authorization server."""
+    company, notes = await start_provider(), await start_upstream()
+    vendor = await start_provider(company.url)
+    await proxy.add("notes", notes, approve=True)
+    notes.token = lambda token: vendor.verify(token, notes.url)
+    issuer = {"issuer": company.url, "sign_in": CLIENT, "authorization_server": True}
+    await proxy.configure(auth={"issuers": [issuer], "clients": [{"id": "bot", "secret": "s"}]})
+    credential = {"type": "id_jag", "issuer": vendor.url, "scopes": ["mcp"], **CLIENT}
+    await proxy.change("notes", credential={**credential, "step_up_scopes": ["more", "withheld"]})
+    app = await OAuthHost(proxy.server.url).register()
+    app.resource = await proxy.url("notes")
+    return notes, app
+
+
+async def call_with(proxy, tokens, tool="echo"):
+    host = await proxy.host("notes", token=tokens["access_token"])
+    return await host.call(tool, **{"text" if tool == "echo" else "title": "x"})
+
+
+async def test_one_sign_in_at_the_proxy_is_enough_also_for_a_workload_that_acts_for_the_person(
+    proxy, vouched
+):
+    notes, app = vouched
+    bot = {"client_id": "bot", "client_secret": "s"}
+    tokens = await app.refresh(await app.sign_in("alice"))
+    subject = {"subject_token": tokens["access_token"], "subject_token_type": ACCESS_TOKEN}
+
+    assert (await call_with(proxy, tokens)).text == "x"
+    assert (await call_with(proxy, await app.token(EXCHANGE, **subject, **bot))).text == "x"
+    alone = await call_with(proxy, await app.token("client_credentials", **bot))
+
+    assert [claims_of(call)["sub"] for call in notes.calls] == ["alice", "alice"]
+    assert alone.refusal == "credential-refused"
+
+
+async def test_added_scopes_outlast_a_refresh_and_withheld_ones_stop_no_other_call(proxy, vouched):
+    notes, app = vouched
+    tokens = await app.sign_in("alice")
+    notes.scopes = {"create_event": "more"}
+    assert (await call_with(proxy, tokens, "create_event")).refusal == "credential-unavailable"
+    tokens = await app.refresh(tokens)
+    assert (await call_with(proxy, tokens, "create_event")).refusal is None
+
+    notes.scopes = {"create_event": "withheld"}
+    refused = await call_with(proxy, tokens, "create_event")
+
+    assert refused.refusal == "credential-refused" and "invalid_scope" in refused.text
+    assert (await call_with(proxy, tokens)).text == "x"
+    assert len(notes.effects) == 1
 
 
 @pytest.mark.parametrize("kind", ["access_token", "id-jag"])

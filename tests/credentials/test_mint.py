@@ -5,7 +5,7 @@ import pytest
 
 from pratique.core.caller import LOCAL_CALLER, Caller
 from pratique.core.refusals import Refusal
-from pratique.credentials.credentials import audience
+from pratique.credentials.wanted import audience
 from pratique.workspace.settings import UpstreamSettings
 
 URL = "https://calendar.example.com/mcp"

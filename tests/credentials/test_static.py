@@ -3,7 +3,8 @@ import pytest
 from pratique.core.caller import LOCAL_CALLER, Caller
 from pratique.core.exchange import Credential
 from pratique.core.refusals import Refusal, RefusalType
-from pratique.credentials.credentials import REREAD_INTERVAL, audience
+from pratique.credentials.credentials import REREAD_INTERVAL
+from pratique.credentials.wanted import audience
 from pratique.workspace.settings import UpstreamSettings
 
 

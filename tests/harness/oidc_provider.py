@@ -30,7 +30,7 @@ class RealProvider:
 
 
 @contextlib.asynccontextmanager
-async def oidc_provider(*redirect_uris, people=None):
+async def oidc_provider(*redirect_uris, people=None, trusts=""):
     """`people` maps names to groups, and makes it a company's provider, as the script explains."""
     process = await asyncio.create_subprocess_exec(
         programs.conda(programs.NODE) / "node",
@@ -38,7 +38,7 @@ async def oidc_provider(*redirect_uris, people=None):
         programs.npm("oidc-provider@9.16.1"),
         *redirect_uris,
         stdout=asyncio.subprocess.PIPE,
-        env={**os.environ, "PEOPLE": json.dumps(people)},
+        env={**os.environ, "PEOPLE": json.dumps(people), "TRUSTS": trusts},
     )
     try:
         while not (line := await process.stdout.readline()).startswith(b"serving "):

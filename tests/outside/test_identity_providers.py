@@ -24,9 +24,9 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 
 @pytest.fixture
 async def start_provider(proxy):
-    async def start():
+    async def start(trusts=""):
         callback = f"{(await proxy.start()).url}/login/callback"
-        return await stack.enter_async_context(oidc_provider(callback))
+        return await stack.enter_async_context(oidc_provider(callback, trusts=trusts))
 
     async with contextlib.AsyncExitStack() as stack:
         yield start

@@ -46,7 +46,8 @@ def objection_to_grant(request: Object, rule: str, person: Person) -> str | None
         return None if _is_same(approver, asker) else "Only the caller can confirm it."
     if {approver.subject, *approver.actors} & {asker["subject"], *actors_in(asker["actor"])}:
         return "Nobody can approve the escalation of their own call."
-    if (approver.issuer, approver.tenant) != (asker["issuer"], asker["tenant"]):
+    issuer = request.get("approver_issuer", asker["issuer"])
+    if (approver.issuer, approver.tenant) != (issuer, asker["tenant"]):
         return "An approver must be of the caller's issuer and tenant."
     if approvers and set(approver.groups).isdisjoint(approvers):
         return f"An approver must be in one of these groups: {', '.join(approvers)}."

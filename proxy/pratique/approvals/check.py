@@ -1,6 +1,7 @@
 """Holds a call until the people whom policy names have agreed, and refuses one that was denied."""
 
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
@@ -28,6 +29,8 @@ class ApprovalCheck:
     longest_wait: float
     approvals: Approvals
     announcer: Announcer
+    approver_issuers: Mapping[str, str]
+    """For each issuer of workloads, which has no people, the issuer of their approvers."""
 
     async def check(
         self, operation: Operation, target: Target, price: Decimal, verdict: Verdict, host: Host
@@ -62,6 +65,7 @@ class ApprovalCheck:
         """Return what an approver is shown, and what their consent is bound to."""
         caller, method, decision = operation.caller, operation.method.name, verdict.decision
         tool = [self.name, method, target.name, target.digest]
+        approver_issuer = self.approver_issuers.get(caller.issuer)
         return {
             "operation_id": operation.id,
             "caller": caller.summary(),
@@ -77,6 +81,7 @@ class ApprovalCheck:
             CONFIRM: sorted(decision.confirm),
             ESCALATE: sorted(decision.escalate),
             "approvers": sorted(decision.approvers),
+            **({"approver_issuer": approver_issuer} if approver_issuer else {}),
             "tool_binding": value_digest([caller.key, caller.client, caller.actor, *tool, price]),
         }
 

@@ -14,6 +14,7 @@ from pratique.credentials.service import CALLBACK
 from pratique.identity.authenticator import Authenticator
 from pratique.keys.keyring import Keyring
 from pratique.net.codeflow import Flow
+from pratique.store.grants import ProviderSession
 
 FLOW_LIFETIME = 600
 """How many seconds a person has to sign in at a provider."""
@@ -27,9 +28,13 @@ class OidcLogin:
         self.cookie = SealedCookie("pratique-flow", keyring, origin)
         self._authenticator = authenticator
 
-    async def begin(self, issuer: str, then: Object) -> Response:
-        """Return a redirect to the issuer. `then` is kept in the cookie for the callback."""
-        url, flow = await self._authenticator.browser_sign_in(issuer).begin(self.redirect_uri)
+    async def begin(self, issuer: str, then: Object, *, offline: bool = False) -> Response:
+        """Return a redirect to the issuer. `then` is kept in the cookie for the callback.
+
+        With `offline`, the issuer is also asked for a refresh token.
+        """
+        sign_in = self._authenticator.browser_sign_in(issuer)
+        url, flow = await sign_in.begin(self.redirect_uri, () if offline else None)
         return self.redirect(url, {"issuer": issuer, "flow": asdict(flow), "then": then})
 
     def redirect(self, url: str, state: Object) -> Response:
@@ -42,8 +47,8 @@ class OidcLogin:
         message = "This sign-in has expired, or began in another browser. Begin again."
         raise Refusal(RefusalType.UNAUTHENTICATED, message)
 
-    async def finish(self, request: Request) -> Caller:
-        """Return the person who signed in, given the request to the callback."""
+    async def finish(self, request: Request) -> tuple[Caller, ProviderSession]:
+        """Return the person who signed in and their tokens, given the request to the callback."""
         state = self.state(request)
         sign_in = self._authenticator.browser_sign_in(state["issuer"])
-        return await sign_in.finish(Flow(**state["flow"]), query_of(request))
+        return await sign_in.open_session(Flow(**state["flow"]), query_of(request), ())

@@ -125,7 +125,7 @@ class ConsoleAuth:
 
     async def callback(self, request: Request) -> Response:
         """Begin a session for a person who returns from the issuer, if they have a role."""
-        caller = await self._oidc.finish(request)
+        caller, _ = await self._oidc.finish(request)
         access_of(caller, self.team)
         self._services.people.note(caller, self._retention.names)
         names = ("issuer", "subject", "tenant", "groups", "roles")

@@ -29,6 +29,8 @@ class Caller:
     """Whether the proxy's authorization server issued `token`, so that no provider knows it."""
     provider_token: str | None = field(default=None, repr=False)
     """If the token is ours, this is the provider's token on whose strength it was issued."""
+    id_token: str | None = field(default=None, repr=False)
+    """If the token is ours, this is the person's ID token from the provider, until it expires."""
 
     @property
     def subject_token(self) -> str | None:

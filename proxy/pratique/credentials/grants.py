@@ -89,42 +89,47 @@ class AuthorizationServer:
 class IdentityProvider:
     """A caller's issuer, which knows the proxy as its `sign_in` client."""
 
+    name: str
+    """The upstream for which it is asked."""
     issuer: IssuerSettings
     references: References
     egress: Egress
 
-    async def assertion(self, login: Login, server: AuthorizationServer, scopes: Scopes) -> str:
+    async def assertion(self, id_token: str, server: AuthorizationServer, scopes: Scopes) -> str:
         """Exchange a person's ID token for an ID-JAG, or raise `ProviderError` or a refusal."""
         form = {
             "grant_type": GRANT,
             "requested_token_type": ID_JAG,
-            "subject_token": login.access_token,
+            "subject_token": id_token,
             "subject_token_type": ID_TOKEN,
             "audience": server.settings.issuer,
             "resource": server.resource(),
             "scope": " ".join(scopes),
         }
-        answer = await self._post(login, form)
+        answer = await self._post(form)
         grant = answer.get("access_token")
         # Any other token would let the upstream's server act as this person at the provider.
         is_grant = answer.get("issued_token_type") == ID_JAG and isinstance(grant, str)
-        if not is_grant or login.access_token in str(grant):
+        if not is_grant or id_token in str(grant):
             raise refused(server.name, "the identity provider issued no ID-JAG; check its settings")
         return str(grant)
 
-    async def refreshed(self, name: str, login: Login) -> Login | None:
+    async def refreshed(self, login: Login) -> Login | None:
         """Return the sign-in with a new ID token, or None if the provider gives none."""
         form = {"grant_type": "refresh_token", "refresh_token": login.refresh_token}
-        answer = await self._post(login, form)
-        return with_id_token(name, login, answer) if "id_token" in answer else None
+        answer = await self._post(form)
+        return with_id_token(self.name, login, answer) if "id_token" in answer else None
 
-    async def _post(self, login: Login, form: Object) -> Object:
+    async def _post(self, form: Object) -> Object:
         assert self.issuer.sign_in, "a person has signed in through it"
         egress = self.egress.by_way_of(*provider_route(self.issuer, self.references))
-        http = egress.client_for(login.token_url, self.issuer.issuer)
-        return await oauth.post(
-            http, login.token_url, form, self.issuer.sign_in.client(self.references)
-        )
+        typed = self.issuer.issuer
+        try:
+            url = endpoint(await fetch_metadata(typed, egress, typed), "token_endpoint", typed)
+        except (Undiscovered, Unreachable) as cause:
+            raise unavailable(self.name, f"the identity provider is unusable: {cause}") from None
+        client = self.issuer.sign_in.client(self.references)
+        return await oauth.post(egress.client_for(url, typed), url, form, client)
 
 
 def with_id_token(name: str, login: Login, answer: Object) -> Login:

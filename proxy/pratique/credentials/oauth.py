@@ -29,6 +29,7 @@ from pratique.net.egress import Egress
 from pratique.net.http import HttpClient, Unreachable
 from pratique.net.metadata import Undiscovered, endpoint
 from pratique.net.oauth import Client, ProviderError
+from pratique.store.grants import ProviderSession
 from pratique.store.logins import Login, Logins
 from pratique.store.store import Store
 from pratique.workspace.access import ApiKeySettings, OAuthSettings
@@ -150,14 +151,13 @@ class OAuth:
         await self.logins.put(name, upstream.url or "", caller, login)
 
     async def keep_identity(
-        self, name: str, upstream: UpstreamSettings, caller: Caller, token_url: str, answer: Object
+        self, name: str, upstream: UpstreamSettings, caller: Caller, session: ProviderSession
     ) -> None:
         """Store the ID token of a sign-in at the caller's issuer, which has been verified."""
         from pratique.credentials.grants import with_id_token  # This loads the slow JWT library.
 
-        login = with_id_token(
-            name, Login("", None, 0, 0, token_url=token_url, kind="id_jag"), answer
-        )
+        blank = Login("", session.refresh_token, 0, 0, kind="id_jag")
+        login = with_id_token(name, blank, {"id_token": session.id_token})
         await self.logins.put(name, upstream.url or "", caller, login)
 
     async def _stored(self, name: str, upstream: UpstreamSettings, caller: Caller) -> Login | None:

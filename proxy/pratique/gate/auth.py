@@ -23,6 +23,7 @@ from pratique.core.refusals import Refusal, RefusalType, ScopeWanted
 from pratique.core.steps import Wait, WaitKind
 from pratique.credentials.credentials import Credentials
 from pratique.credentials.held import HeldSecrets
+from pratique.credentials.step_up import step_up
 from pratique.gate.state import CallState
 from pratique.workspace.access import AuthSettings
 from pratique.workspace.settings import UpstreamSettings
@@ -52,8 +53,15 @@ class UpstreamCredentials:
         A call with an intent is never sent twice, so it is refused, and its host may repeat it.
         """
         operation, delivery = call.operation, call.delivery
-        refusal = await self.issuer.step_up(
-            self.name, self.settings, operation.caller, call.target, sent, asked
+        refusal = await step_up(
+            self.issuer,
+            self.name,
+            self.settings,
+            self.auth,
+            operation.caller,
+            call.target,
+            sent,
+            asked,
         )
         if delivery.has_intent or delivery.has_spoken:
             raise refusal

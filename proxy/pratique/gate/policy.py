@@ -12,8 +12,8 @@ from pratique.core.exchange import ClientContext, Method, Offer, Operation, Targ
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.steps import Verdict, reasons_in_words
 from pratique.core.strictjson import Object
-from pratique.credentials.credentials import audience
 from pratique.credentials.held import HeldSecrets
+from pratique.credentials.wanted import audience
 from pratique.policy.engine import Engine
 from pratique.policy.input import PolicyInput, encoded_input
 from pratique.workspace.release import Release

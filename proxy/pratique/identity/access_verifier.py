@@ -107,4 +107,9 @@ def person_in(grant: Grant, issuer: IssuerSettings) -> Caller:
         "redirect_uri": grant.redirect_uri,
         "scope": " ".join(scopes),
     }
-    return replace(read_person(claims, issuer, grant.resource), token=grant.session.access_token)
+    is_current = grant.session.claims["exp"] > time.time() + REREAD_INTERVAL
+    return replace(
+        read_person(claims, issuer, grant.resource),
+        token=grant.session.access_token,
+        id_token=grant.session.id_token if is_current else None,
+    )

@@ -77,15 +77,13 @@ class BrowserSignIn:
         except (Undiscovered, Unreachable, MissingSecret) as cause:
             raise self._unavailable(cause) from None
 
-    async def finish(self, flow: Flow, query: dict[str, str]) -> Caller:
-        """Return the caller in the ID token. `query` is what the browser came back with."""
-        person, _ = await self.open_session(flow, query, ())
-        return person
-
     async def open_session(
         self, flow: Flow, query: dict[str, str], scopes: tuple[str, ...]
     ) -> tuple[Caller, ProviderSession]:
-        """Return the caller, and a session with those of `scopes` that the provider granted."""
+        """Return the caller, and a session with those of `scopes` that the provider granted.
+
+        `query` is what the browser came back with.
+        """
         if flow.issuer != self._issuer.issuer:
             raise _failed("it began at another provider")
         try:
@@ -99,7 +97,7 @@ class BrowserSignIn:
         session = ProviderSession(
             person.issuer, person.claims, time.time(), scopes, flow.token_url, None, None, None
         )
-        return person, self._with_tokens(session, answer)
+        return person, replace(self._with_tokens(session, answer), id_token=answer["id_token"])
 
     async def refresh(
         self, session: ProviderSession, keep: Callable[[ProviderSession], None]
@@ -130,7 +128,7 @@ class BrowserSignIn:
         names = ("sub", self._settings.subject_claim or self._issuer.subject_claim)
         if any(claims.get(name) != session.claims.get(name) for name in names):
             raise _failed("its ID token names somebody else")
-        return replace(session, claims=claims, claims_at=time.time())
+        return replace(session, claims=claims, claims_at=time.time(), id_token=answer["id_token"])
 
     async def _person_in(self, answer: Object, client_id: str) -> Caller:
         issuer, token = self._issuer, str(answer.get("id_token"))

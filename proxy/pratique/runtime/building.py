@@ -14,6 +14,7 @@ from pratique.a2a.upstream.agent import Agent
 from pratique.approvals.check import ApprovalCheck
 from pratique.containment.protection import PathCheck, ProtectedFiles
 from pratique.containment.provenance import HistoryCheck
+from pratique.core.caller import CLIENT_ISSUER
 from pratique.core.descriptors import Descriptor, Survey
 from pratique.core.tasks import TaskSet
 from pratique.credentials.credentials import Credentials
@@ -251,7 +252,12 @@ class Builder:
         policy = PolicyCheck(name, release, engine, history, credentials.secrets)
         longest_wait = min(settings.approvals.wait, upstream.deadline / 2)
         approvals = ApprovalCheck(
-            name, settings.approvals, longest_wait, services.approvals, announcer
+            name,
+            settings.approvals,
+            longest_wait,
+            services.approvals,
+            announcer,
+            _approver_issuers(settings),
         )
         return Gate(
             pins,
@@ -318,6 +324,14 @@ class Builder:
         key = "pool", name, context.fingerprint, hashes
         pool: Pool = self.shared.use(uses, key, partial(Pool, context, inspect))
         return pool
+
+
+def _approver_issuers(settings: Settings) -> dict[str, str]:
+    """A workload's escalation is granted by the people who sign in to the console."""
+    if settings.auth is None or settings.console is None:
+        return {}
+    platforms = (each.issuer for each in settings.auth.issuers if each.workloads)
+    return dict.fromkeys((CLIENT_ISSUER, *platforms), settings.console.issuer)
 
 
 def _policy_key(release: Release) -> Hashable:

@@ -13,7 +13,7 @@ from pratique.core.exchange import Decision
 from pratique.core.refusals import Refusal
 from pratique.core.strictjson import Object
 from pratique.core.tasks import TaskSet
-from pratique.credentials.credentials import audience
+from pratique.credentials.wanted import audience
 from pratique.releases import publications
 from pratique.releases.publications import Canary
 from pratique.releases.tallies import CANDIDATE, SHADOW, STABLE, Tally

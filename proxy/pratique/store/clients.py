@@ -1,4 +1,4 @@
-"""Stores who a client is, for work that outlasts their request. Their token is never stored."""
+"""Stores who a client is, for work that outlasts their request. No token of theirs is stored."""
 
 from dataclasses import fields
 
@@ -8,11 +8,8 @@ from pratique.core.strictjson import Object
 
 
 def kept_client(client: ClientContext) -> Object:
-    caller = {
-        field.name: getattr(client.caller, field.name)
-        for field in fields(Caller)
-        if field.name != "token"
-    }
+    # Every token is a field that `repr` leaves out.
+    caller = {each.name: getattr(client.caller, each.name) for each in fields(Caller) if each.repr}
     return {"caller": caller, "revision": client.revision}
 
 

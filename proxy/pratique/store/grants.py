@@ -39,6 +39,8 @@ class ProviderSession(msgspec.Struct, frozen=True):
     expires_at: float | None
     """This is when `access_token` expires, if the provider said so."""
     refresh_token: str | None
+    id_token: str | None = None
+    """This is the token that `claims` come from."""
 
 
 class Grant(msgspec.Struct, frozen=True):
