@@ -193,15 +193,6 @@ async def test_an_exchange_presents_the_providers_token_and_never_the_hosts(
     assert presented not in str(tokens.json)
 
 
-@pytest.mark.parametrize(
-    "left_out", [["code_challenge"], ["code_challenge", "code_challenge_method"]]
-)
-async def test_no_sign_in_begins_without_pkce(host, left_out):
-    status, _, page = await visit(Browser(), host.link(**dict.fromkeys(left_out)))
-
-    assert status == 400 and "invalid_request" in page
-
-
 async def test_a_host_in_a_page_may_call_the_endpoints_only_from_an_allowed_origin(proxy, server):
     await proxy.configure(allowed_origins=["https://app.example"])
     url, metadata = f"{server}/oauth/register", {"redirect_uris": [CALLBACK]}

@@ -71,19 +71,19 @@ class RefusalType(Enum):
         "login-required",
         403,
         False,
-        "The caller's person must sign in to the upstream first.",
+        "The caller's person must first sign in to the upstream, allow more scope or enter a key.",
     )
     CREDENTIAL_REFUSED = (
         "credential-refused",
         502,
         False,
-        "The provider or the upstream refused it.",
+        "The provider or the upstream refused it, or a scope that it needs.",
     )
     CREDENTIAL_UNAVAILABLE = (
         "credential-unavailable",
         503,
         True,
-        "The provider is down, or a secret is missing.",
+        "The provider is down, a secret is missing, or a repeat will have more scope.",
     )
     STORE_UNAVAILABLE = "store-unavailable", 503, True, "Evidence can't be read or written."
     UPSTREAM_UNAVAILABLE = "upstream-unavailable", 502, True, "It is down, or broke off a read."
