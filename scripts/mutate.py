@@ -120,6 +120,13 @@ STEPS = {
         "approvals/test_denials",
     ),
     "budgets": ("gate/gate", "approval, *budgets)", "approval)", OVERLOAD),
+    "budgets: calls": ("limits/budgets", "calls >= budget.calls", "False", "gate/test_task_limits"),
+    "host's deadline": (
+        "gate/state",
+        "min(moment, self.operation.deadline)",
+        "moment",
+        "gate/test_deadlines",
+    ),
     "credential": ("gate/gate", "await auth.credential(pinned.target)", "Credential()", TOKENS),
     "intent": ("gate/recorder", "target.effect is not Effect.READ or ", "", INTENT),
     "intent: external": ("gate/recorder", " or EXTERNAL in target.labels + labels", "", INTENT),

@@ -180,8 +180,8 @@ async def test_racing_calls_do_not_overspend(either_store, proxy, calendar, host
     assert not (await hosts[0].call("echo")).refusal
     assert not (await (await host_for("carol", "south")).call("create_event", title="x")).refusal
     assert (await proxy.cli("usage", "--by", "tenant", "--json")).json["totals"] == [
-        {"name": "north", "calls": 11, "attempts": 11, "cost": 1.0},
-        {"name": "south", "calls": 1, "attempts": 1, "cost": 0.1},
+        {"name": "north", "currency": None, "calls": 11, "attempts": 11, "cost": 1.0},
+        {"name": "south", "currency": None, "calls": 1, "attempts": 1, "cost": 0.1},
     ]
 
 

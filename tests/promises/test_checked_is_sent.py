@@ -159,14 +159,16 @@ async def test_honest_data_survives_in_both_directions(host, calendar):
     params = {"name": "echo", "arguments": arguments}
 
     reply = await host.request(
-        "tools/call", params, meta={"com.example/tag": 7, "pratique/deadline": "never"}
+        "tools/call",
+        params,
+        meta={"com.example/tag": 7, "pratique/deadline": "9999-01-01T00:00:00Z"},
     )
 
     [call] = calendar.calls
     assert reply.result["structuredContent"] == call.arguments == arguments
     assert b"0.10000000000000000000001" in reply.raw
     assert call.meta["com.example/tag"] == 7
-    assert call.meta["pratique/deadline"] != "never"
+    assert call.meta["pratique/deadline"] < "9999"
 
 
 @pytest.mark.parametrize(

@@ -31,6 +31,7 @@ class ApprovalCheck:
     announcer: Announcer
     approver_issuers: Mapping[str, str]
     """For each issuer of workloads, which has no people, the issuer of their approvers."""
+    currency: str | None
 
     async def check(
         self, operation: Operation, target: Target, price: Decimal, verdict: Verdict, host: Host
@@ -65,6 +66,7 @@ class ApprovalCheck:
         """Return what an approver is shown, and what their consent is bound to."""
         caller, method, decision = operation.caller, operation.method.name, verdict.decision
         tool = [self.name, method, target.name, target.digest]
+        cost = [price, self.currency] if price and self.currency else [price]
         approver_issuer = self.approver_issuers.get(caller.issuer)
         return {
             "operation_id": operation.id,
@@ -78,11 +80,12 @@ class ApprovalCheck:
             "metadata": operation.shown_metadata,
             "provenance": verdict.provenance,
             "price": price,
+            **({"currency": self.currency} if price and self.currency else {}),
             CONFIRM: sorted(decision.confirm),
             ESCALATE: sorted(decision.escalate),
             "approvers": sorted(decision.approvers),
             **({"approver_issuer": approver_issuer} if approver_issuer else {}),
-            "tool_binding": value_digest([caller.key, caller.client, caller.actor, *tool, price]),
+            "tool_binding": value_digest([caller.key, caller.client, caller.actor, *tool, *cost]),
         }
 
     async def _obtain(self, approval: Approval, operation: Operation, host: Host) -> None:

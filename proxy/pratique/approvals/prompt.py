@@ -10,7 +10,7 @@ from pratique.core.descriptors import UNTRUSTED
 from pratique.core.exchange import ClientContext, Host, Method, Question
 from pratique.core.jsonrpc import member
 from pratique.core.strictjson import Object, spelt
-from pratique.core.text import ago, one_line, visible
+from pratique.core.text import ago, one_line, visible, with_currency
 
 LONGEST_TEXT = 2000
 LONGEST_ARGUMENTS = 20_000
@@ -53,7 +53,8 @@ async def ask(host: Host, question: Question) -> Object:
 
 def question(request: Object) -> Question:
     name = one_line(request["target"]["name"])
-    price = [f"Price: {request['price']}"] if request["price"] else []
+    cost = with_currency(request["price"], request.get("currency"))
+    price = [f"Price: {cost}"] if request["price"] else []
     lines = [
         f"pratique asks: may {name} run on {request['upstream']}?",
         *(f"Why it is held: {one_line(reason, 500)}" for reason in request["confirm"]),

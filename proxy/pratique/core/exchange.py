@@ -5,6 +5,7 @@ cross. An operation is cancelled by cancelling its task. Values that are made fo
 `Struct`s, which are quick to build.
 """
 
+import math
 import secrets
 import time
 from collections.abc import Callable, Collection, Mapping
@@ -178,6 +179,8 @@ class Operation(Struct, frozen=True, dict=True):
     progress: bool = False
     """Whether the host asked for progress."""
     trace: Trace = {}
+    deadline: float = math.inf
+    """When the host stops waiting for the answer, in seconds since the epoch."""
     verify: Callable[[Descriptor], None] | None = None
     """A check of the request's headers against the pinned descriptor. It raises a refusal."""
     idempotency_key: str | None = None

@@ -48,7 +48,12 @@ class RefusalType(Enum):
     )
     APPROVAL_PENDING = "approval-pending", 403, True, "A person must approve it first."
     RATE_LIMITED = "rate-limited", 429, True, "A limit on calls or connections is reached."
-    BUDGET_EXCEEDED = "budget-exceeded", 429, True, "It costs more than is left of a budget."
+    BUDGET_EXCEEDED = (
+        "budget-exceeded",
+        429,
+        True,
+        "A budget has too little money, or no call, left.",
+    )
     DUPLICATE = (
         "duplicate",
         409,
@@ -87,7 +92,12 @@ class RefusalType(Enum):
     )
     STORE_UNAVAILABLE = "store-unavailable", 503, True, "Evidence can't be read or written."
     UPSTREAM_UNAVAILABLE = "upstream-unavailable", 502, True, "It is down, or broke off a read."
-    DEADLINE_EXCEEDED = "deadline-exceeded", 504, True, "A read took longer than the deadline."
+    DEADLINE_EXCEEDED = (
+        "deadline-exceeded",
+        504,
+        True,
+        "The deadline passed during a read, or before a call was sent.",
+    )
     LAPSED = "lapsed", 408, True, "A stream's token or release ended, or a body came too slowly."
     OUTCOME_UNKNOWN = (
         "outcome-unknown",

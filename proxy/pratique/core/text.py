@@ -60,6 +60,10 @@ def ago(seconds: float) -> str:
     return "less than a minute ago"
 
 
+def with_currency(amount: object, currency: str | None) -> str:
+    return f"{amount} {currency}" if currency else str(amount)
+
+
 @lru_cache(maxsize=64)
 def in_utc(second: int) -> str:
     """Return a whole second since the epoch as RFC 3339."""

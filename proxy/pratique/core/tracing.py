@@ -1,4 +1,4 @@
-"""Reads W3C trace context, which is passed on and recorded, and never decides anything."""
+"""Reads W3C trace context, which is passed on and recorded, and never grants anything."""
 
 import re
 from collections.abc import Collection, Mapping

@@ -1,6 +1,5 @@
 """Totals the calls and their cost from the receipts."""
 
-from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from decimal import Decimal
@@ -22,18 +21,22 @@ GROUPINGS: dict[str, Callable[[Object], str | None]] = {
 
 @dataclass
 class Total:
+    name: str | None
+    currency: str | None
     calls: int = 0
     attempts: int = 0
     cost: Decimal = Decimal(0)
 
 
-async def usage(store: Store, grouping: str, wanted: queries.Filter) -> dict[str | None, Total]:
-    totals: dict[str | None, Total] = defaultdict(Total)
+async def usage(store: Store, grouping: str, wanted: queries.Filter) -> list[Total]:
+    """Return a total for each name and currency, so that no two currencies are added up."""
+    totals: dict[tuple[str | None, str | None], Total] = {}
     async for page in queries.pages(store, wanted):
         for fields in (record.fields for record in page):
             if fields.get("kind") == "receipt" and fields.get("attempts"):
-                total = totals[GROUPINGS[grouping](fields)]
+                key = GROUPINGS[grouping](fields), fields.get("currency")
+                total = totals.setdefault(key, Total(*key))
                 total.calls += 1
                 total.attempts += fields["attempts"]
                 total.cost += fields.get("cost", 0)
-    return dict(sorted(totals.items(), key=lambda item: (-item[1].cost, -item[1].calls)))
+    return sorted(totals.values(), key=lambda total: (-total.cost, -total.calls))

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager
 
 from pratique.core.caller import Caller
+from pratique.core.exchange import Operation
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.steps import Pinned
 from pratique.gate.state import CallState
@@ -53,7 +54,9 @@ class Admission:
                 message = "The stream has ended. Open it again."
                 raise Refusal(RefusalType.LAPSED, message, sent=True) from None
             # An upstream that has spoken is alive. It may have been waiting for the host.
-            has_failed = delivery.attempts > 0 and not delivery.has_spoken
+            is_silent = delivery.attempts > 0 and not delivery.has_spoken
+            # Otherwise one caller with short deadlines could open the breaker for everybody.
+            has_failed = is_silent and not call.has_host_deadline
             raise
         except Exception as failure:
             has_failed = is_outage(failure) and not method.lasting
@@ -75,14 +78,16 @@ class Admission:
             if not timeout.expired():
                 timeout.reschedule(0)
 
-    def budget_holds(self, caller: Caller, pinned: Pinned) -> list[BudgetHold]:
-        """Return a hold on each budget that a call's price counts against."""
+    def budget_holds(self, operation: Operation, pinned: Pinned) -> list[BudgetHold]:
+        """Return a hold on each budget that a call counts against."""
+        tenant, currency = operation.caller.tenant, self._settings.upstreams[self._name].currency
         return [
-            BudgetHold.of(name, budget, caller, pinned.price, pinned.most_attempts)
+            BudgetHold(name, budget, operation, pinned.price, currency, pinned.most_attempts)
             for name, budget in self._settings.budgets.items()
-            if pinned.price
+            if operation.method.invokes
+            and (budget.calls is not None or pinned.price)
             and self._name in (budget.upstreams or [self._name])
-            and caller.tenant in (budget.tenants or [caller.tenant])
+            and tenant in (budget.tenants or [tenant])
         ]
 
     def _limits(self, caller: Caller) -> list[Limit]:

@@ -146,7 +146,7 @@ class Gate(Judge):
             call.deadline,
             call.span.sending() if call.span else call.trace,
         )
-        budgets = self.admission.budget_holds(operation.caller, pinned)
+        budgets = self.admission.budget_holds(operation, pinned)
         return Cleared(clearance, pinned, screen, tuple(filter(None, (claim, approval, *budgets))))
 
     async def offer(

@@ -92,7 +92,7 @@ class Gateway:
         try:
             admission = gates.gate(upstream, method.protocol).admission
             limit = time.time() + admission.longest
-            call.deadline = (caller.expires_at or math.inf) if method.lasting else limit
+            call.set_deadline((caller.expires_at or math.inf) if method.lasting else limit)
             await admission.charge(caller)
             while True:
                 with self._newest(caller) as gates:

@@ -247,6 +247,7 @@ def describe(call: CallState, attempts: int) -> Object:
     }
     if found.pinned and found.pinned.price:
         fields["cost"] = found.pinned.price * attempts
+        fields["currency"] = found.release.settings.upstreams[call.upstream].currency
     if waived := found.waived:
         fields["observed"] = "refuse"
         fields["waived"] = {"refusal": waived.type.slug, "reason": waived.message[:MAX_TEXT]}
@@ -297,6 +298,8 @@ def _as_refusal(call: CallState, failure: Exception) -> Refusal:
         return failure
     if isinstance(failure, Unknown):
         kind, cause = failure.type, failure.cause
+    elif isinstance(failure, TimeoutError) and call.has_host_deadline:
+        kind, cause = RefusalType.DEADLINE_EXCEEDED, "the deadline that the host set has passed"
     elif isinstance(failure, TimeoutError):
         longest = call.attempt.release.settings.upstreams[call.upstream].deadline
         kind, cause = RefusalType.DEADLINE_EXCEEDED, f"it took more than {longest:g} s"

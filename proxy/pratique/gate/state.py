@@ -93,6 +93,15 @@ class CallState(Struct):
         is_unanswered = self.delivery.attempts > 0 and not self.delivery.is_answered
         return is_unanswered and self.target.effect is not Effect.READ
 
+    @property
+    def has_host_deadline(self) -> bool:
+        """Whether the deadline is the one that the host asked for."""
+        return self.deadline == self.operation.deadline != math.inf
+
+    def set_deadline(self, moment: float) -> None:
+        """Give the operation until a moment, or until its host's deadline if that is earlier."""
+        self.deadline = min(moment, self.operation.deadline)
+
     def timeout(self) -> asyncio.Timeout:
         """Return a timeout that ends at the deadline."""
         return asyncio.timeout(None if math.isinf(self.deadline) else self.deadline - time.time())

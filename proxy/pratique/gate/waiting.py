@@ -45,4 +45,4 @@ async def wait(step: Wait, call: CallState, throttles: Throttles) -> None:
                 await step.until()
     # The time that a person took is given back, or the upstream would be cut off in mid-call.
     if step.kind in (WaitKind.APPROVAL, WaitKind.SIGN_IN) and not call.operation.method.lasting:
-        call.deadline += time.time() - began
+        call.set_deadline(call.deadline + time.time() - began)

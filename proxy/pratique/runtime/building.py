@@ -258,6 +258,7 @@ class Builder:
             services.approvals,
             announcer,
             _approver_issuers(settings),
+            upstream.currency,
         )
         return Gate(
             pins,

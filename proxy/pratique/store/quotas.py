@@ -45,6 +45,10 @@ def spent(tx: Transaction, account: str) -> int:
     return tx.scalar(select(spending.c.amount).where(spending.c.id == account)) or 0
 
 
+def has_account(tx: Transaction, account: str) -> bool:
+    return tx.scalar(select(spending.c.id).where(spending.c.id == account)) is not None
+
+
 def spend(tx: Transaction, account: str, amount: int, expires_at: float) -> None:
     """Add an amount, which is negative for a refund, to what an account has spent."""
     adding = " ON CONFLICT (id) DO UPDATE SET amount = spending.amount + excluded.amount"

@@ -85,6 +85,14 @@ def _effects(settings: Settings) -> Faults:
         for index, counted in enumerate(budget.upstreams):
             if counted not in settings.upstreams:
                 yield ("budgets", name, "upstreams", index), "is not one of the upstreams"
+        currencies = {
+            upstream.currency or "no currency"
+            for each, upstream in settings.upstreams.items()
+            if any(upstream.prices.values()) and each in (budget.upstreams or [each])
+        }
+        if budget.amount is not None and len(currencies) > 1:
+            cause = f"would add up prices in {' and '.join(sorted(currencies))}"
+            yield ("budgets", name, "amount"), f"{cause}. List upstreams that have one currency"
     for name in settings.detectors:
         if name in BUILT_IN:
             yield ("detectors", name), "is the name of a built-in detector"

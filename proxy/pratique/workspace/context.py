@@ -29,6 +29,7 @@ _OF_THE_GATE = {
     "breaker",
     "retries",
     "prices",
+    "currency",
     "requires",
 }
 

@@ -199,6 +199,10 @@ class UpstreamSettings(Section):
     """How often to retry a request that was never sent, or a read whose pin is `repeatable`."""
     prices: dict[str, Amount] = {}
     """The price of one call, by the name of the tool, prompt or agent. `"*"` covers all others."""
+    currency: (
+        Annotated[str, StringConstraints(pattern=r"^[A-Za-z]{1,16}$", to_upper=True)] | None
+    ) = None
+    """The currency of `prices`, such as `USD`, or another unit, such as `CREDITS`."""
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
@@ -270,16 +274,24 @@ class IdempotencySettings(Section):
 
 
 class BudgetSettings(Section):
-    per: Literal["caller", "tenant"]
-    """Whether each `caller` or each `tenant` gets the amount."""
+    per: Literal["caller", "tenant", "trace"]
+    """Whether each `caller`, each `tenant` or each `trace` of one caller gets the budget."""
     period: Literal["hour", "day", "week", "month"]
-    """The calendar period, in UTC, that the amount is for: `hour`, `day`, `week` or `month`."""
-    amount: Amount
-    """How much may be spent in each period, in the same unit as the prices."""
+    """The calendar period, in UTC, that the budget is for: `hour`, `day`, `week` or `month`."""
+    amount: Amount | None = None
+    """How much may be spent in each period, in the currency of the prices that it counts."""
+    calls: NonNegativeInt | None = None
+    """How many calls may be sent in each period, whatever their price."""
     upstreams: tuple[str, ...] = ()
     """The upstreams whose calls count against the budget. The default is all of them."""
     tenants: tuple[str, ...] = ()
     """The tenants that the budget applies to. The default is all of them."""
+
+    @model_validator(mode="after")
+    def _has_limit(self) -> Self:
+        if self.amount is None and self.calls is None:
+            raise ValueError("needs amount, calls or both")
+        return self
 
 
 class RetentionSettings(Section):
@@ -406,7 +418,7 @@ class Settings(Section):
     idempotency: IdempotencySettings = IdempotencySettings()
     """How long repeated calls are recognised."""
     budgets: dict[Name, BudgetSettings] = {}
-    """Spending limits, each under a name of your choice."""
+    """Limits on spending and on the number of calls, each under a name of your choice."""
     detectors: dict[Name, str] = {}
     """Regular expressions, by the names with which a `redact` rule refers to them."""
     history: HistorySettings = HistorySettings()

@@ -15,6 +15,7 @@ from pratique.core.approvals import ALWAYS, Period
 from pratique.core.errors import UsageError
 from pratique.core.people import Names
 from pratique.core.strictjson import Object
+from pratique.core.text import with_currency
 
 app = typer.Typer()
 
@@ -208,7 +209,7 @@ def _print_approval(approval: Object, names: Names) -> None:
         *(("origin", line) for line in origins_in_words(approval["provenance"])),
         ("approvers", ", ".join(approval["approvers"]) if approval["escalate"] else ""),
         *(("agreed", f"{names.label(by)}, to {rule}") for rule, by in approval["consents"].items()),
-        ("price", str(approval["price"] or "")),
+        ("price", with_currency(approval["price"] or "", approval.get("currency"))),
         ("expires", f"{approval['expires_at'][:19]}Z"),
     ]
     for label, text in rows:

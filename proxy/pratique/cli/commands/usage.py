@@ -9,6 +9,7 @@ from pratique.cli.options import JsonOption
 from pratique.cli.output import print_report, say
 from pratique.cli.running import with_services
 from pratique.cli.workspace import WorkspaceOption
+from pratique.core.text import with_currency
 from pratique.evidence.queries import Filter
 from pratique.evidence.usage import usage
 from pratique.workspace.quantities import moment_of
@@ -28,10 +29,9 @@ def show_usage(
     wanted = Filter(kind="receipt", since=moment_of(since) if since else None)
     totals = with_services(workspace, lambda services: usage(services.store, by, wanted))
     if as_json:
-        print_report(
-            by=by, totals=[{"name": name, **asdict(total)} for name, total in totals.items()]
-        )
+        print_report(by=by, totals=[asdict(total) for total in totals])
         return
-    say((f"{'calls':>9} {'attempts':>9} {'cost':>12}  {by}", "dim"))
-    for name, total in totals.items():
-        say(f"{total.calls:>9,} {total.attempts:>9,} {total.cost:>12,}  ", name or ("none", "dim"))
+    say((f"{'calls':>9} {'attempts':>9} {'cost':>16}  {by}", "dim"))
+    for total in totals:
+        cost = with_currency(f"{total.cost:,}", total.currency)
+        say(f"{total.calls:>9,} {total.attempts:>9,} {cost:>16}  ", total.name or ("none", "dim"))

@@ -25,6 +25,7 @@ from pratique.core.masking import OWN_PREFIX
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.strictjson import Object, fold
 from pratique.mcp import methods, revisions
+from pratique.mcp.deadlines import deadline_in
 from pratique.mcp.downstream.endpoint import Endpoint, RoutedAnswer
 from pratique.mcp.downstream.errors import NOTICE, RpcError, refusal_error, refusal_result
 from pratique.mcp.methods import Listing, Row, invalid_params, require_plain_keys
@@ -126,6 +127,7 @@ def make_operation(incoming: HostRequest, row: Row) -> Operation:
         operation,
         progress=jsonrpc.is_id(meta.get(PROGRESS_TOKEN)),
         trace=tracing.trace_in(meta, incoming.headers),
+        deadline=deadline_in(meta),
         verify=incoming.verify if is_call else None,
         idempotency_key=key,
         as_approved=_as_approved,

@@ -6,7 +6,6 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from typing import Any
 
 from msgspec import structs
@@ -28,9 +27,9 @@ from pratique.core.masking import scrub
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.strictjson import Object
 from pratique.core.tasks import TaskSet
-from pratique.core.text import in_utc
 from pratique.mcp import methods
 from pratique.mcp.bridge import Bridge
+from pratique.mcp.deadlines import deadline_meta
 from pratique.mcp.headers import VERSION
 from pratique.mcp.revisions import IDEMPOTENCY_KEY, PROGRESS_TOKEN, is_stateless
 from pratique.mcp.upstream.demultiplexer import Demultiplexer, PendingRequest, Recipient, Scope
@@ -44,7 +43,6 @@ WATCH_WAIT = 2.0
 """Seconds that the first survey waits for the stream of changes to open, so that none is missed."""
 BACKGROUND_TIMEOUT = 10.0
 """Seconds allowed for a message that no host waits for, such as a cancellation."""
-LAST_DATE = datetime(9999, 12, 31, tzinfo=UTC).timestamp()
 CLIENT = {"name": "pratique", "version": "1"}
 
 
@@ -197,8 +195,7 @@ class Connection(ABC):
         call.lasting = method == methods.LISTEN
         if clearance and not call.lasting:
             meta: Object = {PROGRESS_TOKEN: call.id} if clearance.operation.progress else {}
-            if clearance.deadline < LAST_DATE:
-                meta["pratique/deadline"] = in_utc(int(clearance.deadline))
+            meta |= deadline_meta(clearance.deadline)
             meta |= clearance.trace
             headers = {**headers, **clearance.trace}
             if key := upstream_key(clearance):
