@@ -22,6 +22,8 @@ from tests.harness.browser import Browser
 from tests.harness.processes import PRATIQUE
 from tests.harness.proxy import Proxy
 
+COMMANDS = (("log", "verify"), ("policy", "replay"))
+
 
 async def fill(proxy, sample, count):
     """Copies of one real call's receipt and input, through the real ledger."""
@@ -55,16 +57,16 @@ def command(root, *words):
     return f"{time.perf_counter() - began:.0f} s, {peak / 1e6:.0f} MB"
 
 
-async def pages(proxy, sample, count):
-    browser = Browser()
-    await browser.open(await proxy.console_link())
+async def pages(proxy, browser, sample, count):
+    """Overview is first, so that its first request meets whatever is not yet counted."""
     paths = {
+        "Overview, with every record in its charts": "overview",
+        "Overview of a week": "overview?span=week",
         "Activity, newest": "activity",
         "Activity, half way back": f"activity?before={count // 2}",
         "Activity, one caller of 500": "activity?subject=caller-7",
         "Activity, a filter that matches nothing": "activity?subject=nobody",
         "One operation by its id": f"activity/{sample['operation_id']}",
-        "Overview, with every record in its charts": "overview",
     }
     for name, path in paths.items():
         times = []
@@ -73,20 +75,26 @@ async def pages(proxy, sample, count):
             assert (await browser.open(f"{proxy.server.admin_url}/{path}"))[0] == 200
             times.append(time.perf_counter() - began)
         yield name, f"{median(times) * 1000:.0f} ms"
+        if path == "overview":
+            yield "The same, at the first request", f"{times[0] * 1000:.0f} ms"
+            steps = (await proxy.api("/overview"))[1]["traffic"]
+            assert sum(step["calls"] for step in steps) == count + 1
 
 
-async def main(total):
+async def main(total, commands):
     rows = {}
     with tempfile.TemporaryDirectory() as folder:
         async with Upstream() as upstream, aclosing(Proxy(Path(folder, "workspace"))) as proxy:
             await proxy.add("calendar", upstream, approve=True)
             await proxy.call("calendar", "echo", text="x" * 200)
             sample = await proxy.recorded(kind="receipt")
+            browser = Browser()
+            await browser.open(await proxy.console_link())
             for more, count in ((total // 10, total // 10), (total - total // 10, total)):
                 await fill(proxy, sample, more)
-                async for name, took in pages(proxy, sample, count):
+                async for name, took in pages(proxy, browser, sample, count):
                     rows.setdefault(name, []).append(took)
-                for words in (("log", "verify"), ("policy", "replay")):
+                for words in commands:
                     rows.setdefault(f"`{' '.join(words)}`", []).append(
                         await asyncio.to_thread(command, proxy.root, *words)
                     )
@@ -98,4 +106,6 @@ async def main(total):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--records", type=int, default=1_000_000)
-    asyncio.run(main(parser.parse_args().records))
+    parser.add_argument("--pages-only", action="store_true", help="leave out the commands")
+    options = parser.parse_args()
+    asyncio.run(main(options.records, () if options.pages_only else COMMANDS))

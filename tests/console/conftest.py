@@ -4,6 +4,7 @@ import re
 import pytest
 
 from tests.harness.browser import Browser
+from tests.harness.chromium import console_tabs
 
 POLICY = """
 escalate contains "it is large" if input.target.name == "echo"
@@ -48,6 +49,12 @@ class Member:
 
     async def json(self, path):
         return json.loads((await self.get(f"/api/v1{path}"))[1])
+
+
+@pytest.fixture
+async def tabs(proxy):
+    async with console_tabs(await proxy.console_link()) as open_tab:
+        yield open_tab
 
 
 @pytest.fixture

@@ -54,7 +54,7 @@ async def test_review_grant_and_find_a_call_by_keyboard(browser, proxy, calendar
     await press(page, "calendar")
     assert (await page.inner_text("del"), await page.inner_text("ins")) == (" good.", " ever.")
     await page.fill(".finding [name^=labels]", "external")
-    await press(page, "Approve selected")
+    await press(page, "Save and approve the rest")
     await expect(page.get_by_text("Nothing waits for review")).to_be_visible()
 
     await press(page, "Approvals")
@@ -154,20 +154,20 @@ async def test_enter_in_a_field_decides_nothing(browser, proxy, calendar):
     page, posts = await signed_in(browser, proxy), []
     page.on("request", lambda request: request.method == "POST" and posts.append(request.url))
     await page.goto(f"{proxy.server.admin_url}/review/calendar")
-    await page.click("summary")
-    await page.check(".finding [type=checkbox]")
+    await page.locator("summary").first.click()
+    await page.get_by_label("Reject", exact=True).check()
 
     for fields in (
-        ".finding :is(input, select)",
+        ".finding :is(input:visible, select)",
         "tr:has-text('delete_event') :is(input:visible, select)",
     ):
         for field in await page.locator(fields).all():
             await field.press("Enter")
             await page.keyboard.press("Escape")
-    await page.get_by_text("Reject selected").click()
+    await page.get_by_text("Save decisions").click()
 
     await expect(page.get_by_role("status")).to_contain_text("Rejected")
-    assert posts == [f"{proxy.server.admin_url}/review/calendar/reject"]
+    assert posts == [f"{proxy.server.admin_url}/review/calendar/decide"]
 
 
 async def test_save_on_an_earlier_page_does_not_undo_a_revocation(browser, proxy, calendar):
@@ -175,11 +175,12 @@ async def test_save_on_an_earlier_page_does_not_undo_a_revocation(browser, proxy
     page = await signed_in(browser, proxy)
     await page.goto(f"{proxy.server.admin_url}/review/calendar")
     await page.get_by_label("Effect of delete_event").select_option("write")
-    await page.get_by_label("Save delete_event").click()
-    await expect(page.get_by_role("status")).to_contain_text("Approved")
+    await page.get_by_text("Save decisions").click()
+    await expect(page.get_by_role("status")).to_contain_text("saved: delete_event")
     await proxy.revoke("calendar", "echo")
 
-    await page.get_by_label("Save echo", exact=True).click()
+    await page.get_by_label("Effect of echo", exact=True).select_option("write")
+    await page.get_by_text("Save decisions").click()
 
     await expect(page.locator("main")).to_contain_text("meanwhile")
     assert "echo" not in await proxy.tool_names("calendar")
@@ -232,7 +233,7 @@ async def test_going_back_keeps_what_was_typed_and_the_evidence_downloads(browse
     page = await signed_in(browser, proxy)
     await page.goto(f"{proxy.server.admin_url}/review/calendar")
     await page.get_by_label("Labels of echo", exact=True).fill("not!a!label")
-    await page.get_by_label("Save echo", exact=True).click()
+    await page.get_by_text("Save decisions").click()
     await expect(page.locator("main")).to_contain_text("can't be a label")
     await page.go_back()
     await expect(page.get_by_label("Labels of echo", exact=True)).to_have_value("not!a!label")
@@ -282,7 +283,8 @@ async def test_hostile_text_stays_text_even_without_the_content_policy(browser, 
 
     await page.goto(f"{proxy.server.admin_url}/review/calendar")
     await expect(page.locator("mark").first).to_have_text("<U+202E>")
-    await page.get_by_text("Reject selected").click()
-    assert await proxy.findings() == ["tool:new" + MARKUP], (
-        "one with a serious warning is not selected"
-    )
+    await page.locator(".finding:has(.diff) [value=reject]").check()
+    await page.get_by_text("Save decisions").click()
+    await expect(page.locator("#done")).to_contain_text("Rejected: " + MARKUP[:30])
+    assert await page.locator("main :is(script, img)").count() == 0
+    assert await proxy.findings() == ["tool:new" + MARKUP]

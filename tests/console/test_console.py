@@ -70,7 +70,7 @@ async def test_unknown_routes_and_failures_are_refused_with_the_security_headers
     def fail(*_):
         raise RuntimeError("a secret detail")
 
-    monkeypatch.setattr("pratique.console.api.traffic", fail)
+    monkeypatch.setattr("pratique.console.overview.traffic", fail)
     for method, path, headers, status in (
         ("GET", "/nothing", {}, 401),
         ("GET", "/api/v1/nothing", {}, 401),
@@ -148,7 +148,7 @@ async def test_the_cookie_alone_reads_only_at_a_name_of_its_own(proxy, authorize
 
 
 async def test_each_role_may_do_only_its_part(proxy, calendar):
-    for role, expected in (("VIEWER", 7), ("APPROVER", 3), ("MAINTAINER", 0)):
+    for role, expected in (("VIEWER", 8), ("APPROVER", 4), ("MAINTAINER", 0)):
         posts = [
             (await proxy.api(path, {}, role=role))[0] for method, path in PATHS if method == "POST"
         ]

@@ -5,27 +5,14 @@ from playwright.async_api import expect
 
 from pratique.console import passes
 from pratique.console.access import SECTIONS
-from tests.harness.chromium import chromium
+from tests.harness.chromium import SOON
 
 pytestmark = pytest.mark.slow
 
-SOON = {"timeout": 30_000}
 
-
-@pytest.fixture
-async def tabs(proxy, calendar):
-    """Opens pages of the console, as tabs of one browser that is signed in."""
+@pytest.fixture(autouse=True)
+async def approved(proxy, calendar):
     await proxy.approve("calendar")
-    async with chromium() as browser:
-        context = await browser.new_context()
-        await (await context.new_page()).goto(await proxy.console_link())
-
-        async def open_tab(path):
-            page = await context.new_page()
-            await page.goto(f"{proxy.server.admin_url}/{path}")
-            return page
-
-        yield open_tab
 
 
 async def test_every_page_says_that_the_proxy_stopped_and_recovers(proxy, tabs):
@@ -37,7 +24,7 @@ async def test_every_page_says_that_the_proxy_stopped_and_recovers(proxy, tabs):
 
     for page in pages:
         await expect(page.get_by_text("pratique does not answer")).to_be_visible(**SOON)
-    await review.get_by_role("button", name="Save").first.click()
+    await review.get_by_role("button", name="Save decisions").click()
     await proxy.start(admin_port=port)
     for page in pages:
         await expect(page.get_by_text("pratique does not answer")).to_be_hidden(**SOON)

@@ -82,11 +82,12 @@ async def test_a_rejection_is_undone_only_by_one_who_has_seen_it(proxy, changed,
 async def test_saving_a_pin_that_git_restored_does_not_lift_its_revocation(proxy, calendar):
     await proxy.approve("calendar")
     file = (proxy.root / "registry/calendar.json").read_text()
+    pin = await shown(proxy, "pins")
     await proxy.revoke("calendar", "echo")
     proxy.write("registry/calendar.json", file)
     await proxy.reload()
-    pin = await shown(proxy, "pins")
 
+    assert "echo" not in [each["name"] for each in (await proxy.api("/review/calendar"))[1]["pins"]]
     assert (await decide(proxy, "approve", pin, seen=pin["version"]))[0] == 400
     assert (await proxy.call("calendar", "echo")).refusal == "revoked"
 

@@ -4,6 +4,9 @@ import contextlib
 import os
 import shutil
 
+SOON = {"timeout": 40_000}
+"""How long to wait for a page to update itself."""
+
 _QUIET = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
 _QUIET += [
     "--disable-component-update",
@@ -31,3 +34,20 @@ async def chromium():
             yield browser
         finally:
             await browser.close()
+
+
+@contextlib.asynccontextmanager
+async def console_tabs(link):
+    """Sign in by the link, and give a function that opens a path in a new tab."""
+    async with chromium() as browser:
+        context = await browser.new_context()
+        first = await context.new_page()
+        await first.goto(link)
+        await first.close()
+
+        async def open_tab(path):
+            page = await context.new_page()
+            await page.goto(f"{link.partition('/enter')[0]}/{path}")
+            return page
+
+        yield open_tab

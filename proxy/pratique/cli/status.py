@@ -117,7 +117,9 @@ def _print_servers(status: Status) -> None:
 
 def _print_line(review: Review, status: Status) -> None:
     width = max(len(each.upstream) for each in status.reviews)
-    served = tally(key for key in review.pins if key.kind in (Kind.TOOL, Kind.PROMPT, Kind.CARD))
+    served = tally(
+        key for key in review.in_force if key.kind in (Kind.TOOL, Kind.PROMPT, Kind.CARD)
+    )
     facts = [
         f"{served or 'nothing'} approved" if review.is_bound else "not served until it is approved",
         *(f"{closed} {state}" for state, closed in _closed(review)),
@@ -131,7 +133,7 @@ def _print_upstream(review: Review, release: Release, isolation: str | None) -> 
     origin = upstream.url or shlex.join(upstream.command or ())
     say()
     say((review.upstream, "bold"), "  ", (origin, "dim"))
-    say(tally(review.pins) or "nothing", margin=_label("  approved"))
+    say(tally(review.in_force) or "nothing", margin=_label("  approved"))
     for state, closed in _closed(review):
         say(closed, margin=_label(f"  {state}"))
     if not review.is_bound:

@@ -5,15 +5,12 @@ the pages do. Each endpoint's docstring is copied into the manual.
 """
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, replace
-from typing import Literal, TypeVar
+from dataclasses import dataclass
 
-import msgspec
-
-from pratique.approvals.authority import Person
-from pratique.console.access import Access
+from pratique.console import overview, review, review_form
 from pratique.console.cards import card
 from pratique.console.passes import Role
+from pratique.console.request import ApiRequest, Fields
 from pratique.console.search import Search, find, time_in
 from pratique.core.approvals import ALWAYS, Period
 from pratique.core.descriptors import Kind
@@ -21,94 +18,22 @@ from pratique.core.errors import UsageError
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.strictjson import Object
 from pratique.evidence import queries
-from pratique.evidence.traffic import traffic
 from pratique.manage.access import approvals
-from pratique.manage.access.acts import record_act
 from pratique.manage.diagnose.audit import account_of, no_such_operation
-from pratique.manage.diagnose.status import status, status_json
-from pratique.manage.lookup import find_upstream
 from pratique.manage.policy import trial
 from pratique.manage.policy.explain import explain_recorded
 from pratique.manage.policy.suggest import suggest
-from pratique.manage.releases.published import release_status
-from pratique.manage.review import withdrawal
-from pratique.manage.review.approve import admit, patch_for, propose_exactly
-from pratique.manage.review.naming import mentions, require_digests
-from pratique.manage.review.proposal import Choice
-from pratique.manage.review.reports import approval_json, pins_json, review_json
-from pratique.manage.review.reviews import reviews, stored_review, surveyed_review
-from pratique.runtime.differences import differences
-from pratique.runtime.runtime import Runtime
-from pratique.runtime.services import Services
-from pratique.workspace.pinfile import read_pins
-from pratique.workspace.release import Release
-
-T = TypeVar("T")
 
 MAX_DRAFTED = 20_000
 """The console drafts a policy from at most this many of the newest records."""
 
 
-@dataclass(frozen=True)
-class ApiRequest:
-    """Holds what an endpoint is given, whether the request came as JSON or from a form."""
-
-    runtime: Runtime
-    access: Access
-    name: str
-    """The part of the path that varies: an upstream's name, or the id of an approval or a call."""
-    fields: Object
-    """The fields of the query or of the body."""
-
-    @property
-    def person(self) -> Person:
-        return self.access.person
-
-    @property
-    def services(self) -> Services:
-        return self.runtime.services
-
-    @property
-    def release(self) -> Release:
-        return self.runtime.gates().release
-
-    def decided_on(self) -> Release:
-        """Return the release with the named upstream's pins as they are on disk now.
-
-        The server may not have loaded the latest change yet, and a decision must not miss it.
-        """
-        if self.runtime.follower:
-            return self.release
-        find_upstream(self.release.settings, self.name)
-        pins = read_pins(self.services.workspace, self.name)
-        return replace(self.release, registry={**self.release.registry, self.name: pins})
-
-    def read(self, shape: type[T]) -> T:
-        """Return the fields as `shape`, or raise a `UsageError` that names the wrong one."""
-        try:
-            return msgspec.convert(self.fields, shape, strict=False)
-        except msgspec.ValidationError as error:
-            raise UsageError(f"The request can't be read: {error}") from None
-
-
-class _Fields(msgspec.Struct, forbid_unknown_fields=True):
-    pass
-
-
-class TimeSpan(_Fields):
-    span: Literal["hour", "day", "week"] = "hour"
-
-
-class Drafting(_Fields):
+class Drafting(Fields):
     since: str | None = None
     deny: bool = False
 
 
-class Choices(_Fields):
-    descriptors: list[Choice]
-
-
-class SeenVersion(_Fields):
+class SeenVersion(Fields):
     seen: str | None = None
     """The version of the approval that the person was shown."""
 
@@ -116,76 +41,6 @@ class SeenVersion(_Fields):
 class Consent(SeenVersion):
     seconds: float | None = None
     always: bool = False
-
-
-async def overview(request: ApiRequest) -> Object:
-    """Returns what `status --json` does, each upstream's `health`, and `traffic` over `span`."""
-    span = request.read(TimeSpan).span
-    health = {
-        name: gate.admission.breaker.state for name, gate in request.runtime.gates().by_name.items()
-    }
-    counted = await traffic(request.services.store, span)
-    return {
-        **status_json(await status(request.services)),
-        "health": health,
-        "span": span,
-        "traffic": counted,
-    }
-
-
-async def all_reviews(request: ApiRequest) -> Object:
-    """Returns the stored findings, as `review --json` does."""
-    found = await reviews(
-        request.services, request.release, request.release.settings.upstreams, survey=False
-    )
-    return {"upstreams": [{**review_json(review), "pins": pins_json(review)} for review in found]}
-
-
-async def one_review(request: ApiRequest) -> Object:
-    """Returns one upstream's findings and its `pins`."""
-    review = await stored_review(request.services, request.release, request.name)
-    return {**review_json(review), "pins": pins_json(review)}
-
-
-async def survey(request: ApiRequest) -> Object:
-    """Asks the upstream what it offers now."""
-    await record_act(request.services, "survey", request.person.name, request.name, [])
-    review = await surveyed_review(request.services, request.release, request.name)
-    if review.outage:
-        raise review.outage
-    return review_json(review)
-
-
-async def approve(request: ApiRequest) -> Object:
-    """Approves `descriptors`, each with a `descriptor` (a digest), `seen`, `effect` and `labels`. A
-    server that follows published releases returns a `patch` instead.
-    """
-    proposal = await propose_exactly(
-        request.services, request.decided_on(), request.name, request.read(Choices).descriptors
-    )
-    if request.runtime.follower:
-        return {
-            **approval_json(proposal, approved=False),
-            "patch": await patch_for(request.services, proposal, request.person.name),
-        }
-    await admit(request.services, proposal, request.person.name)
-    return approval_json(proposal, approved=True)
-
-
-async def reject(request: ApiRequest) -> Object:
-    """Rejects `descriptors`, which are given as for `approve`."""
-    choices = request.read(Choices).descriptors
-    words = require_digests([each.descriptor for each in choices])
-    seen = [(each.descriptor, each.seen) for each in choices if each.seen is not None]
-    rejected = await withdrawal.reject(
-        request.services,
-        request.name,
-        words,
-        by=request.person.name,
-        release=request.decided_on(),
-        seen=seen,
-    )
-    return {"rejected": mentions(rejected)}
 
 
 async def held_calls(request: ApiRequest) -> Object:
@@ -319,15 +174,6 @@ async def draft(request: ApiRequest) -> Object:
     return {**found, "is_partial": after > 0}
 
 
-async def releases(request: ApiRequest) -> Object:
-    """Returns what `release status --json` does, and the `changes` that a canary brings."""
-    stable, *candidate = (gates.release for gates in request.runtime.deployment.every)
-    return {
-        **await release_status(request.services),
-        "changes": [line for each in candidate for line in differences(stable, each)],
-    }
-
-
 async def _nothing(request: ApiRequest) -> Object:
     return {}
 
@@ -344,6 +190,8 @@ class ApiRoute:
     """If there is no template, a browser is sent back to the page that the form was on."""
     on_mistake: Callable[[ApiRequest], Awaitable[Object]] | None = None
     """If the request fails, its page is shown with this answer, so that what was typed stays."""
+    notice: Callable[[Object], str] | None = None
+    """Puts the answer into words for that page, where no fixed text would do."""
 
     @property
     def section(self) -> str:
@@ -351,12 +199,25 @@ class ApiRoute:
 
 
 ENDPOINTS = [
-    ApiRoute("GET", "/overview", Role.VIEWER, overview, "overview.html"),
-    ApiRoute("GET", "/review", Role.VIEWER, all_reviews, "reviews.html"),
-    ApiRoute("GET", "/review/NAME", Role.VIEWER, one_review, "review.html"),
-    ApiRoute("POST", "/review/NAME/survey", Role.MAINTAINER, survey),
-    ApiRoute("POST", "/review/NAME/approve", Role.MAINTAINER, approve),
-    ApiRoute("POST", "/review/NAME/reject", Role.MAINTAINER, reject),
+    ApiRoute("GET", "/overview", Role.VIEWER, overview.overview, "overview.html"),
+    ApiRoute("GET", "/review", Role.VIEWER, review.all_reviews, "reviews.html"),
+    ApiRoute("GET", "/review/NAME", Role.VIEWER, review.one_review, "review.html"),
+    ApiRoute(
+        "POST",
+        "/review/NAME/survey",
+        Role.MAINTAINER,
+        review.survey,
+        notice=review_form.survey_in_words,
+    ),
+    ApiRoute(
+        "POST",
+        "/review/NAME/decide",
+        Role.MAINTAINER,
+        review.decide,
+        notice=review_form.decided_in_words,
+    ),
+    ApiRoute("POST", "/review/NAME/approve", Role.MAINTAINER, review.approve),
+    ApiRoute("POST", "/review/NAME/reject", Role.MAINTAINER, review.reject),
     ApiRoute("GET", "/approvals", Role.VIEWER, held_calls, "approvals.html"),
     ApiRoute("GET", "/approvals/ID", Role.VIEWER, held_call, "approval.html"),
     ApiRoute("POST", "/approvals/ID/grant", Role.APPROVER, grant),
@@ -369,5 +230,5 @@ ENDPOINTS = [
     ApiRoute("POST", "/policy", Role.VIEWER, try_call, "policy.html", on_mistake=tools),
     ApiRoute("GET", "/policy/draft", Role.VIEWER, draft, "draft.html", on_mistake=_nothing),
     ApiRoute("GET", "/policy/ID", Role.VIEWER, explain_operation, "policy.html"),
-    ApiRoute("GET", "/releases", Role.VIEWER, releases, "releases.html"),
+    ApiRoute("GET", "/releases", Role.VIEWER, overview.releases, "releases.html"),
 ]

@@ -19,9 +19,10 @@ from starlette.types import ASGIApp
 from pratique.approvals.machine import Overtaken
 from pratique.authserver.pages import MAX_BODY, exchange_of, form_of, query_of, route
 from pratique.console import api, export, forms, notices, views
-from pratique.console.api import ApiRequest, ApiRoute
+from pratique.console.api import ApiRoute
 from pratique.console.auth import CSRF_HEADER, SITE, Visitor, auth_of, guard
 from pratique.console.passes import ENTER, Role
+from pratique.console.request import ApiRequest
 from pratique.core import strictjson
 from pratique.core.errors import UsageError
 from pratique.core.people import Names
@@ -161,16 +162,15 @@ async def _as_page(
             raise
         answer, mistake = await endpoint.on_mistake(asked), str(failure)
     section, verb = endpoint.section, endpoint.path.split("/")[-1]
-    template = "patch.html" if "patch" in answer else endpoint.template
+    template = "patch.html" if answer.get("patch") else endpoint.template
+    said = endpoint.notice(answer) if endpoint.notice else None
     if template is None:
         back = f"/review/{asked.name}" if section == "review" else f"/{section}"
         if answer.get("only_allowance"):
             verb = "end"
         elif answer.get("needs"):
             verb = "partial-grant"
-        elif answer.get("missing"):
-            verb = "partial-survey"
-        return notices.redirect(request, back, views.DONE[verb])
+        return notices.redirect(request, back, said or views.DONE[verb])
     me, done = visitor.access.person.to_json(), notices.waiting(request)
     waiting = await _waiting(runtime, visitor)
     page = SITE.page(
@@ -181,7 +181,7 @@ async def _as_page(
         me=(await runtime.services.people.named_in([{"person": me}])).of(me),
         visitor=visitor,
         section=section,
-        done=done,
+        done=done or (said and {"text": said, "tone": "good"}),
         waiting=waiting,
         typed=typed,
         problem=mistake,

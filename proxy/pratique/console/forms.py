@@ -2,16 +2,15 @@
 
 from urllib.parse import unquote
 
-from pratique.console import api
+from pratique.console import api, review, review_form
 from pratique.core.strictjson import Object
 from pratique.manage.policy.trial import Trial, typed_arguments
 from pratique.workspace.quantities import moment_of
 
 
 def fields_of(endpoint: api.ApiRoute, typed: dict[str, str]) -> Object:
-    if endpoint.answer in (api.approve, api.reject):
-        versions = [name.removeprefix("pick-") for name in typed if name.startswith("pick-")]
-        return {"descriptors": [_choice(typed, version) for version in versions]}
+    if endpoint.answer is review.decide:
+        return review_form.decisions_in(typed)
     if endpoint.answer is api.try_call:
         upstream, _, tool = unquote(typed.get("target", "")).partition(" ")
         lists = {name: _words(typed.get(name, "")) for name in ("scopes", "history")}
@@ -27,21 +26,6 @@ def fields_of(endpoint: api.ApiRoute, typed: dict[str, str]) -> Object:
             **texts,
         }
     return dict(typed)
-
-
-def _choice(typed: dict[str, str], version: str) -> Object:
-    """Return the choice made for one descriptor.
-
-    Each field's name includes the version that was shown. So a browser that goes back never refills
-    the fields of a descriptor that has changed since.
-    """
-    labels = typed.get(f"labels-{version}")
-    return {
-        "descriptor": unquote(typed[f"pick-{version}"]),
-        "seen": version,
-        "effect": typed.get(f"effect-{version}"),
-        "labels": None if labels is None else _words(labels),
-    }
 
 
 def _names(text: str) -> list[str]:

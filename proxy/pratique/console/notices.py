@@ -11,12 +11,15 @@ from starlette.responses import RedirectResponse, Response
 
 from pratique.console.auth import auth_of
 from pratique.core.strictjson import Object
+from pratique.core.text import one_line
 
 LIFETIME = 60
+MAX_LENGTH = 700
+"""With this many characters of any script, the cookie stays within a browser's limit."""
 
 
 def redirect(request: Request, page: str, text: str, tone: str = "good") -> Response:
-    notice = {"id": secrets.token_hex(4), "text": text, "tone": tone}
+    notice = {"id": secrets.token_hex(4), "text": one_line(text, MAX_LENGTH), "tone": tone}
     response = RedirectResponse(f"{page}?done={notice['id']}", 303)
     return auth_of(request).notice.write(response, notice, LIFETIME)
 

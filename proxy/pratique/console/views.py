@@ -9,10 +9,13 @@ from typing import Any
 from urllib.parse import quote, urlencode
 
 from pratique.core import strictjson
+from pratique.core.descriptors import Key
 from pratique.core.people import author_of
 from pratique.core.strictjson import Object
 from pratique.core.text import ago, invisible_in
+from pratique.manage.review.items import BINDING
 from pratique.manage.review.naming import short
+from pratique.manage.review.proposal import SERVED
 from pratique.registry.diff import Stretch, word_changes
 
 __all__ = ["author_of", "quote", "short"]
@@ -22,10 +25,6 @@ MOST_MARKS = 500
 _SIDES = ("before", "after")
 
 DONE = {
-    "approve": "Approved, and written to the registry.",
-    "reject": "Rejected. Those forms stay refused.",
-    "survey": "Surveyed just now.",
-    "partial-survey": "Surveyed, but part of a list is missing. To see why, run: pratique review",
     "grant": "Granted.",
     "partial-grant": "Your consent is recorded. The call still waits for another.",
     "deny": "Denied.",
@@ -36,6 +35,7 @@ TONES = dict.fromkeys(("ok", "allow", "read", "answering", "new", "granted", "se
 TONES |= dict.fromkeys(
     ("refuse", "refused", "error", "deny", "denied", "irreversible", "failing", "unverified"), "bad"
 )
+TONES |= dict.fromkeys(("rejected", "revoked"), "bad")
 TONES |= dict.fromkeys(
     ("tool-error", "unknown", "write", "changed", "pending", "confirm", "escalate"), "warn"
 )
@@ -112,6 +112,28 @@ def grouped(review: Object) -> list[Object]:
     return sorted(
         found.values(), key=lambda entry: not any(each["warnings"] for each in entry["findings"])
     )
+
+
+def is_serious(finding: Object) -> bool:
+    return any(warning["serious"] for warning in finding["warnings"])
+
+
+def has_harmless(review: Object) -> bool:
+    return any(not each["problem"] and not is_serious(each) for each in review["findings"])
+
+
+def served(review: Object) -> list[Object]:
+    """Return the pins of the tools, prompts and the like that hosts can get."""
+    pins = review["pins"] if review["origin_approved"] else ()
+    return [pin for pin in pins if pin["kind"] in SERVED and not pin["withheld"]]
+
+
+def is_first_binding(finding: Object) -> bool:
+    return finding["kind"] in BINDING and finding["state"] == "new"
+
+
+def takes_labels(form: Object) -> bool:
+    return Key(form["kind"], form["name"]).takes_labels
 
 
 def word_for(form: Object) -> str:

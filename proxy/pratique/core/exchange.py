@@ -235,6 +235,8 @@ class Offer(Struct, frozen=True):
     served: Mapping[Key, Descriptor]
     """The approved descriptors and the ordinary resources, in the upstream's order."""
     refused: Mapping[Key, RefusalType]
+    is_fresh: bool = False
+    """Whether the upstream has just been asked for it."""
 
 
 class Clearance(Struct, frozen=True):

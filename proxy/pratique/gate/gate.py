@@ -154,6 +154,8 @@ class Gate(Judge):
     ) -> Offer:
         """Return the approved part of one list, less what policy hides from this client."""
         offer = await self.pins.shown(await self._approach(client), kind, max_age)
+        if offer.is_fresh:
+            self.recorder.health[self.sender.name].answered()
         # Ordinary resources have no pins of their own, so their capability must be approved.
         self.pins.require_capability(offer, method.capability, optional=kind is not Kind.RESOURCE)
         return await self.policy.without_hidden(method, client, offer)

@@ -6,6 +6,8 @@ from dataclasses import replace
 from decimal import Decimal
 from weakref import WeakKeyDictionary
 
+from msgspec import structs
+
 from pratique.core.cache import Cache
 from pratique.core.caller import LOCAL_CALLER, Caller
 from pratique.core.descriptors import LISTED, Descriptor, Effect, Key, Kind, Survey
@@ -155,7 +157,8 @@ class PinCheck:
         first call, which is answered with the link.
         """
         try:
-            return await self._offer(auth, kind, max_age)
+            offer = await self._offer(auth, kind, max_age)
+            return structs.replace(offer, is_fresh=not max_age)
         except Refusal as refusal:
             if refusal.type is not RefusalType.LOGIN_REQUIRED or not self.revisions:
                 raise

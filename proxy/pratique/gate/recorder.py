@@ -3,8 +3,9 @@
 import logging
 import math
 import time
+from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from pratique.core import strictjson
 from pratique.core.descriptors import EXTERNAL, Effect
@@ -25,6 +26,7 @@ from pratique.core.tasks import aside
 from pratique.core.tracing import trace_id, with_baggage_of
 from pratique.evidence.ledger import Ledger
 from pratique.evidence.people import People
+from pratique.gate.health import Health
 from pratique.gate.state import Attempt, CallState
 from pratique.store.payloads import Payloads, Row
 from pratique.store.reservations import Ending, LostRace, Reservation
@@ -54,6 +56,8 @@ class Recorder:
 
     A canary uses it to compare two releases.
     """
+    health: defaultdict[str, Health] = field(default_factory=lambda: defaultdict(Health))
+    """By upstream. Every release and every host on stdio shares it."""
 
     def begin(self, upstream: str, operation: Operation, release: Release) -> CallState:
         self.people.note(operation.caller, release.settings.retention.names)
@@ -179,6 +183,7 @@ class Recorder:
             call.span.end(fields)
         if self.telemetry.metrics:
             self.telemetry.metrics.ended(fields)
+        self.health[call.upstream].ended(call, refusal)
         self.on_end(fields, verdict.policy_input if verdict else None)
 
         was_turned_down = isinstance(refusal, ScopeWanted) or (
@@ -271,8 +276,8 @@ def describe(call: CallState, attempts: int) -> Object:
 
 def _host_of(client: ClientContext) -> Object:
     """Return the name and version that the host has given itself. Nothing verifies them."""
-    given = {field: (client.info or {}).get(field) for field in ("name", "version")}
-    host = {field: text[:MAX_HOST_TEXT] for field, text in given.items() if isinstance(text, str)}
+    given = {name: (client.info or {}).get(name) for name in ("name", "version")}
+    host = {name: text[:MAX_HOST_TEXT] for name, text in given.items() if isinstance(text, str)}
     return {"host": host} if host else {}
 
 

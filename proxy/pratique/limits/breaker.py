@@ -20,8 +20,6 @@ class CircuitBreaker:
         self._failures = 0
         self._paused_until = 0.0
         self._saved_retries = MOST_SAVED_RETRIES
-        self.state = "idle"
-        """It is `idle` until the upstream is first called, and then `answering` or `failing`."""
 
     def admit(self) -> bool:
         """Refuse during a pause. After one, let a single operation through and return True."""
@@ -41,11 +39,11 @@ class CircuitBreaker:
         return True
 
     def answered(self) -> None:
-        self._failures, self.state = 0, "answering"
+        self._failures = 0
         self._saved_retries = min(self._saved_retries + RETRY_SHARE, MOST_SAVED_RETRIES)
 
     def failed(self) -> None:
-        self._failures, self.state = self._failures + 1, "failing"
+        self._failures += 1
         self._paused_until = time.monotonic() + self._settings.pause
 
     def allow_another_trial(self) -> None:

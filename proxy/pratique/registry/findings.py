@@ -74,6 +74,9 @@ class Findings:
     async def reject(self, findings: Iterable[Finding]) -> None:
         await self._change(partial(table.stamp, "rejected_at"), findings)
 
+    async def reopen(self, findings: Iterable[Finding]) -> None:
+        await self._change(table.reopen, findings)
+
     async def remove(self, findings: Iterable[Finding]) -> None:
         await self._change(table.remove, findings)
 

@@ -17,6 +17,7 @@ from pratique.workspace.files import replace_file
 from pratique.workspace.load import load_settings
 from pratique.workspace.problems import BrokenWorkspace
 from pratique.workspace.reloading import require_safe_reload
+from pratique.workspace.settings import Settings
 
 RETRY_AFTER = 5.0
 HIGHEST = ".pratique/sequence"
@@ -29,7 +30,9 @@ It protects against a store that is put back to an older state.
 class Follower:
     INTERVAL = 0.25
 
-    def __init__(self, services: Services, builder: Builder) -> None:
+    def __init__(self, services: Services, builder: Builder, settings: Settings) -> None:
+        self.settings = settings
+        """This server's own `pratique.yaml`, as it was when it could last be read."""
         self.is_behind = False
         """Whether a valid publication is in effect that this server could not load."""
         self._services = services
@@ -70,6 +73,14 @@ class Follower:
         deployment = await self._prepared(entries[0], current)
         return self._taken(entries[0], deployment) if entries[0] is effective else None
 
+    def settings_problem(self) -> str | None:
+        """Read `settings` again, and return why they can't be read, if they can't."""
+        try:
+            self.settings = load_settings(self._services.workspace)
+        except BrokenWorkspace as broken:
+            return str(broken)
+        return None
+
     def status(self, current: Deployment) -> Object:
         refusing = self._failure[0] if self._failure else None
         return {
@@ -99,7 +110,8 @@ class Follower:
 
     async def _build(self, entry: PublicationRow, current: Deployment | None = None) -> Deployment:
         services = self._services
-        trusted, highest = load_settings(services.workspace).releases.trusted_keys, self._highest()
+        self.settings = load_settings(services.workspace)
+        trusted, highest = self.settings.releases.trusted_keys, self._highest()
         publication = entry.verified(trusted)
         if entry.sequence < highest:
             raise BrokenWorkspace.at(

@@ -19,6 +19,7 @@ from pratique.core.strictjson import Object
 from pratique.core.tasks import TaskSet, closing
 from pratique.evidence import backlog
 from pratique.evidence.retention import prune
+from pratique.evidence.traffic import keep_counts
 from pratique.gate.gateway import Gates, Gateway
 from pratique.gate.recorder import Recorder
 from pratique.limits.throttles import Throttles
@@ -27,6 +28,7 @@ from pratique.outbox.sinks import Sinks
 from pratique.runtime.building import Builder, ListenConfig, LoadedRelease
 from pratique.runtime.change_log import record_load
 from pratique.runtime.deployment import Deployment
+from pratique.runtime.discoveries import Discoveries
 from pratique.runtime.following import Follower
 from pratique.runtime.services import Services
 from pratique.store.statements import timestamp_of
@@ -64,8 +66,9 @@ class Runtime:
         self.gateway = Gateway(self.gates, recorder, self._throttles)
         self.builder = Builder(services, listen, self.gateway, lambda: self.deployment.every)
         self.follower = (
-            Follower(services, self.builder) if self._own.releases.trusted_keys else None
+            Follower(services, self.builder, self._own) if self._own.releases.trusted_keys else None
         )
+        self.discoveries = Discoveries(services, recorder)
         self._next: Deployment | None = None
         self._announced: Object = {}
         self._recorded: Release | None = None
@@ -120,6 +123,7 @@ class Runtime:
         self._background.start(self._follow(self.follower) if self.follower else self._watch())
         self._background.start(self._keep_house())
         self._background.start(self._stream_evidence())
+        self._background.start(self._count_traffic())
 
     async def reload(self) -> None:
         async with self._reloading:
@@ -142,6 +146,7 @@ class Runtime:
 
     async def close(self) -> None:
         await self._background.close()
+        await self.discoveries.close()
         await self.builder.shared.close()
         await self._throttles.close()
         await asyncio.to_thread(self.telemetry.close)
@@ -213,6 +218,12 @@ class Runtime:
                     tidied_at = time.monotonic()
                     settings = self.live.release.settings
                     await tidy(self.services, settings.retention, settings.sinks)
+
+    async def _count_traffic(self) -> None:
+        while True:
+            await asyncio.sleep(1)
+            with suppress(Refusal):
+                await keep_counts(self.services.store)
 
     async def _stream_evidence(self) -> None:
         own = self.services

@@ -24,15 +24,21 @@ from pratique.workspace.release import Release
 from pratique.workspace.settings import DEFAULT_URL, Settings
 
 LAST_LINES = 8
+SURVEYS_AT_ONCE = 4
 
 
 async def survey_upstream(
-    services: Services, release: Release, name: str, progress: Callable[[str], None]
+    services: Services,
+    release: Release,
+    name: str,
+    progress: Callable[[str], None],
+    *,
+    as_host: bool = False,
 ) -> list[Survey]:
     """Return what the upstream offers under each protocol revision.
 
     An outage raises a refusal that quotes the process's last output, since only a maintainer reads
-    it.
+    it. With `as_host`, a package is checked and started as for a host, and no hash is looked up.
     """
     settings = release.settings
     upstream = settings.upstreams[name]
@@ -47,7 +53,7 @@ async def survey_upstream(
         await services.findings.add(name, upstream.origin, [package])
 
     launch = packages.Launch.of(upstream, services.references, release.registry[name])
-    published = await _published(launch, progress)
+    published = [] if as_host else await _published(launch, progress)
     if published and not launch.approved:
         launch = launch.assuming(published[0])
     check = PackageCheck(launch, services.revocations, report)
@@ -60,7 +66,7 @@ async def survey_upstream(
         services.http,
         root,
         on_output=on_output,
-        check_package=check.for_review,
+        check_package=check.for_host if as_host else check.for_review,
     )
     pinned = [key.name for key in release.registry[name] if key.kind is Kind.REVISION]
     try:

@@ -43,6 +43,10 @@ def stamp(column: str, tx: Transaction, keys: Collection[tuple[str, str]]) -> No
     _change(tx, update(findings).values({column: timestamp()}), keys)
 
 
+def reopen(tx: Transaction, keys: Collection[tuple[str, str]]) -> None:
+    _change(tx, update(findings).values(rejected_at=None), keys)
+
+
 def remove(tx: Transaction, keys: Collection[tuple[str, str]]) -> None:
     _change(tx, delete(findings), keys)
 

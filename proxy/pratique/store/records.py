@@ -8,12 +8,10 @@ from typing import Any, NamedTuple
 from sqlalchemy import (
     ColumnElement,
     Select,
-    Text,
     bindparam,
     delete,
     exists,
     func,
-    literal_column,
     select,
 )
 
@@ -178,20 +176,13 @@ def sequences(tx: Transaction, writer: str, first: int, last: int) -> Iterator[i
     yield from tx.scalars(query.with_only_columns(records.c.sequence))
 
 
-def outcomes_by_minute(tx: Transaction, since: str) -> list[tuple[str, str, int]]:
-    """Return how many receipts and refusals each minute has of each outcome."""
-    minute = literal_column("substr(time, 1, 16)", Text)
-    query = select(minute, records.c.outcome, func.count()).group_by(minute, records.c.outcome)
-    recent = query.where(records.c.kind.in_(("receipt", "refusal")), records.c.time >= since)
-    return [(moment, outcome, count) for moment, outcome, count in tx.execute(recent)]
-
-
-def sample_receipts(tx: Transaction, since: str, stride: int) -> list[str]:
-    """Return the bodies of the receipts whose position is a multiple of `stride`."""
-    some = select(_position).where(
-        records.c.kind == "receipt", records.c.time >= since, _position % stride == 0
-    )
-    return list(tx.scalars(select(records.c.body).where(_position.in_(some.correlate(None)))))
+def endings(tx: Transaction, since: str, after: int, limit: int) -> tuple[list[str], int | None]:
+    """Return the bodies of receipts and refusals, and the last position if more may follow."""
+    is_ending = records.c.kind.in_(("receipt", "refusal"))
+    later = select(_position).where(_position > after, records.c.time >= since, is_ending)
+    page = later.order_by(_position).limit(limit).correlate(None)
+    rows = tx.execute(select(_position, records.c.body).where(_position.in_(page))).all()
+    return [body for _, body in rows], max(at for at, _ in rows) if len(rows) == limit else None
 
 
 def _chain_after(writer: str, sequence: int) -> Select[*tuple[Any, ...]]:

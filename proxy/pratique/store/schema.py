@@ -10,7 +10,7 @@ from pratique.store import unproven
 from pratique.store.proofs import Keys
 from pratique.store.tables import keyrings
 
-VERSION = "0006"
+VERSION = "0007"
 """This names the newest migration, so that an ordinary start need not import Alembic."""
 
 MIGRATIONS = Path(__file__).with_name("migrations")

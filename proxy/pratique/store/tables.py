@@ -291,6 +291,14 @@ tallies = Table(
     Column("expires_at", Double, nullable=False),
 )
 
+traffic = Table(
+    "traffic",
+    metadata,
+    Column("id", BigInteger, primary_key=True, autoincrement=False),
+    Column("position", BigInteger, nullable=False),
+    Column("counts", Text, nullable=False),
+)
+
 barred = Table(
     "barred",
     metadata,

@@ -205,10 +205,9 @@ def _print_status(found: Object) -> None:
         say((f"It was rolled back, because {halted}.", "bold red"), margin=" " * 9)
     if (tally := found["tally"]) and found["publication"]["canary"]["percent"]:
         for arm in ("stable", "candidate"):
-            its = "{calls} calls, {refusals}% refused, {errors}% errors, p95 {p95} ms".format(
-                **tally[arm]
-            )
-            say(f"{arm}: {its}", margin=" " * 9)
+            its = "{calls} calls, {refusals}% refused, {errors}% errors".format(**tally[arm])
+            latency = f", p95 {tally[arm]['p95']:g} ms" if tally[arm]["p95"] else ""
+            say(f"{arm}: {its}{latency}", margin=" " * 9)
     elif tally:
         say(
             "{compared} decisions compared, {skipped} skipped".format(**tally["shadow"]),
@@ -217,6 +216,8 @@ def _print_status(found: Object) -> None:
         for what, number in tally["shadow"]["differences"].items():
             say(what, margin=f"{number:>15}  ")
     say(f"{found['statement']['expires'][:19]}Z", margin=("expires  ", "dim"))
+    if not found["servers"]:
+        say("No server is running, so nothing serves it.", margin=("server   ", "dim"))
     for server in found["servers"]:
         serves = f"publication {server['sequence']}" if server["sequence"] else "its files"
         say(

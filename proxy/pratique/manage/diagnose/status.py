@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field
 from functools import partial
 
 from pratique.core.approvals import Approval, ApprovalState
-from pratique.core.descriptors import Kind
+from pratique.core.descriptors import Kind, Survey
 from pratique.core.strictjson import Object
 from pratique.evidence.backlog import Backlog, backlogs
 from pratique.evidence.queries import StoredRecord, unknown_outcomes
@@ -15,7 +15,7 @@ from pratique.manage.diagnose.capabilities import pairings
 from pratique.manage.diagnose.servers import RunningServer, live_servers
 from pratique.manage.releases.published import enforced
 from pratique.manage.review.naming import mentions
-from pratique.manage.review.reviews import Review, reviews
+from pratique.manage.review.reviews import Review, stored_review
 from pratique.manage.setup.hosts.unguarded import Unguarded, unguarded_servers
 from pratique.mcp.upstream.confinement import isolation
 from pratique.runtime.services import Services
@@ -55,13 +55,19 @@ class Status:
         return bool(self.problems or self.unknown or expires or stuck or waits or self.is_paused)
 
 
-async def status(services: Services) -> Status:
+async def status(
+    services: Services,
+    serving: Release | None = None,
+    problems: Sequence[str] = (),
+    surveys: Mapping[str, Sequence[Survey]] | None = None,
+) -> Status:
+    """A server gives the release that it serves, its `problems` and its latest `surveys`."""
     servers = await live_servers(services)
     unknown = await unknown_outcomes(services.store, MOST_UNKNOWN)
     pending = await services.approvals.listed(ApprovalState.PENDING)
     is_paused = await services.revocations.is_paused()
     try:
-        release = await enforced(services)
+        release = serving or await enforced(services)
     except BrokenWorkspace as broken:
         return Status(
             None,
@@ -72,7 +78,10 @@ async def status(services: Services) -> Status:
             pending,
             is_paused,
         )
-    stored = await reviews(services, release, release.settings.upstreams, survey=False)
+    stored = [
+        await stored_review(services, release, name, (surveys or {}).get(name, ()))
+        for name in release.settings.upstreams
+    ]
     barred = [f"The caller {each} is revoked." for each in await services.revocations.barred()]
     warnings = [*_expiry_warnings(release), *barred]
     isolated = {
@@ -83,7 +92,7 @@ async def status(services: Services) -> Status:
     sinks = await services.store.read(partial(backlogs, services.proofs, release.settings.sinks))
     return Status(
         release,
-        [],
+        problems,
         servers,
         stored,
         unknown,
@@ -132,15 +141,19 @@ def _upstream_json(review: Review, release: Release) -> Object:
     durations = {
         name: getattr(upstream, name) for name in ("startup", "deadline", "recheck", "idle")
     }
+    in_force = review.in_force
     return {
         "name": review.upstream,
         "origin": review.origin.body,
         "origin_approved": review.is_bound,
         "pins": {
-            kind.value: sum(key.kind is kind for key in review.pins)
+            kind.value: sum(key.kind is kind for key in in_force)
             for kind in Kind
             if kind is not Kind.RESOURCE
         },
+        "withheld": mentions(
+            in_force[key].descriptor for key in review.withheld if key in in_force
+        ),
         # A duration of `never` is infinity, which is written to JSON as null.
         "seconds": durations,
         "capabilities": pairings(release, review.upstream),

@@ -29,9 +29,11 @@ def trusted_keys(services: Services) -> tuple[str, ...]:
     return load_settings(services.workspace).releases.trusted_keys
 
 
-async def in_effect(services: Services) -> tuple[PublicationRow, Publication] | None:
+async def in_effect(
+    services: Services, trusted: tuple[str, ...] | None = None
+) -> tuple[PublicationRow, Publication] | None:
     """Return the newest publication that verifies. Servers also ignore later ones that don't."""
-    trusted = trusted_keys(services)
+    trusted = trusted_keys(services) if trusted is None else trusted
     for entry in await services.publications.newest(100, "effective") if trusted else ():
         with suppress(BrokenWorkspace):
             return entry, entry.verified(trusted)
@@ -98,14 +100,19 @@ async def find_release(services: Services, word: str) -> Release:
     return release_in((await find_signed(services, word)).bundle)
 
 
-async def release_status(services: Services) -> Object:
-    """Return the current publication, its history, the canary's counts and the servers as JSON."""
-    current, trusted = await in_effect(services), trusted_keys(services)
+async def release_status(services: Services, trusted: tuple[str, ...] | None = None) -> Object:
+    """Return the current publication, its history, the canary's counts and the servers as JSON.
+
+    A server gives the keys that it has `trusted`, since its files may be broken by now.
+    """
+    trusted = trusted_keys(services) if trusted is None else trusted
+    current, servers = await in_effect(services, trusted), await live_servers(services)
     found: Object = {"publication": None, "statement": None, "tally": None, "history": []}
     for entry in await services.publications.newest(20, "offered", "effective", "abandoned"):
         row: Object = {"sequence": entry.sequence, "state": "unverified", "halted": entry.halted}
         with suppress(BrokenWorkspace):
             row |= {**msgspec.to_builtins(entry.verified(trusted)), "state": entry.state}
+        row["servers"] = sum(server.sequence == entry.sequence for server in servers)
         found["history"].append(row)
     if current:
         entry, publication = current
@@ -116,7 +123,7 @@ async def release_status(services: Services) -> Object:
         if publication.canary:
             counts = await services.store.read(partial(total_tally, entry.sequence))
             found["tally"] = Tally(counts).to_json()
-    return {**found, "servers": [asdict(server) for server in await live_servers(services)]}
+    return {**found, "servers": [asdict(server) for server in servers]}
 
 
 def _read(path: Path) -> Signed:

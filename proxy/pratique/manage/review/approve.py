@@ -37,7 +37,6 @@ from pratique.runtime.services import Services
 from pratique.store.statements import timestamp
 from pratique.workspace.load import load_release
 from pratique.workspace.pinfile import edit_pins, format_pins, read_pins
-from pratique.workspace.release import Release
 
 _LABEL = re.compile(r"\w[\w.:/=-]{0,63}")
 
@@ -69,13 +68,12 @@ async def propose(
     return proposal_for(review, request)
 
 
-async def propose_exactly(
-    services: Services, release: Release, name: str, choices: Sequence[Choice]
-) -> Proposal:
-    """Return a proposal for these forms and no others, without contacting the upstream."""
-    require_digests([choice.descriptor for choice in choices])
-    _require_labels([label for choice in choices for label in choice.labels or ()])
-    return exact_proposal(await stored_review(services, release, name), choices)
+def propose_exactly(review: Review, choices: Sequence[Choice]) -> Proposal:
+    """Return a proposal for these forms and no others."""
+    for choice in choices:
+        require_digests([choice.descriptor])
+        _require_labels(choice.labels or ())
+    return exact_proposal(review, choices)
 
 
 async def admit(

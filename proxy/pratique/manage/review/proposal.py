@@ -17,7 +17,7 @@ _NEEDED_CAPABILITY = {
     Kind.TEMPLATE: "resources",
     Kind.PAGE: "resources",
 }
-_SERVED = (*_NEEDED_CAPABILITY, Kind.CARD)
+SERVED = (*_NEEDED_CAPABILITY, Kind.CARD)
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,8 @@ class Choice:
 
     Without it, the choice is refused if it would undo an earlier decision.
     """
+    accept_warnings: bool = False
+    """Whether the person has confirmed that the form is approved despite a serious warning."""
 
 
 @dataclass(frozen=True)
@@ -157,6 +159,12 @@ def exact_proposal(review: Review, choices: Sequence[Choice]) -> Proposal:
                 f"This would undo a rejection, a revocation, an effect or a label of {form.name}. "
                 f'To do that, give as "seen" its "version" from GET /review/{review.upstream}.'
             )
+        warnings = [each for entry in found for each in entry.warnings if each.serious]
+        if warnings and not choice.accept_warnings:
+            raise UsageError(
+                f"Nothing was done, because {form.name} has a serious warning. To approve it all "
+                'the same, tick the box under the warning, or send "accept_warnings": true.'
+            )
         if (found or wanted != terms_of(pin)) and terms.setdefault(form.key, wanted) != wanted:
             raise UsageError(
                 f"The forms of {form.name} share one effect and one set of labels. "
@@ -237,7 +245,7 @@ def _missing_binding(review: Review, entries: list[ReviewItem]) -> list[ReviewIt
         for entry in entries
         if (kind := entry.descriptor.kind) in _NEEDED_CAPABILITY
     }
-    is_served = any(entry.descriptor.kind in _SERVED for entry in entries)
+    is_served = any(entry.descriptor.kind in SERVED for entry in entries)
     bound = {key.kind for key in review.pins}
 
     def is_missing(key: Key) -> bool:

@@ -4,6 +4,7 @@ from dataclasses import asdict
 
 from pratique.core.strictjson import Object
 from pratique.manage import report
+from pratique.manage.review.decisions import Decided
 from pratique.manage.review.items import ReviewItem, grouped
 from pratique.manage.review.naming import mention, mentions
 from pratique.manage.review.proposal import Proposal
@@ -24,15 +25,13 @@ def review_json(review: Review) -> Object:
             }
             for group in groups
         ],
-        "closed": [
-            {**_versioned(entry), "state": entry.closed} for entry in review.entries if entry.closed
-        ],
+        "closed": [_entry_json(entry) for entry in review.entries if entry.closed],
     }
 
 
 def pins_json(review: Review) -> list[Object]:
-    """Describe each pin by its newest form."""
-    newest = ((pin, list(pin.forms.values())[-1]) for pin in review.pins.values())
+    """Describe each pin by its newest form that is not revoked."""
+    newest = ((review.pins[key], form) for key, form in review.in_force.items())
     return [
         {
             **mention(form.descriptor),
@@ -41,6 +40,7 @@ def pins_json(review: Review) -> list[Object]:
             "labels": pin.labels,
             "approved_by": form.approved_by,
             "approved_at": form.approved_at,
+            "withheld": review.withheld.get(pin.key),
         }
         for pin, form in newest
     ]
@@ -60,6 +60,23 @@ def approval_json(proposal: Proposal, *, approved: bool) -> Object:
     )
 
 
+def decided_json(decided: Decided) -> Object:
+    """Under a published release nothing is `approved` or `amended`, and the `patch` would do it."""
+    proposal = decided.proposal
+    admitted = [entry.descriptor for entry in proposal.entries]
+    keys = proposal.terms.keys() - {descriptor.key for descriptor in admitted}
+    amended = [form.descriptor for key, form in proposal.review.in_force.items() if key in keys]
+    return {
+        "upstream": proposal.review.upstream,
+        "approved": [] if decided.patch else mentions(admitted),
+        "amended": [] if decided.patch else mentions(amended),
+        "patch": decided.patch,
+        "rejected": mentions(decided.rejected),
+        "reopened": mentions(decided.reopened),
+        "revoked": mentions(decided.revoked),
+    }
+
+
 def survey_json(review: Review) -> Object:
     return {
         "name": review.upstream,
@@ -70,17 +87,11 @@ def survey_json(review: Review) -> Object:
     }
 
 
-def _versioned(entry: ReviewItem) -> Object:
-    return {
-        **mention(entry.descriptor),
-        "version": version_of(entry.descriptor, entry.pin, entry.closed),
-    }
-
-
 def _entry_json(entry: ReviewItem) -> Object:
     labels = entry.pin.labels if entry.pin else ()
     return {
-        **_versioned(entry),
+        **mention(entry.descriptor),
+        "version": version_of(entry.descriptor, entry.pin, entry.closed),
         "state": entry.closed or ("changed" if entry.nearest else "new"),
         "descriptor": entry.descriptor.body,
         "compared_with": entry.nearest and entry.nearest.digest,

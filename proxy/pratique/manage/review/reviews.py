@@ -2,28 +2,26 @@
 
 import asyncio
 import re
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 
-from pratique.core.descriptors import Descriptor, Gap, Kind, Pins, Survey
+from pratique.core.descriptors import Descriptor, Form, Gap, Key, Kind, Pins, Survey
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.inference.presets import Preset, preset_for
 from pratique.manage.lookup import find_upstream
 from pratique.manage.review.items import ReviewItem
 from pratique.manage.review.naming import by_form
-from pratique.registry.compare import form_of, standing
+from pratique.registry.compare import compare, form_of, standing
 from pratique.registry.findings import Finding
 from pratique.registry.warnings import Neighbours
 from pratique.runtime.launchers import find
 from pratique.runtime.services import Services
-from pratique.runtime.survey import survey_upstream
+from pratique.runtime.survey import SURVEYS_AT_ONCE, survey_upstream
 from pratique.workspace.release import Release
 
 Progress = Callable[[str, str], None]
 """A function that is called with an upstream's name and its current step."""
-
-SURVEYS_AT_ONCE = 4
 
 _KINDS = list(Kind)
 
@@ -41,6 +39,8 @@ class Review:
     surveys: tuple[Survey, ...] = ()
     outage: Refusal | None = None
     """Why discovery failed. The stored findings can still be reviewed."""
+    withheld: Mapping[Key, str] = field(default_factory=dict)
+    """The pins that hosts don't get, because the form on offer is changed, rejected or revoked."""
 
     @property
     def gaps(self) -> list[Gap]:
@@ -59,6 +59,15 @@ class Review:
     @property
     def approved(self) -> list[Descriptor]:
         return [form.descriptor for pin in self.pins.values() for form in pin.forms.values()]
+
+    @property
+    def in_force(self) -> dict[Key, Form]:
+        """Return each pin's newest form that is not revoked. A file may still list one that is."""
+        revoked = {entry.form for entry in self.entries if entry.revoked}
+        forms = (form for pin in self.pins.values() for form in pin.forms.values())
+        return {
+            form.descriptor.key: form for form in forms if form_of(form.descriptor) not in revoked
+        }
 
     @property
     def known(self) -> list[Descriptor]:
@@ -144,7 +153,13 @@ async def stored_review(
         if (refusal := standing(pins, descriptor, revoked))
     ]
     entries.sort(key=lambda entry: (_KINDS.index(entry.descriptor.kind), entry.descriptor.name))
-    return Review(name, origin, pins, tuple(entries), tuple(surveys))
+    current = [entry for entry in entries if entry.offered is not False or not entry.closed]
+    hold = release.settings.upstreams[name].on_change == "hold"
+    as_offered = Survey("", tuple(entry.descriptor for entry in current if entry.pin))
+    refused = compare(pins, as_offered, revoked, hold=hold).refused
+    states = {entry.descriptor.key: entry.closed or "changed" for entry in current}
+    withheld = {key: states[key] for key in refused}
+    return Review(name, origin, pins, tuple(entries), tuple(surveys), withheld=withheld)
 
 
 def preset_of(origin: Descriptor) -> Preset | None:

@@ -11,7 +11,7 @@ from pratique.manage.diagnose.servers import RunningServer, servers_behind
 from pratique.manage.lookup import find_upstream
 from pratique.manage.releases.published import published_pins
 from pratique.manage.review.naming import by_form, mentions, require_named
-from pratique.manage.review.reviews import stored_findings, stored_review
+from pratique.manage.review.reviews import Review, stored_findings, stored_review
 from pratique.manage.review.versions import deciding, require_version
 from pratique.registry.compare import form_of
 from pratique.runtime.services import Services
@@ -47,6 +47,14 @@ async def reject(
     return chosen
 
 
+async def reopen(services: Services, review: Review, forms: Sequence[Descriptor], by: str) -> None:
+    """Undo the rejection of these forms. They wait for review again, and are still refused."""
+    name = review.upstream
+    async with deciding(services.workspace, name):
+        await record_act(services, "reopen", by, name, mentions(forms))
+        await services.findings.reopen(await stored_findings(services, name, review.origin, forms))
+
+
 async def revoke(
     services: Services, name: str, descriptors: Sequence[str] = (), *, by: str | None = None
 ) -> tuple[list[Descriptor], list[RunningServer]]:
@@ -56,15 +64,7 @@ async def revoke(
     Return the forms, and the servers that have not loaded the file. Those refuse the forms too.
     """
     by = by or local_person()
-    # Every release that was ever published counts, since a rollback may return to it.
-    registries = [read_pins(services.workspace, name), *await published_pins(services, name)]
-    forms = (
-        form.descriptor
-        for pins in registries
-        for pin in pins.values()
-        for form in pin.forms.values()
-    )
-    approved = list({(each.key, each.digest): each for each in forms}.values())
+    approved = await _ever_approved(services, name)
     if not approved:
         find_upstream(load_settings(services.workspace), name)
         raise UsageError(f"Nothing of {name} is approved, so there is nothing to revoke.")
@@ -72,9 +72,7 @@ async def revoke(
     withdrawn = by_form(require_named(descriptors, approved, lack) if descriptors else approved)
     chosen = [each for each in approved if form_of(each) in withdrawn]
 
-    await record_act(services, "revoke", by, name, mentions(chosen))
-    await services.revocations.revoke(name, list(withdrawn), by)
-    await services.approvals.end_allowances(name, chosen)
+    await _withdraw(services, name, chosen, by)
     _unpin(services, name, chosen)
     if descriptors:
         # A form that was revoked by name is also rejected, so that it does not come back when the
@@ -87,6 +85,27 @@ async def revoke(
                 chosen,
             )
     return chosen, await servers_behind(services)
+
+
+async def revoke_every_form(
+    services: Services,
+    review: Review,
+    descriptors: Sequence[Descriptor],
+    by: str,
+    *,
+    kept: Sequence[Descriptor],
+    edits_files: bool,
+) -> list[Descriptor]:
+    """Revoke and return all the approved forms of these descriptors, other than the `kept`."""
+    name, keys, spared = review.upstream, {each.key for each in descriptors}, by_form(kept)
+    approved = await _ever_approved(services, name)
+    chosen = [each for each in approved if each.key in keys and form_of(each) not in spared]
+    await _withdraw(services, name, chosen, by)
+    await _close(services, name, review.origin, chosen)
+    if edits_files:
+        _unpin(services, name, chosen)
+        await servers_behind(services)
+    return chosen
 
 
 async def revoke_caller(services: Services, subject: str, *, lift: bool = False) -> bool:
@@ -110,6 +129,24 @@ async def set_paused(services: Services, is_paused: bool) -> None:
     """Have every server refuse every call, or stop doing so. It holds when this returns."""
     await services.ledger.act({"act": "pause" if is_paused else "resume", "by": local_person()})
     await services.revocations.set_paused(is_paused)
+
+
+async def _ever_approved(services: Services, name: str) -> list[Descriptor]:
+    """Every release that was ever published counts, since a rollback may return to it."""
+    registries = [read_pins(services.workspace, name), *await published_pins(services, name)]
+    forms = (
+        form.descriptor
+        for pins in registries
+        for pin in pins.values()
+        for form in pin.forms.values()
+    )
+    return list({(each.key, each.digest): each for each in forms}.values())
+
+
+async def _withdraw(services: Services, name: str, forms: Sequence[Descriptor], by: str) -> None:
+    await record_act(services, "revoke", by, name, mentions(forms))
+    await services.revocations.revoke(name, list(by_form(forms)), by)
+    await services.approvals.end_allowances(name, forms)
 
 
 async def _close(
