@@ -239,11 +239,9 @@ async def test_approving_in_the_console_gives_a_patch_that_applies(
         f"{server.admin_url}/api/v1/", headers={"authorization": f"Bearer {token}"}
     ) as api:
         [finding] = (await (await api.get("review/calendar")).json())["findings"]
-        done = await (
-            await api.post(
-                "review/calendar/approve", json={"descriptors": [{"descriptor": finding["digest"]}]}
-            )
-        ).json()
+        assert finding["warnings"][0]["serious"]
+        body = {"descriptors": [{"descriptor": finding["digest"], "accept_warnings": True}]}
+        done = await (await api.post("review/calendar/approve", json=body)).json()
         assert (await (await api.get("releases")).json())["publication"]["stable"] == first
 
     assert not done["approved"] and "echo" not in await host.tool_names()
