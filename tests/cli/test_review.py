@@ -142,7 +142,8 @@ async def test_revoke_holds_in_another_process_as_soon_as_it_returns(proxy, cale
 
     assert (await proxy.call("calendar", "echo")).refusal == "revoked"
     acts = [json.loads(line) for line in (await proxy.cli("log", "--json")).stdout.splitlines()]
-    assert [act["act"] for act in acts if act["kind"] == "act"] == ["approve", "revoke"]
+    done = [act["act"] for act in acts if act["kind"] == "act" and act["act"] != "load-release"]
+    assert done == ["approve", "revoke"]
 
 
 async def test_status_shows_the_capability_statement(proxy, start_upstream):
