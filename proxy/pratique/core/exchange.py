@@ -159,6 +159,8 @@ class ClientContext(Struct, frozen=True):
     info: Object | None = None
     session: str | None = None
     """A name for the host's session, if it has one. It is not the id that the host knows."""
+    toolset: str | None = None
+    """The tool set at whose route the host is, if it is at one."""
 
 
 class Operation(Struct, frozen=True, dict=True):
@@ -194,6 +196,8 @@ class Operation(Struct, frozen=True, dict=True):
     """Makes a repeat carry what was approved. It takes the approved arguments and metadata."""
     host_is_there: Callable[[], bool] = lambda: True
     """Whether an answer given now would reach the host."""
+    highest_effect: Effect = Effect.IRREVERSIBLE
+    """The highest effect that the host expects, when it calls one tool through another."""
     id: str = field(default_factory=new_operation_id)
 
     @property

@@ -39,6 +39,12 @@ class RefusalType(Enum):
         False,
         "They do not fit the method or the pinned schema.",
     )
+    WRONG_EFFECT = (
+        "wrong-effect",
+        403,
+        False,
+        "A tool was called through a search's tool for a milder effect.",
+    )
     DENIED = "denied", 403, False, "Policy does not allow it."
     PROTECTED = (
         "protected",

@@ -4,7 +4,7 @@
 """
 
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 
@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from pratique.approvals.check import ApprovalCheck
 from pratique.containment.protection import PathCheck
-from pratique.core.descriptors import Kind
+from pratique.core.descriptors import Key, Kind
 from pratique.core.exchange import (
     Clearance,
     ClientContext,
@@ -29,6 +29,7 @@ from pratique.core.refusals import Refusal, RefusalType, ScopeWanted
 from pratique.core.steps import Pinned, Replay, Verdict, Wait
 from pratique.gate.admission import Admission
 from pratique.gate.auth import CallerAuth, UpstreamCredentials
+from pratique.gate.known import KnownTools
 from pratique.gate.ownership import CallTerms, OwnershipCheck, terms_of
 from pratique.gate.pins import PinCheck
 from pratique.gate.policy import PolicyCheck, enforce
@@ -36,6 +37,7 @@ from pratique.gate.recorder import Recorder
 from pratique.gate.screen import Screen, Screening, screened_listener
 from pratique.gate.sender import Sender
 from pratique.gate.state import CallState
+from pratique.gate.toolsets import ToolsetCheck
 from pratique.gate.waiting import LOST_RACE, NEW_RELEASE
 from pratique.idempotency.check import IdempotencyCheck
 from pratique.store.reservations import Reservation
@@ -56,6 +58,7 @@ class Judge:
 
     pins: PinCheck
     ownership: OwnershipCheck
+    toolsets: ToolsetCheck
     paths: PathCheck
     policy: PolicyCheck
 
@@ -68,6 +71,9 @@ class Judge:
         found.pinned = pinned = await self.pins.require(auth, operation)
         call.operation = operation = self.pins.check_request(operation, pinned, found)
         tasks = await self.ownership.require(operation)
+
+        # If it came through a tool set, is it in that set, and no graver than the host expects?
+        self.toolsets.require(operation, pinned.target, tasks)
 
         # Does it leave pratique's own files alone, and which sensitive files would it change?
         hazards = await self.paths.check(operation, pinned.target)
@@ -83,6 +89,7 @@ class Judge:
 class Gate(Judge):
     """The steps of one upstream. `runtime/building.py` makes them for each release."""
 
+    known: KnownTools
     admission: Admission
     idempotency: IdempotencyCheck
     approvals: ApprovalCheck
@@ -159,6 +166,12 @@ class Gate(Judge):
         # Ordinary resources have no pins of their own, so their capability must be approved.
         self.pins.require_capability(offer, method.capability, optional=kind is not Kind.RESOURCE)
         return await self.policy.without_hidden(method, client, offer)
+
+    async def recall(self, method: Method, client: ClientContext, keys: Collection[Key]) -> Offer:
+        """Return those of these tools that a list would show, without contacting the upstream."""
+        return await self.policy.without_hidden(
+            method, client, await self.known.among(client, keys)
+        )
 
     @asynccontextmanager
     async def listening(self, client: ClientContext, listener: Listener) -> AsyncIterator[None]:

@@ -131,6 +131,13 @@ class Gateway:
                 call = self.recorder.begin(upstream, Operation(method, client), gates.release)
                 return await self.recorder.refused(call, failure)
 
+    async def recall(
+        self, upstream: str, method: Method, client: ClientContext, keys: Collection[Key]
+    ) -> Offer:
+        """Return what a client may see of these tools. A refusal is raised, and not recorded."""
+        with self._newest(client.caller) as gates:
+            return await gates.gate(upstream, method.protocol).recall(method, client, keys)
+
     @asynccontextmanager
     async def listening(
         self, upstreams: Iterable[str], client: ClientContext, listener: Listener

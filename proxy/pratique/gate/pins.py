@@ -1,9 +1,11 @@
 """Checks that an operation's target is approved, and is what the upstream offers now."""
 
 import logging
+import time
 from collections.abc import Awaitable, Callable, Collection, Iterable
 from dataclasses import replace
 from decimal import Decimal
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from msgspec import structs
@@ -38,6 +40,13 @@ _WHY = {
 log = logging.getLogger(__name__)
 
 
+class LastList(NamedTuple):
+    """How an upstream's tools compared with their pins, and when that was first known."""
+
+    comparison: Comparison
+    at: float
+
+
 class PinCheck:
     def __init__(
         self,
@@ -67,6 +76,7 @@ class PinCheck:
         """The protocol revisions in which the upstream may be spoken to."""
         self.listeners: set[Listener] = set()
         """The hosts that are told when a list changes."""
+        self.last_list: LastList | None = None
 
     async def require_origin(self, caller: Caller) -> None:
         """Refuse an expired release, a revoked caller, and an unapproved command or URL."""
@@ -177,6 +187,11 @@ class PinCheck:
             comparison = compare(self._pins, survey, revoked, hold=hold)
             if self._settings.url and survey.revision >= HEADERS_SINCE:
                 comparison = self._without_bad_headers(comparison)
+            if (
+                survey.kind is Kind.TOOL
+                or Key(Kind.REVISION, survey.revision) in comparison.refused
+            ):
+                self.last_list = LastList(comparison, time.time())
             await self._report(comparison.findings)
             self._comparisons[survey] = (revoked, comparison)
         return Offer(survey, comparison.served, comparison.refused)

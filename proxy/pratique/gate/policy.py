@@ -71,7 +71,7 @@ class PolicyCheck:
     ) -> PolicyInput:
         past = await self._history.recall(client.caller, arguments)
         request = method.protocol, client.revision, method.name, client.caller
-        return PolicyInput(*request, *self._upstream, *past, hazards, self._clock())
+        return PolicyInput(*request, *self._upstream, *past, hazards, client.toolset, self._clock())
 
 
 def enforce(verdict: Verdict) -> None:

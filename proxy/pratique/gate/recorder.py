@@ -156,6 +156,7 @@ class Recorder:
             "release": release.digest,
             "revision": client.revision,
             **_host_of(client),
+            **_toolset_of(client),
             "outcome": "refused",
             "refusal": why.type.slug,
             "reason": why.message[:MAX_TEXT],
@@ -238,6 +239,7 @@ def describe(call: CallState, attempts: int) -> Object:
         "release": found.release.digest,
         "revision": operation.client.revision,
         **_host_of(operation.client),
+        **_toolset_of(operation.client),
         **({"idempotency_key_digest": bytes_digest(key.encode())} if key else {}),
         "arguments_digest": operation.arguments_digest,
         "trace_id": trace_id(call.trace),
@@ -279,6 +281,10 @@ def _host_of(client: ClientContext) -> Object:
     given = {name: (client.info or {}).get(name) for name in ("name", "version")}
     host = {name: text[:MAX_HOST_TEXT] for name, text in given.items() if isinstance(text, str)}
     return {"host": host} if host else {}
+
+
+def _toolset_of(client: ClientContext) -> Object:
+    return {"toolset": client.toolset} if client.toolset else {}
 
 
 def _citations(refusal: Refusal) -> Object:

@@ -28,6 +28,7 @@ from pratique.gate.ownership import CallTerms, OwnershipCheck
 from pratique.gate.pins import PinCheck
 from pratique.gate.questions import QuestionCheck
 from pratique.gate.state import CallState
+from pratique.gate.toolsets import ToolsetCheck
 from pratique.registry.revocations import Revocations
 from pratique.registry.schemas import check_result
 
@@ -42,6 +43,7 @@ class Screening:
     upstream: str
     pins: PinCheck
     ownership: OwnershipCheck
+    toolsets: ToolsetCheck
     questions: QuestionCheck
     history: HistoryCheck
     revocations: Revocations
@@ -74,8 +76,8 @@ class ScreenedHost:
         try:
             if event.about:
                 owned = await self._screening.ownership.terms(self._auth.client.caller, event.about)
-                if owned is None:
-                    return  # It is about another caller's task.
+                if owned is None or not self._screening.toolsets.has_task(self._auth.client, owned):
+                    return  # It is about another caller's task, or one outside the tool set.
                 terms = owned
                 params = Redaction(terms.redact, self._screening.detectors).apply(params)
             await self._clear_embedded(event.questions)

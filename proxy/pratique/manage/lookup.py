@@ -5,6 +5,7 @@ from difflib import get_close_matches
 
 from pratique.core.errors import UsageError
 from pratique.workspace.settings import Settings, UpstreamSettings
+from pratique.workspace.toolsets import ToolsetSettings
 
 
 def did_you_mean(word: str, names: Iterable[str]) -> str:
@@ -14,6 +15,8 @@ def did_you_mean(word: str, names: Iterable[str]) -> str:
 
 
 def find_upstream(settings: Settings, name: str) -> UpstreamSettings:
+    if name in settings.toolsets:
+        raise UsageError(f"{name} is a tool set, and this needs the name of an upstream.")
     if name not in settings.upstreams:
         hint = (
             did_you_mean(name, settings.upstreams)
@@ -21,3 +24,10 @@ def find_upstream(settings: Settings, name: str) -> UpstreamSettings:
         )
         raise UsageError(f'pratique.yaml has no upstream "{name}".{hint}')
     return settings.upstreams[name]
+
+
+def find_toolset(settings: Settings, name: str) -> ToolsetSettings:
+    if name not in settings.toolsets:
+        hint = did_you_mean(name, settings.toolsets)
+        raise UsageError(f'pratique.yaml has no tool set "{name}".{hint}')
+    return settings.toolsets[name]

@@ -1,25 +1,32 @@
-"""Which upstream a request on `/mcp` is for. A name is looked up in a table, and never split."""
+"""Which upstream a request to a tool set is for. `/mcp` is the set of everything.
+
+A name is looked up in a table, and never split.
+"""
 
 import asyncio
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from msgspec import structs
 
 from pratique.core.cache import Cache
 from pratique.core.caller import Caller
-from pratique.core.descriptors import Key, Kind
+from pratique.core.descriptors import RESOURCES, Descriptor, Key, Kind, Pin
 from pratique.core.exchange import ClientContext, Offer, Operation
 from pratique.core.jsonrpc import member
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.strictjson import Object
 from pratique.core.tasks import TaskSet
 from pratique.gate.gateway import Gateway
+from pratique.gate.toolsets import not_in_set
 from pratique.mcp import apps, methods
 from pratique.mcp.methods import Listing
+from pratique.mcp.search.index import IndexedTool, ToolIndex
 from pratique.workspace.release import Release
 from pratique.workspace.settings import UpstreamSettings
+from pratique.workspace.toolsets import matches
 
 PREFIXED = (Kind.TOOL, Kind.PROMPT)
 BRIEF_WAIT = 0.25
@@ -36,21 +43,39 @@ class Names:
     """For each name that a host sees, the upstreams that have it and their own names for it."""
     app_only: frozenset[Key]
     """The tools that only an MCP App's page may call."""
+    listing_tools: frozenset[str]
+    """The upstreams that are asked for their tools when a host lists them."""
+    tools: Sequence[IndexedTool]
+    """The newest approved form of each tool whose name is its own."""
 
     @classmethod
-    def of(cls, release: Release) -> "Names":
+    def of(cls, release: Release, toolset: str | None) -> "Names":
         claims: dict[Key, list[tuple[str, str]]] = {}
         app_only = set()
-        for upstream, pins in release.registry.items():
-            for key, pin in pins.items():
-                if key.kind not in (*PREFIXED, Kind.TEMPLATE):
+        its = release.toolset(toolset)
+        listing_tools = set() if its.search else set(release.behind(toolset))
+        for upstream in release.behind(toolset):
+            for key, pin in release.registry[upstream].items():
+                if not its.has(upstream, key):
                     continue
-                name = shown(release, upstream, key)
+                if key.kind is Kind.TOOL and matches(its.favourites, upstream, key.name):
+                    listing_tools.add(upstream)
+                name = shown(release, toolset, upstream, key)
                 if any(apps.is_app_only(form.descriptor.body) for form in pin.forms.values()):
                     app_only.add(name)
                 else:
                     claims.setdefault(name, []).append((upstream, key.name))
-        return cls(claims, frozenset(app_only - claims.keys()))
+        tools = [
+            IndexedTool(key.name, upstream, _newest(release.registry[upstream][Key(key.kind, own)]))
+            for key, [(upstream, own), *others] in claims.items()
+            if key.kind is Kind.TOOL and not others
+        ]
+        return cls(claims, frozenset(app_only - claims.keys()), frozenset(listing_tools), tools)
+
+    @cached_property
+    def index(self) -> asyncio.Future[ToolIndex]:
+        """The index of the tools, which the first search has built on a thread."""
+        return asyncio.get_running_loop().run_in_executor(None, ToolIndex, self.tools)
 
     @property
     def collisions(self) -> dict[Key, list[str]]:
@@ -64,7 +89,7 @@ class Catalog:
 
     def __init__(self, gateway: Gateway, background: TaskSet) -> None:
         self.gateway = gateway
-        self._names: Cache[str, Names] = Cache(4)
+        self._names: Cache[str, dict[str | None, Names]] = Cache(4)
         self._late: Counter[str] = Counter()
         self._background = background
         self._linked: Cache[tuple[str, str], str] = Cache(50_000)
@@ -72,23 +97,25 @@ class Catalog:
         self._listed: dict[str, Cache[str, bool]] = defaultdict(lambda: Cache(MAX_REMEMBERED))
         """For each upstream, the URIs that it has listed to any caller."""
 
-    def names(self, release: Release) -> Names:
-        if (names := self._names.get(release.digest)) is None:
-            self._names.put(release.digest, names := Names.of(release))
-        return names
+    def names(self, release: Release, toolset: str | None) -> Names:
+        if (known := self._names.get(release.digest)) is None:
+            self._names.put(release.digest, known := {})
+        if toolset not in known:
+            known[toolset] = Names.of(release, toolset)
+        return known[toolset]
 
     async def route(self, operation: Operation) -> tuple[str, Operation]:
         """Return an operation's upstream, and the operation under that upstream's own name."""
         release, target = self.gateway.release(operation.caller), operation.method.target
+        toolset = operation.client.toolset
         if operation.pin is not None:
-            return _renamed(operation, operation.pin, self.names(release))
+            return _renamed(operation, operation.pin, self.names(release, toolset))
         if target == "resource":
             owners = await self._resource_owners(release, operation.client, operation.name)
         elif operation.held:
             caller, task = operation.caller, operation.held[0]
-            owners = {
-                name for name in servers(release) if await self.gateway.owns(name, caller, task)
-            }
+            behind = release.behind(toolset)
+            owners = {name for name in behind if await self.gateway.owns(name, caller, task)}
         else:
             message = f"{operation.method.name} needs an upstream's own endpoint."
             raise Refusal(RefusalType.UNSUPPORTED, message)
@@ -113,10 +140,20 @@ class Catalog:
         self, release: Release, client: ClientContext, listing: Listing, *, fresh: bool
     ) -> list[tuple[str, Offer]]:
         """Return one list of each upstream that answers in time."""
-        names = [name for name in servers(release) if _may_list(release, name, listing)]
+        names = self._listing(release, client.toolset, listing.kind)
+        names = [name for name in names if _may_list(release, name, listing)]
         fetching = (self._offer(release, name, client, listing, fresh) for name in names)
         offers = zip(names, await asyncio.gather(*fetching), strict=True)
         return [(name, offer) for name, offer in offers if isinstance(offer, Offer)]
+
+    def _listing(self, release: Release, toolset: str | None, kind: Kind) -> list[str]:
+        """Return the upstreams of which a set may list something of one kind."""
+        its, behind = release.toolset(toolset), release.behind(toolset)
+        if kind is Kind.TOOL:
+            return [name for name in behind if name in self.names(release, toolset).listing_tools]
+        if kind is Kind.PROMPT:
+            return behind if its.prompts else []
+        return [name for name in behind if its.has_resources_of(name)]
 
     async def _resource_owners(self, release: Release, client: ClientContext, uri: str) -> set[str]:
         """Return every upstream that claims a URI, so that none can take another's reads.
@@ -125,8 +162,9 @@ class Catalog:
         """
         if methods.is_page(uri):
             raise Refusal(RefusalType.UNSUPPORTED, apps.ADVICE)
-        claims, capability = self.names(release).claims, Key(Kind.CAPABILITY, "resources")
-        capable = {name for name, pins in release.registry.items() if capability in pins}
+        claims = self.names(release, client.toolset).claims
+        in_set = self._listing(release, client.toolset, Kind.RESOURCE)
+        capable = {name for name in in_set if RESOURCES in release.registry[name]}
         if len(capable) < 2:
             return capable
         templates = [key for key in claims if key.kind is Kind.TEMPLATE and _fits(uri, key.name)]
@@ -136,7 +174,7 @@ class Catalog:
         silent = capable - {name for name, offer in offers if not offer.survey.gaps}
         owners |= {name for name in silent if self._listed[name].get(uri)}
         linked = self._linked.get((client.caller.key, uri))
-        return owners or ({linked} if linked else set())
+        return owners or ({linked} if linked and linked in in_set else set())
 
     async def _offer(
         self, release: Release, name: str, client: ClientContext, listing: Listing, fresh: bool
@@ -179,20 +217,30 @@ def servers(release: Release) -> dict[str, UpstreamSettings]:
     return {name: upstream for name, upstream in upstreams.items() if upstream.protocol == "mcp"}
 
 
-def shown(release: Release, upstream: str, key: Key) -> Key:
-    """Return the name under which `/mcp` lists a descriptor."""
+def shown(release: Release, toolset: str | None, upstream: str, key: Key) -> Key:
+    """Return the name under which a tool set lists a descriptor."""
     if key.kind not in PREFIXED:
         return key
+    renamed = release.toolset(toolset).rename.get(f"{upstream}/{key.name}")
+    if renamed and key.kind is Kind.TOOL:
+        return Key(key.kind, renamed)
     prefix = release.settings.upstreams[upstream].prefix
     if prefix is None:
         prefix = upstream.replace(".", "_") + "_"  # Some hosts reject a name with a dot.
     return Key(key.kind, prefix + key.name)
 
 
+def _newest(pin: Pin) -> Descriptor:
+    *_, form = pin.forms.values()
+    return form.descriptor
+
+
 def _renamed(operation: Operation, key: Key, names: Names) -> tuple[str, Operation]:
     if key in names.app_only:
         raise Refusal(RefusalType.UNSUPPORTED, apps.ADVICE)
     claims = names.claims.get(key, [])
+    if not claims and operation.client.toolset:
+        raise not_in_set(operation.client.toolset, key.kind)
     if len(claims) != 1:
         cause = f"No single upstream has an approved {key.kind} of this name."
         raise Refusal(RefusalType.UNAPPROVED, f"{cause} A maintainer can run: pratique check")

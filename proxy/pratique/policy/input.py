@@ -32,6 +32,7 @@ class PolicyInput(Struct, frozen=True):
     history: Object = field(default_factory=lambda: NO_HISTORY)
     provenance: Sequence[Object] = ()
     hazards: Sequence[str] = ()
+    toolset: str | None = None
     time: float = field(default_factory=time.time)
 
 
@@ -69,6 +70,7 @@ def context_document(policy_input: PolicyInput) -> Object:
     """Return the part of the input that all the targets in a list share."""
     caller = policy_input.caller
     return {
+        "toolset": policy_input.toolset,
         "protocol": policy_input.protocol,
         "revision": policy_input.revision,
         "method": policy_input.method,
@@ -94,6 +96,11 @@ def context_document(policy_input: PolicyInput) -> Object:
         "provenance": list(policy_input.provenance),
         "hazards": list(policy_input.hazards),
     }
+
+
+def with_toolset(stored: bytes) -> bytes:
+    """Return a stored input as it would be today. Those of earlier releases have no `toolset`."""
+    return stored if stored.startswith(b'{"toolset":') else b'{"toolset":null,' + stored[1:]
 
 
 def target_document(target: Target) -> Object:

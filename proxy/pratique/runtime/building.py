@@ -24,11 +24,13 @@ from pratique.gate.admission import Admission
 from pratique.gate.auth import UpstreamCredentials
 from pratique.gate.gate import Gate
 from pratique.gate.gateway import Gates, Gateway
+from pratique.gate.known import KnownTools
 from pratique.gate.ownership import OwnershipCheck
 from pratique.gate.pins import PinCheck
 from pratique.gate.policy import PolicyCheck
 from pratique.gate.screen import Screening
 from pratique.gate.sender import Sender
+from pratique.gate.toolsets import ToolsetCheck
 from pratique.idempotency.check import IdempotencyCheck
 from pratique.identity.authenticator import Authenticator
 from pratique.identity.perimeter import Perimeter
@@ -69,8 +71,8 @@ class ListenConfig:
 class StdioHost:
     """A host that has launched `pratique stdio`."""
 
-    upstream: str | None
-    """The one upstream that it is served, or None for all."""
+    route: str | None
+    """The upstream or the tool set that it is served, or None for every upstream."""
     folder: Path
     has_lost_state: bool
     """Whether it made calls through an earlier proxy, whose children have gone."""
@@ -199,8 +201,10 @@ class Builder:
             secrets = HeldSecrets(settings, references, issuer.issued)
             files = ProtectedFiles(services.workspace)
             gates = {}
-            only = self._host and self._host.upstream
-            served = {name: its for name, its in settings.upstreams.items() if only in (None, name)}
+            served = settings.upstreams
+            if self._host and (route := self._host.route):
+                names = [route, *release.behind(route)]
+                served = {name: its for name, its in served.items() if name in names}
             for name, upstream in served.items():
                 source = UpstreamCredentials(
                     name, upstream, issuer, secrets, settings.approvals.wait, settings.auth
@@ -248,6 +252,7 @@ class Builder:
             name, release, client.survey, services.revocations, services.findings, announcer
         )
         ownership = OwnershipCheck(name, release, services.ownership)
+        toolsets = ToolsetCheck(name, release)
         history = HistoryCheck(name, release, services.history)
         policy = PolicyCheck(name, release, engine, history, credentials.secrets)
         longest_wait = min(settings.approvals.wait, upstream.deadline / 2)
@@ -263,8 +268,10 @@ class Builder:
         return Gate(
             pins,
             ownership,
+            toolsets,
             PathCheck(name, upstream, files, self._gateway.questions.roots, self._host_folder),
             policy,
+            KnownTools(name, release, pins, services.revocations, services.found_forms),
             Admission(name, settings, self._gateway.throttles, breaker),
             IdempotencyCheck(
                 name,
@@ -282,6 +289,7 @@ class Builder:
                 name,
                 pins,
                 ownership,
+                toolsets,
                 self._gateway.questions,
                 history,
                 services.revocations,

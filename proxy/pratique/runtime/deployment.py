@@ -39,8 +39,9 @@ class Deployment:
 
 
 def _changed(old: Release, new: Release) -> set[str]:
-    """Return the upstreams whose lists may differ between two releases."""
-    return {
+    """Return the upstreams and tool sets whose lists may differ between two releases."""
+    toolsets = old.settings.toolsets.keys() | new.settings.toolsets.keys()
+    return {name for name in toolsets if old.toolset(name) != new.toolset(name)} | {
         name
         for name in old.registry.keys() | new.registry.keys()
         if old.policies.digest != new.policies.digest

@@ -13,6 +13,7 @@ from pratique.evidence.people import People
 from pratique.keys.keyring import Keyring
 from pratique.net.http import HttpClient
 from pratique.outbox.announcements import Announcements
+from pratique.registry.changes import FoundForms
 from pratique.registry.findings import Findings
 from pratique.registry.revocations import Revocations
 from pratique.releases.publications import Publications
@@ -45,6 +46,7 @@ class Services:
     payloads: Payloads
     people: People
     findings: Findings
+    found_forms: FoundForms
     revocations: Revocations
     ownership: Ownership
     approvals: Approvals
@@ -82,6 +84,7 @@ async def open_services(
             payloads=Payloads(store, keyring),
             people=people,
             findings=Findings(store),
+            found_forms=FoundForms(Findings(store)),
             revocations=Revocations(store, withdrawals, keyring.blind),
             ownership=Ownership(store, proofs),
             approvals=Approvals(

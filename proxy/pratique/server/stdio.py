@@ -12,7 +12,7 @@ from pratique.core.tasks import TaskSet, closing
 from pratique.manage.lookup import find_upstream
 from pratique.mcp.catalog import Catalog, servers
 from pratique.mcp.downstream.combined import Combined
-from pratique.mcp.downstream.endpoint import Single
+from pratique.mcp.downstream.endpoint import Endpoint, Single
 from pratique.mcp.downstream.stdio import StdioServer
 from pratique.net.environment import HOST_VARIABLES
 from pratique.runtime.building import StdioHost
@@ -27,7 +27,8 @@ log = logging.getLogger(__name__)
 async def serve_stdio(runtime: Runtime, client: Client, hello: Object) -> None:
     """Serve until the relay's input ends. This must have a task of its own."""
     name = hello["upstream"]
-    if hello.get("is_new") and name is not None and name not in servers(runtime.live.release):
+    release = runtime.live.release
+    if hello.get("is_new") and name not in (None, *servers(release), *release.settings.toolsets):
         await _require_server(runtime, name)
     SERVED.set(client)
     HOST_VARIABLES.set(hello["variables"])
@@ -35,8 +36,11 @@ async def serve_stdio(runtime: Runtime, client: Client, hello: Object) -> None:
         log.error("the last good release serves, because:\n%s", runtime.problem)
     host = StdioHost(name, Path(hello["folder"]), hello["has_called"])
     async with closing(HostGates(runtime, host)) as gates, closing(TaskSet()) as background:
-        single = name and Single(gates.gateway, LOCAL_CALLER, name)
-        endpoint = single or Combined(Catalog(gates.gateway, background), LOCAL_CALLER)
+        endpoint: Endpoint
+        if name is None or name in gates.gateway.release(LOCAL_CALLER).settings.toolsets:
+            endpoint = Combined(Catalog(gates.gateway, background), LOCAL_CALLER, name)
+        else:
+            endpoint = Single(gates.gateway, LOCAL_CALLER, name)
         server = StdioServer(endpoint, runtime.seals, client)
         client.tell(request_size=endpoint.release.settings.limits.request_size)
         if hello["initialize"] is not None:
@@ -47,7 +51,8 @@ async def serve_stdio(runtime: Runtime, client: Client, hello: Object) -> None:
 
 async def _require_server(runtime: Runtime, name: str) -> None:
     """Raise the reason why a name is not served, unless it was added a moment ago."""
-    if find_upstream(load_settings(runtime.services.workspace), name).protocol == "a2a":
+    settings = load_settings(runtime.services.workspace)
+    if name not in settings.toolsets and find_upstream(settings, name).protocol == "a2a":
         raise UsageError(
             f"{name} is an A2A agent, and A2A has no stdio binding. Run: pratique serve"
         )

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
-from sqlalchemy import Delete, Update, bindparam, delete, insert, select, update
+from sqlalchemy import Delete, Update, bindparam, delete, func, insert, select, update
 
 from pratique.core.strictjson import Object
 from pratique.store.statements import timestamp
@@ -22,6 +22,13 @@ def sizes(tx: Transaction, upstream: str) -> list[FindingSize]:
     """Return the size and state of each finding of an upstream, newest first."""
     query = select(*findings.c[FindingSize._fields]).where(findings.c.upstream == upstream)
     return list(map(FindingSize._make, tx.execute(query.order_by(findings.c.seen_at.desc()))))
+
+
+def tallies(tx: Transaction) -> dict[str, tuple[int, str]]:
+    """Return for each upstream how many findings it has, and when the newest was seen."""
+    query = select(findings.c.upstream, func.count(), func.max(findings.c.seen_at))
+    rows = tx.execute(query.group_by(findings.c.upstream))
+    return {upstream: (number, newest) for upstream, number, newest in rows}
 
 
 def listed(tx: Transaction, upstream: str | None, *, rejected: bool) -> list[dict[Any, Any]]:

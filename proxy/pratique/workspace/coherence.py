@@ -3,6 +3,7 @@
 import ipaddress
 import re
 from collections.abc import Collection, Iterator, Mapping
+from fnmatch import fnmatchcase
 from typing import Any, TypeAlias
 from urllib.parse import urlsplit
 
@@ -23,6 +24,7 @@ from pratique.workspace.access import (
 from pratique.workspace.document import Place
 from pratique.workspace.references import REFERENCE
 from pratique.workspace.settings import Settings, UpstreamSettings
+from pratique.workspace.toolsets import OWN_TOOLS, ToolsetSettings
 
 Faults: TypeAlias = Iterator[tuple[Place, str]]
 
@@ -74,7 +76,36 @@ def faults(settings: Settings) -> Faults:
                 ("upstreams", name, "credential"),
                 "of type id_jag needs an issuer whose sign_in has a client_secret or private_key",
             )
+    yield from _toolsets(settings)
     yield from _texts((), settings.model_dump(exclude_defaults=True))
+
+
+def _toolsets(settings: Settings) -> Faults:
+    servers = [name for name, each in settings.upstreams.items() if each.protocol == "mcp"]
+    for name, toolset in settings.toolsets.items():
+        if name.lower() in map(str.lower, settings.upstreams):
+            yield ("toolsets", name), "is the name of an upstream too, and they can't share a route"
+        for place, cause in _toolset(toolset, servers):
+            yield ("toolsets", name, *place), cause
+
+
+def _toolset(toolset: ToolsetSettings, servers: Collection[str]) -> Faults:
+    """Yield what is wrong whatever is approved. `pratique check` compares the set with the pins."""
+    if not toolset.tools:
+        yield ("tools",), "must not be empty"
+    if toolset.favourites and not toolset.search:
+        yield ("favourites",), "needs search: true. Without a search, every tool is listed"
+    for field in ("tools", "exclude", "favourites", "prompts", "resources"):
+        for index, pattern in enumerate(getattr(toolset, field)):
+            upstream = pattern if field == "resources" else pattern.partition("/")[0]
+            if "*" not in upstream and not any(fnmatchcase(each, upstream) for each in servers):
+                yield (field, index), "does not name one of the MCP upstreams"
+    renamed: dict[str, str] = {}
+    for tool, name in toolset.rename.items():
+        if toolset.search and name in OWN_TOOLS:
+            yield ("rename", tool), "is the name of one of the search's own tools"
+        elif renamed.setdefault(name, tool) != tool:
+            yield ("rename", tool), "is the new name of another tool too"
 
 
 def _effects(settings: Settings) -> Faults:

@@ -11,6 +11,7 @@ from pratique.core.digests import value_digest
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.strictjson import Object
 from pratique.workspace.settings import Settings
+from pratique.workspace.toolsets import ToolsetSettings, everything
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,29 @@ class Release:
         return frozenset().union(
             *pinned, *(upstream.labels for upstream in self.settings.upstreams.values())
         )
+
+    def toolset(self, name: str | None) -> ToolsetSettings:
+        """Return a tool set, or with no name that of `/mcp`. One that was removed is empty."""
+        return self._toolsets.get(name) or ToolsetSettings(tools=())
+
+    def behind(self, toolset: str | None) -> list[str]:
+        """Return the upstreams that a tool set has anything of."""
+        if toolset not in self._behind:
+            self._behind[toolset] = [
+                name
+                for name, upstream in self.settings.upstreams.items()
+                if upstream.protocol == "mcp"
+                and self.toolset(toolset).reaches(name, self.registry[name])
+            ]
+        return self._behind[toolset]
+
+    @cached_property
+    def _toolsets(self) -> dict[str | None, ToolsetSettings]:
+        return {None: everything()} | dict(self.settings.toolsets)
+
+    @cached_property
+    def _behind(self) -> dict[str | None, list[str]]:
+        return {}
 
     def require_unexpired(self) -> None:
         if time.time() >= self.expires_at:

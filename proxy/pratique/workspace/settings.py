@@ -23,6 +23,7 @@ from pratique.workspace.access import (
 )
 from pratique.workspace.quantities import Amount, Duration, Rate, Size
 from pratique.workspace.section import Section
+from pratique.workspace.toolsets import ToolsetSettings
 
 DEFAULT_PORT = 8750
 LOGIN_PORT = 8752
@@ -187,8 +188,8 @@ class UpstreamSettings(Section):
     the upstream's.
     """
     prefix: Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_.-]{0,65}$")] | None = None
-    """The text that `/mcp` puts before this upstream's tool and prompt names. The default is the
-    upstream's name and `_`, with `_` in place of each dot.
+    """The text that `/mcp` and tool sets put before this upstream's tool and prompt names. The
+    default is the upstream's name and `_`, with `_` in place of each dot.
     """
 
     limits: ThrottleSettings = ThrottleSettings()
@@ -244,7 +245,7 @@ class LimitSettings(Section):
     rounds: PositiveInt = 32
     """How many times one operation may go back to its host with questions."""
     list_wait: Duration = 8
-    """How long `/mcp` waits for a slow upstream before it lists the others without it."""
+    """How long `/mcp` or a tool set waits for a slow upstream before it lists the others."""
     caller: ThrottleSettings = ThrottleSettings()
     """The limits on each caller's requests, across all upstreams."""
     tenant: ThrottleSettings = ThrottleSettings()
@@ -409,6 +410,8 @@ class Settings(Section):
     """The protocol revisions that hosts may use. The default is all of them."""
     upstreams: dict[Name, UpstreamSettings] = {}
     """The upstreams, by name. A name has up to 64 letters, digits and `_.-`."""
+    toolsets: dict[Name, ToolsetSettings] = {}
+    """Named selections of the upstreams' tools. Each is served at `/mcp/NAME`."""
     policy: PolicySettings = PolicySettings()
     """Where and how policy is evaluated."""
     limits: LimitSettings = LimitSettings()

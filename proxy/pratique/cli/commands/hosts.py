@@ -66,7 +66,8 @@ def import_(
 def connect(
     host: Annotated[str, typer.Argument(metavar="HOST", help=_HOSTS)],
     names: Annotated[
-        list[str] | None, typer.Argument(metavar="[NAME]...", help="Only these upstreams.")
+        list[str] | None,
+        typer.Argument(metavar="[NAME]...", help="Only these upstreams or tool sets."),
     ] = None,
     write: Annotated[
         bool, typer.Option("--write", help="Rewrite the host's file, keeping a backup.")

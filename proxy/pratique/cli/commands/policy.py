@@ -81,6 +81,9 @@ def explain(
     at: Annotated[
         str | None, typer.Option(metavar="WHEN", help="Such as 2026-12-25T09:30Z.")
     ] = None,
+    toolset: Annotated[
+        str | None, typer.Option(metavar="SET", help="As if called through this tool set.")
+    ] = None,
     as_json: JsonOption = False,
     workspace: WorkspaceOption = None,
 ) -> None:
@@ -99,6 +102,7 @@ def explain(
             scopes=tuple(scope or ()),
             history=tuple(history or ()),
             time=moment_of(at) if at else None,
+            toolset=toolset,
         )
         explained = with_files(workspace, lambda services: try_on_files(services, release, call))
     else:

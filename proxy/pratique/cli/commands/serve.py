@@ -77,6 +77,9 @@ def serve(
                     margin="  ",
                     err=True,
                 )
+            for name in live.release.settings.toolsets:
+                url = f"{live.perimeter.public_url}/mcp/{name}"
+                say(url, ("  a tool set", "dim"), margin="  ", err=True)
             say(
                 f"{live.perimeter.public_url}/mcp",
                 ("  every MCP server together", "dim"),

@@ -12,7 +12,8 @@ from pratique.workspace.personal import personal_workspace
 
 def stdio(
     name: Annotated[
-        str | None, typer.Argument(metavar="[NAME]", help="One upstream. By default, all.")
+        str | None,
+        typer.Argument(metavar="[NAME]", help="One upstream or tool set. By default, all."),
     ] = None,
     workspace: WorkspaceOption = None,
 ) -> None:

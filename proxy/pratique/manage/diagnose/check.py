@@ -1,8 +1,7 @@
 """Checks that a workspace would work: its files, policy, secrets, providers and upstreams."""
 
 import asyncio
-import re
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
@@ -10,14 +9,14 @@ from pratique.core.descriptors import Kind
 from pratique.core.strictjson import Object
 from pratique.core.text import one_line
 from pratique.manage import report
-from pratique.manage.diagnose import probes
+from pratique.manage.diagnose import names, probes
 from pratique.manage.diagnose.probes import Check
 from pratique.manage.releases.contract import breaches
 from pratique.manage.review.naming import mentions
 from pratique.manage.review.reports import survey_json
 from pratique.manage.review.reviews import Progress, Review, quietly, reviews
 from pratique.manage.setup.hosts.unguarded import unguarded_servers
-from pratique.mcp.catalog import PREFIXED, Names
+from pratique.mcp.catalog import PREFIXED
 from pratique.mcp.upstream.confinement import exposure_warnings
 from pratique.policy.engine import check_policy
 from pratique.runtime.services import Services
@@ -51,9 +50,12 @@ async def check(
         Check("policy", await _policy_problems(release)),
         # Without discovery this may be a clone, which is not meant to have the secrets.
         Check("secrets", missing if survey else []),
-        Check("names", list(_collisions(release, PREFIXED))),
+        Check("names", list(names.collisions(release, PREFIXED))),
         Check("versions", list(probes.floating(settings, services.references))),
     ]
+    if settings.toolsets:
+        unmatched = [line for name in settings.toolsets for line in names.unmatched(release, name)]
+        checks.append(Check("tool sets", unmatched))
     if survey:
         checks += await _probe_dependencies(services, release, with_engine=not checks[1].problems)
     found = await reviews(services, release, settings.upstreams, survey=survey, progress=progress)
@@ -72,7 +74,7 @@ async def check(
         ]
         checks.append(Check("contracts", [line for lines in broken_terms for line in lines]))
     # A URI can't be given a prefix, so two copies of one server always share their URIs.
-    shared_uris = _collisions(release, (Kind.TEMPLATE,))
+    shared_uris = names.collisions(release, (Kind.TEMPLATE,))
     return _report(
         checks,
         found,
@@ -81,7 +83,7 @@ async def check(
             *(each.message for each in unguarded_servers(services.workspace, settings)),
             *(() if survey else missing),
             *shared_uris,
-            *_unportable_names(release),
+            *names.unportable(release),
             *_unused_prices(release),
             *_unused_containment(release),
         ],
@@ -125,33 +127,6 @@ def _unused_prices(release: Release) -> Iterator[str]:
 def _unused_containment(release: Release) -> Iterator[str]:
     if release.settings.containment != "off" and not release.settings.history.window:
         yield "history.window is 0s, so containment can't tell what followed untrusted content."
-
-
-def _collisions(release: Release, kinds: Collection[Kind]) -> Iterator[str]:
-    """Yield a message for each name that several upstreams would share on /mcp."""
-    for key, upstreams in Names.of(release).collisions.items():
-        if key.kind in kinds:
-            advice = (
-                "Give one of them another prefix."
-                if key.kind in PREFIXED
-                else "Their own endpoints serve it."
-            )
-            name = f"{key.kind} {one_line(key.name)}"
-            yield (
-                f"On /mcp, {' and '.join(upstreams)} collide on the {name}, "
-                f"so it is hidden there. {advice}"
-            )
-
-
-def _unportable_names(release: Release) -> Iterator[str]:
-    """Yield a warning for each tool name on /mcp for which a host may reject the whole list."""
-    for key, [(upstream, _), *_] in Names.of(release).claims.items():
-        if key.kind is Kind.TOOL and not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", key.name):
-            yield (
-                f"On /mcp, {upstream} has the tool {one_line(key.name)}. Some hosts take only "
-                "names of up to 64 letters, digits, _ and -. "
-                f"Change its prefix, or use /mcp/{upstream}."
-            )
 
 
 async def _policy_problems(release: Release) -> list[str]:

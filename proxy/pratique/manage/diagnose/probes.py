@@ -168,6 +168,7 @@ def _to_register(
 ) -> Iterator[str]:
     """Yield what an administrator must set up at the issuer."""
     routes = [f"{url}/{upstream.protocol}/{name}" for name, upstream in settings.upstreams.items()]
+    routes += [f"{url}/mcp/{name}" for name in settings.toolsets]
     audiences = issuer.audiences or [*routes, f"{url}/mcp"]
     if not issuer.authorization_server:
         yield f"Its tokens need one of these audiences: {', '.join(audiences)}"

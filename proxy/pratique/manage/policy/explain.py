@@ -41,6 +41,7 @@ async def explain_recorded(services: Services, release: Release, operation_id: s
         "release": then["release"],
         "is_current": then["release"] == release.digest,
     }
+    document = {"toolset": None, **document}  # Earlier releases stored none.
     note = None if recorded["is_current"] else _EARLIER_RELEASE
     return {**await explain_input(release.policies, document), "recorded": recorded, "note": note}
 

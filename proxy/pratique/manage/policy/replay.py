@@ -13,6 +13,7 @@ from pratique.evidence import queries
 from pratique.evidence.queries import Filter, StoredRecord
 from pratique.manage import report
 from pratique.policy.engine import Engine, local_engine
+from pratique.policy.input import with_toolset
 from pratique.runtime.services import Services
 from pratique.store.records import last_position
 from pratique.workspace.release import Release
@@ -83,7 +84,7 @@ async def _kept_inputs(
 async def _decide(engine: Engine, document: bytes) -> tuple[str, list[str]]:
     """Return the outcome under the current policy, and the first few reasons for it."""
     try:
-        now = await engine.decide_on(document)
+        now = await engine.decide_on(with_toolset(document))
     except Refusal as refusal:
         if refusal.type is not RefusalType.POLICY_ERROR:
             raise

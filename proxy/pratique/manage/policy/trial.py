@@ -28,6 +28,7 @@ from pratique.gate.ownership import OwnershipCheck
 from pratique.gate.pins import PinCheck
 from pratique.gate.policy import PolicyCheck
 from pratique.gate.state import Attempt, CallState
+from pratique.gate.toolsets import ToolsetCheck
 from pratique.manage.lookup import did_you_mean, find_upstream
 from pratique.manage.policy.explain import explain_input
 from pratique.mcp.methods import CALL
@@ -209,6 +210,7 @@ def _judge(
     return Judge(
         PinCheck(name, release, upstream.survey, services.revocations, services.findings, None),
         OwnershipCheck(name, release, services.ownership),
+        ToolsetCheck(name, release),
         PathCheck(name, settings.upstreams[name], files, HostRoots(), None),
         PolicyCheck(name, release, engine, HistoryCheck(name, release, history), secrets, clock),
     )

@@ -17,6 +17,7 @@ from pratique.workspace.release import Release
 _COMPARING = {("equal",), ("eq",), ("neq",), ("internal", "member_2")}
 _TARGET = ("input", "target", "name")
 _UPSTREAM = ("input", "upstream", "name")
+_TOOLSET = ("input", "toolset")
 _ARGUMENTS = ("input", "arguments")
 _OF_OTHER_OPERATIONS = {("input", "method"), ("input", "protocol"), ("input", "target", "kind")}
 
@@ -75,6 +76,7 @@ def _unknown_in(rule: Object, release: Release) -> Iterator[tuple[int, str]]:
     )
     known = {
         _UPSTREAM: ("no upstream is called", set(release.registry)),
+        _TOOLSET: ("no tool set is called", set(release.settings.toolsets)),
         _TARGET: ("no approved tool or prompt is called", {each.name for each in offered} | agents),
         _ARGUMENTS: (
             f"no argument of {', '.join(named) or 'any tool'} is called",
@@ -119,7 +121,7 @@ def _uses(node: Any, requires: bool) -> Iterator[_Use]:
     match node["value"] if node.get("type") == "call" else node.get("terms"):
         case [function, left, right] if _path(function) in _COMPARING:
             for one, other in ((left, right), (right, left)):
-                for text in _strings(other) if _path(one) in (_TARGET, _UPSTREAM) else ():
+                for text in _strings(other) if _path(one) in (_TARGET, _UPSTREAM, _TOOLSET) else ():
                     yield _Use(
                         _path(one),
                         text["value"],

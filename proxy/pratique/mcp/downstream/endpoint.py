@@ -20,7 +20,6 @@ from pratique.core.strictjson import Object
 from pratique.gate.gateway import Gateway
 from pratique.mcp import methods, revisions
 from pratique.mcp.bridge import Bridge
-from pratique.mcp.catalog import servers
 from pratique.mcp.downstream.errors import NOTICE, REFUSAL
 from pratique.mcp.methods import Listing
 from pratique.workspace.release import Release
@@ -67,11 +66,20 @@ class Listed(Struct, frozen=True):
 class Endpoint(ABC):
     """One caller's view of a route. The refusals that its methods raise have been recorded."""
 
-    def __init__(self, gateway: Gateway, caller: Caller, name: str | None = None) -> None:
+    def __init__(
+        self, gateway: Gateway, caller: Caller, name: str | None = None, toolset: str | None = None
+    ) -> None:
         self.gateway = gateway
         self.caller = caller
         self.name = name
         """The upstream, if the route is for only one."""
+        self.toolset = toolset
+        """The tool set, if the route is for a named one."""
+
+    @property
+    def route(self) -> str | None:
+        """The NAME in `/mcp/NAME`."""
+        return self.name or self.toolset
 
     @property
     def release(self) -> Release:
@@ -84,7 +92,19 @@ class Endpoint(ABC):
 
     def upstreams(self) -> list[str]:
         """Return the names of the upstreams that are behind the route now."""
-        return [name for name in servers(self.release) if self.name in (None, name)]
+        return [name for name in self.release.behind(self.toolset) if self.name in (None, name)]
+
+    def client(
+        self,
+        caller: Caller,
+        revision: str,
+        capabilities: Object,
+        info: Object | None = None,
+        session: str | None = None,
+    ) -> ClientContext:
+        """Return the context of a host on this route."""
+        declared = self.declarable(capabilities)
+        return ClientContext(caller, revision, declared, info, session, self.toolset)
 
     @abstractmethod
     async def introduce(self, client: ClientContext) -> Introduction: ...

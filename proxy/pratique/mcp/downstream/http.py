@@ -52,12 +52,13 @@ class McpHttp:
     async def serve(self, exchange: Exchange, caller: Caller, name: str | None) -> None:
         """Answer one request. The server sends a refusal that this raises as a problem document."""
         endpoint: Endpoint
-        if name is None:
-            endpoint = Combined(self._catalog, caller)
+        settings = self._gateway.release(caller).settings
+        if name is None or name in settings.toolsets:
+            endpoint = Combined(self._catalog, caller, name)
         else:
-            upstream = self._gateway.release(caller).settings.upstreams.get(name)
+            upstream = settings.upstreams.get(name)
             if upstream is None or upstream.protocol != "mcp":
-                raise Refusal(RefusalType.NOT_FOUND, "There is no upstream of this name.")
+                raise Refusal(RefusalType.NOT_FOUND, "No upstream or tool set has this name.")
             endpoint = Single(self._gateway, caller, name)
         if exchange.method != "POST":
             await self._stream_or_end(exchange, caller, endpoint)

@@ -4,7 +4,6 @@ from typing import Any
 
 from pratique.core import jsonrpc
 from pratique.core.caller import Caller
-from pratique.core.exchange import ClientContext
 from pratique.core.jsonrpc import Message, Notification, member
 from pratique.core.refusals import Refusal, invalid_request
 from pratique.core.strictjson import Object
@@ -27,7 +26,7 @@ async def refuse_unread(endpoint: Endpoint, caller: Caller, value: Any, refusal:
     """Record the refusal and return its error response. `value` is what was parsed, if anything."""
     sent = member(value)
     method = sent["method"] if isinstance(sent.get("method"), str) else ""
-    refusal = await endpoint.turn_away(method, ClientContext(caller, "unknown"), refusal)
+    refusal = await endpoint.turn_away(method, endpoint.client(caller, "unknown", {}), refusal)
     code = jsonrpc.PARSE_ERROR if value is None else jsonrpc.INVALID_REQUEST
     return jsonrpc.error(
         sent["id"] if jsonrpc.is_id(sent.get("id")) else None, refusal_error(refusal, code)

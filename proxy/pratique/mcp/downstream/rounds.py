@@ -195,4 +195,4 @@ def binding(caller: Caller, endpoint: str | None, request: Request) -> str:
 
 
 def _binding(incoming: HostRequest) -> str:
-    return binding(incoming.client.caller, incoming.endpoint.name, incoming.request)
+    return binding(incoming.client.caller, incoming.endpoint.route, incoming.request)

@@ -46,10 +46,10 @@ class Session:
         self, endpoint: Endpoint, caller: Caller, params: Object, closing: asyncio.Event
     ) -> None:
         """`params` are those of `initialize`. `handle` must then be given that request."""
-        declared = endpoint.declarable(member(params, "capabilities"))
+        declared = member(params, "capabilities")
         info = member(params, "clientInfo") or None
         self.endpoint = endpoint
-        self.client = ClientContext(
+        self.client = endpoint.client(
             caller, _negotiate(endpoint, params), declared, info, secrets.token_hex(16)
         )
         self.used_at = time.monotonic()

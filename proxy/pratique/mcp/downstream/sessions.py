@@ -66,7 +66,8 @@ class Sessions:
         if (
             session is None
             or _owner(session) != caller.key
-            or session.endpoint.name != endpoint.name
+            or (session.endpoint.name, session.endpoint.toolset)
+            != (endpoint.name, endpoint.toolset)
         ):
             return None
         if self._has_expired(session) or session.client.revision not in endpoint.host_revisions:

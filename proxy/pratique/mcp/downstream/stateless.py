@@ -59,9 +59,9 @@ class StatelessServer:
     ) -> Object:
         """Return a request's response. Over stdio, `headers` is None."""
         meta = member(request.params, "_meta")
-        declared = endpoint.declarable(member(meta, revisions.CAPABILITIES))
+        declared = member(meta, revisions.CAPABILITIES)
         info = member(meta, revisions.CLIENT_INFO) or None
-        client = ClientContext(endpoint.caller, revisions.STATELESS, declared, info)
+        client = endpoint.client(endpoint.caller, revisions.STATELESS, declared, info)
         verify = None
         if headers is not None:
             verify = partial(check_parameters, headers, member(request.params, "arguments"))

@@ -12,6 +12,7 @@ from pratique.core.digests import bytes_digest
 from pratique.core.errors import UsageError
 from pratique.core.jsonrpc import member, without
 from pratique.core.strictjson import Object
+from pratique.manage.diagnose.names import unmatched
 from pratique.manage.lookup import find_upstream
 from pratique.manage.review.reviews import Progress, reviews
 from pratique.manage.setup.hosts.changes import Written, back_up, diff
@@ -65,7 +66,7 @@ async def plans(services: Services, wanted: ConnectRequest) -> list[Plan]:
     """
     settings, host = load_settings(services.workspace), wanted.host
     for name in wanted.names:
-        if find_upstream(settings, name).protocol != "mcp":
+        if name not in settings.toolsets and find_upstream(settings, name).protocol != "mcp":
             raise UsageError(f"{name} is an A2A agent, and a host's file lists only MCP servers.")
     names = wanted.names or [
         name for name, each in settings.upstreams.items() if each.protocol == "mcp"
@@ -110,13 +111,15 @@ async def write(services: Services, wanted: ConnectRequest, progress: Progress) 
     """
     names = {name for plan in await plans(services, wanted) for name in plan.upstreams.values()}
     release = await checked_release(services.workspace)
+    toolsets = names & release.settings.toolsets.keys()
     failing = {
         each.upstream: each.outage.message.split("\n")[0]
         if each.outage
         else f"It waits for review. Run: pratique approve {each.upstream}"
-        for each in await reviews(services, release, sorted(names), progress=progress)
+        for each in await reviews(services, release, sorted(names - toolsets), progress=progress)
         if each.outage or each.waiting or not each.is_bound
     }
+    failing |= {name: fault for name in toolsets for fault in unmatched(release, name)}
     planned = await plans(services, wanted)
     return [await write_plan(services.workspace, plan, failing) for plan in planned]
 
@@ -195,7 +198,7 @@ async def _write(
 def _entry(
     workspace: Workspace, settings: Settings, name: str, wanted: ConnectRequest, url: str
 ) -> Object:
-    """Return the entry by which the host reaches one upstream through the proxy."""
+    """Return the entry by which the host reaches an upstream or a tool set through the proxy."""
     host = wanted.host
     if settings.auth is None:
         # -P stops Python from importing a fake pratique from the host's working folder, which
@@ -223,8 +226,15 @@ def _entry(
 
 
 def _variables(settings: Settings, name: str) -> list[str]:
-    """Return the environment variables that an upstream's settings refer to."""
-    text = strictjson.dumps(settings.upstreams[name].model_dump(mode="json", warnings=False))
+    """Return the environment variables that an upstream refers to, or those of a tool set do."""
+    toolset = settings.toolsets.get(name)
+    text = strictjson.dumps(
+        [
+            upstream.model_dump(mode="json", warnings=False)
+            for each, upstream in settings.upstreams.items()
+            if each == name or (toolset and toolset.names(each))
+        ]
+    )
     return sorted({each for source, each in REFERENCE.findall(text.decode()) if source == "env"})
 
 
@@ -238,6 +248,7 @@ def _warnings(settings: Settings, file: HostFile, upstreams: Mapping[Place, str]
         )
     for name in dict.fromkeys(upstreams.values()) if host.withholds else ():
         variables = [each for each in _variables(settings, name) if each not in _BASIC_VARIABLES]
+        approving = "pratique approve" + ("" if name in settings.toolsets else f" {name}")
         passed = host.passing(variables)
         if missing := [each for each in variables if each not in member(passed, "env")]:
             cause = (
@@ -249,7 +260,7 @@ def _warnings(settings: Settings, file: HostFile, upstreams: Mapping[Place, str]
                 f"{name} needs {', '.join(missing)}, which {cause}. It won't start without that. "
                 f"Save the value with `pratique secret set {missing[0]}`, and replace "
                 f"${{env:{missing[0]}}} in pratique.yaml with the ${{keyring:NAME}} or "
-                f"${{file:PATH}} that it prints. Then run: pratique approve {name}"
+                f"${{file:PATH}} that it prints. Then run: {approving}"
             )
 
 

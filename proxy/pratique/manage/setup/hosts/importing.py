@@ -294,7 +294,7 @@ def _free_name(server: str, host: str, settings: Settings) -> str:
     """Return a valid upstream name that resembles `server` and is not taken."""
     plain = unicodedata.normalize("NFKD", server).encode("ascii", "ignore").decode()
     name = re.sub(r"[^A-Za-z0-9_.-]+", "-", plain).strip("-_.")[:40] or "server"
-    taken = {each.lower() for each in settings.upstreams}
+    taken = {each.lower() for each in (*settings.upstreams, *settings.toolsets)}
     names = (
         name if n == 0 else f"{name}-{host}" if n == 1 else f"{name}-{host}-{n}" for n in count()
     )

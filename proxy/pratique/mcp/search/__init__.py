@@ -1,0 +1,1 @@
+"""Searching a tool set, in place of listing it."""
