@@ -1,10 +1,11 @@
 """An MCP upstream that costs almost nothing, so that only the proxy is measured.
 
-The arguments are PORT or `stdio`, and TOOLS.
+The arguments are PORT or `stdio`, and TOOLS, which is a number or a JSON file that lists them.
 """
 
 import asyncio
 import sys
+from pathlib import Path
 
 import httptools
 import msgspec
@@ -106,12 +107,12 @@ async def serve(port, tools):
     await server.serve_forever()
 
 
-def main(where, count="20"):
-    tools = [
-        tool("read", True),
-        tool("write", False),
-        *(tool(f"tool_{n}", True) for n in range(int(count) - 2)),
-    ]
+def main(where, offered="20"):
+    if offered.isdecimal():
+        more = (tool(f"tool_{n}", True) for n in range(int(offered) - 2))
+        tools = [tool("read", True), tool("write", False), *more]
+    else:
+        tools = msgspec.json.decode(Path(offered).read_bytes())
     if where != "stdio":
         uvloop.run(serve(int(where), tools))
     for line in sys.stdin.buffer:

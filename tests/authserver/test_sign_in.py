@@ -236,3 +236,14 @@ ISSUER = {
 async def test_settings_that_cannot_work_are_refused(proxy, auth, public_url, complaint):
     with pytest.raises(BrokenWorkspace, match=complaint):
         await proxy.configure(auth=auth, public_url=public_url)
+
+
+@pytest.mark.slow
+async def test_a_token_for_a_tool_set_opens_only_that_set(proxy, server, host):
+    await proxy.configure(toolsets={name: {"tools": ["calendar/echo"]} for name in ("a", "b")})
+    host.resource = f"{server}/mcp/a"
+    token = (await host.sign_in())["access_token"]
+
+    hosts = [await proxy.host(route, token=token) for route in ("a", "b", "calendar", None)]
+
+    assert [(await each.request("tools/list")).status for each in hosts] == [200, 401, 401, 401]

@@ -340,3 +340,25 @@ def test_an_edit_changes_one_member_and_leaves_valid_json(text, value):
 
     after = json.loads(edited.replace("// b", "")).get("s", {})
     assert after == {key: item for key, item in {**before, "a": value}.items() if item is not None}
+
+
+async def test_a_host_is_given_a_tool_set_which_counts_as_guarded(proxy, calendar, monkeypatch):
+    monkeypatch.setenv("CALENDAR_KEY", KEY)
+    credential = {"type": "static", "headers": {"x-key": "${env:CALENDAR_KEY}"}}
+    await proxy.change("calendar", credential=credential)
+    await proxy.approve("calendar")
+    sets = {"desk": {"tools": ["calendar/echo"]}, "typo": {"tools": ["calendar/ecko"]}}
+    await proxy.configure(toolsets=sets)
+    file = save(HOSTS["cursor"].files(proxy.root)[0], {"mcpServers": {}})
+    original = file.read_bytes()
+
+    done = await proxy.cli("connect", "cursor", "desk", "typo", "--write")
+
+    [(name, entry)] = json.loads(file.read_text())["mcpServers"].items()
+    assert (name, entry["args"][3:5]) == ("desk", ["stdio", "desk"])
+    assert "CALENDAR_KEY" in entry["env"]
+    assert done.status == 1 and "matches no approved tool" in done.stderr
+    assert (await proxy.cli("status", "--json")).json["unguarded"] == []
+    assert "Nothing was added" in (await proxy.cli("import")).stdout
+    (await proxy.cli("disconnect")).succeeded()
+    assert file.read_bytes() == original

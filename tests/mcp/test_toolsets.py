@@ -175,7 +175,7 @@ async def test_a_host_hears_only_of_the_tasks_of_its_set(proxy, start_upstream):
 
 @slow
 async def test_a_call_that_waited_is_refused_if_its_tool_has_left_the_set(proxy, calendar, notes):
-    await proxy.policy('escalate contains "ask" if input.target.name == "create_event"')
+    await proxy.policy('confirm contains "ask" if input.target.name == "create_event"')
     await proxy.configure(approvals={"wait": "20s"})
     host = await proxy.host("desk")
     calling = host.start(host.call("calendar_create_event", title="x"))
@@ -241,7 +241,7 @@ async def test_check_fails_on_a_pattern_that_matches_nothing_and_on_a_taken_name
 
     done = await proxy.cli("check", "--no-survey", "--json")
 
-    problems = {each["name"]: each["problems"] for each in done.json["checks"]}
+    problems = {each["subject"]: each["problems"] for each in done.json["checks"]}
     assert done.status == 1
     assert [each.split()[0].removeprefix("toolsets.desk.") for each in problems["tool sets"]] == [
         *("tools", "exclude", "rename", "favourites", "prompts", "resources")

@@ -384,6 +384,8 @@ class Listener:
     host: Host
     changed: Callable[[Kind], None]
     """Is called when one of an upstream's lists has changed."""
+    connects: bool = True
+    """Whether the upstream is started for it. If not, it hears what a call's connection brings."""
 
 
 class UpstreamClient(Protocol):

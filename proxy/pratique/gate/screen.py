@@ -184,6 +184,4 @@ class Screen(ScreenedHost):
 
 def screened_listener(screening: Screening, auth: CallerAuth, listener: Listener) -> Listener:
     """Return a listener whose events and questions pass through a screen."""
-    return Listener(
-        ScreenedHost(screening, auth, listener.host, CallTerms(), None), listener.changed
-    )
+    return replace(listener, host=ScreenedHost(screening, auth, listener.host, CallTerms(), None))

@@ -140,13 +140,13 @@ class Catalog:
         self, release: Release, client: ClientContext, listing: Listing, *, fresh: bool
     ) -> list[tuple[str, Offer]]:
         """Return one list of each upstream that answers in time."""
-        names = self._listing(release, client.toolset, listing.kind)
+        names = self.asked_for(release, client.toolset, listing.kind)
         names = [name for name in names if _may_list(release, name, listing)]
         fetching = (self._offer(release, name, client, listing, fresh) for name in names)
         offers = zip(names, await asyncio.gather(*fetching), strict=True)
         return [(name, offer) for name, offer in offers if isinstance(offer, Offer)]
 
-    def _listing(self, release: Release, toolset: str | None, kind: Kind) -> list[str]:
+    def asked_for(self, release: Release, toolset: str | None, kind: Kind) -> list[str]:
         """Return the upstreams of which a set may list something of one kind."""
         its, behind = release.toolset(toolset), release.behind(toolset)
         if kind is Kind.TOOL:
@@ -163,7 +163,7 @@ class Catalog:
         if methods.is_page(uri):
             raise Refusal(RefusalType.UNSUPPORTED, apps.ADVICE)
         claims = self.names(release, client.toolset).claims
-        in_set = self._listing(release, client.toolset, Kind.RESOURCE)
+        in_set = self.asked_for(release, client.toolset, Kind.RESOURCE)
         capable = {name for name in in_set if RESOURCES in release.registry[name]}
         if len(capable) < 2:
             return capable

@@ -43,6 +43,10 @@ class Combined(Endpoint):
     def __init__(self, catalog: Catalog, caller: Caller, toolset: str | None) -> None:
         super().__init__(catalog.gateway, caller, toolset=toolset)
         self._catalog = catalog
+        self._used: set[str] = set()
+
+    def in_use(self) -> list[str]:
+        return [name for name in self.upstreams() if name in self._used or not self.has_search]
 
     def declarable(self, capabilities: Object) -> Object:
         """A host's own tasks are left out, because they would be within reach of every upstream."""
@@ -80,6 +84,7 @@ class Combined(Endpoint):
         release = self.release
         toolset = release.toolset(self.toolset)
         is_searched = toolset.search and listing.kind is Kind.TOOL
+        self._used.update(self._catalog.asked_for(release, self.toolset, listing.kind))
         found = [
             (shown(release, self.toolset, name, key), entry)
             for name, offer in await self._catalog.offers(release, client, listing, fresh=True)
@@ -103,7 +108,7 @@ class Combined(Endpoint):
     async def run(self, operation: Operation, host: Host, upstream: str = "") -> RoutedAnswer:
         if not upstream:
             try:
-                if operation.method is methods.CALL.method and self._has_search:
+                if operation.method is methods.CALL.method and self.has_search:
                     if operation.name == SEARCH_TOOL:
                         return await self._search(operation)
                     if operation.name in CALL_TOOLS:
@@ -112,13 +117,10 @@ class Combined(Endpoint):
             except Refusal as refusal:
                 method, client = operation.method.name, operation.client
                 raise await self.turn_away(method, client, refusal) from None
+        self._used.add(upstream)
         routed = await super().run(operation, host, upstream)
         self._catalog.note_links(upstream, operation.caller, routed.answer.body)
         return routed
-
-    @property
-    def _has_search(self) -> bool:
-        return self.release.toolset(self.toolset).search
 
     async def _search(self, operation: Operation) -> RoutedAnswer:
         release, client = self.release, operation.client

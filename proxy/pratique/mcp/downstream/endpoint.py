@@ -90,6 +90,15 @@ class Endpoint(ABC):
         allowed = self.release.settings.host_revisions
         return [each for each in revisions.ALL if each in allowed] if allowed else revisions.ALL
 
+    @property
+    def has_search(self) -> bool:
+        """Whether it offers a search. Such a route starts an upstream only in order to use it."""
+        return self.release.toolset(self.toolset).search
+
+    def in_use(self) -> list[str]:
+        """Return the upstreams that may have asked for the host's roots."""
+        return self.upstreams()
+
     def upstreams(self) -> list[str]:
         """Return the names of the upstreams that are behind the route now."""
         return [name for name in self.release.behind(self.toolset) if self.name in (None, name)]

@@ -76,9 +76,10 @@ class Feed:
 
     async def _attend(self) -> None:
         """Listen under each release in turn, until the endpoint's upstream is removed."""
-        endpoint, listener = self._endpoint, Listener(self._host, self.changed)
+        endpoint = self._endpoint
         try:
             while (upstreams := endpoint.upstreams()) or endpoint.name is None:
+                listener = Listener(self._host, self.changed, connects=not endpoint.has_search)
                 async with endpoint.gateway.listening(
                     upstreams, self._client, listener
                 ) as replaced:

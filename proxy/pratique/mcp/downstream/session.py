@@ -172,7 +172,7 @@ class Session:
             message.method == methods.ROOTS_CHANGED.method.name
             and len(self._background) < MAX_RUNNING
         ):
-            for name in self.endpoint.upstreams():
+            for name in self.endpoint.in_use():
                 self._background.start(self._tell_of_roots(name))
 
     async def _tell_of_roots(self, name: str) -> None:

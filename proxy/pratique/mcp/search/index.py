@@ -1,16 +1,21 @@
 """Ranks a set's approved tools for a query, with SQLite's FTS5."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from pratique.core.descriptors import Descriptor
 from pratique.core.jsonrpc import member
-from pratique.mcp.search.words import query_terms, words_in
+from pratique.mcp.search.words import query_terms, synonyms_of, words_in
 from pratique.store.fulltext import FullText
 
 MAX_TEXT = 4000
 """The most characters of a description, or of a tool's parameters, that are indexed."""
-WEIGHTS = {"name": 3.0, "upstream": 1.0, "description": 1.0, "parameters": 0.5}
+MAX_SUMMARY = 200
+WEIGHTS = {"name": 6, "summary": 2, "upstream": 1, "synonyms": 1, "rest": 0.5, "parameters": 0.3}
+"""How much a word counts in each part of a tool. The summary is the first sentence."""
+
+_SENTENCE_END = re.compile(r"(?<=[.!?])\s|。")
 
 
 class IndexedTool(NamedTuple):
@@ -24,8 +29,7 @@ class ToolIndex:
     def __init__(self, tools: Sequence[IndexedTool]) -> None:
         self._tools = tools
         self._by_name = {tool.name: tool for tool in tools}
-        rows = ([" ".join(words_in(text[:MAX_TEXT])) for text in _texts(tool)] for tool in tools)
-        self._text = FullText(WEIGHTS, rows)
+        self._text = FullText(WEIGHTS, map(_row, tools))
 
     def ranked(self, query: str) -> Iterator[IndexedTool]:
         """Yield the tools that match, best first. A tool whose name is the query is the best."""
@@ -35,17 +39,25 @@ class ToolIndex:
         yield from (tool for tool in matching if tool is not named)
 
 
-def _texts(tool: IndexedTool) -> tuple[str, ...]:
-    """Return a tool's text for each of the columns in `WEIGHTS`."""
-    body = tool.descriptor.body
+def _row(tool: IndexedTool) -> list[str]:
+    """Return a tool's words for each of the columns in `WEIGHTS`."""
+    body, own_name = tool.descriptor.body, tool.descriptor.name
+    titles = body.get("title"), member(body, "annotations").get("title")
+    name = _words(own_name, *titles, "" if tool.name.endswith(own_name) else tool.name)
+    description = body.get("description")
+    text = description[:MAX_TEXT].strip() if isinstance(description, str) else ""
+    summary = _SENTENCE_END.split(text, maxsplit=1)[0][:MAX_SUMMARY]
     parameters = member(body, "inputSchema", "properties")
-    return (
-        _joined(tool.descriptor.name, body.get("title"), member(body, "annotations").get("title")),
-        tool.name.removesuffix(tool.descriptor.name) or tool.upstream,
-        _joined(body.get("description")),
-        _joined(*parameters, *(member(each).get("description") for each in parameters.values())),
+    columns = (
+        name,
+        _words(summary),
+        _words(tool.upstream),
+        synonyms_of([*name, *_words(summary)]),
+        _words(text.removeprefix(summary)),
+        _words(*parameters, *(member(each).get("description") for each in parameters.values())),
     )
+    return [" ".join(words) for words in columns]
 
 
-def _joined(*texts: object) -> str:
-    return " ".join(text for text in texts if isinstance(text, str))
+def _words(*texts: object) -> list[str]:
+    return words_in(" ".join(text for text in texts if isinstance(text, str))[:MAX_TEXT])

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 
 MAX_TERMS = 32
 
@@ -17,6 +18,30 @@ _COMMON = frozenset(
     our please so some such that the their them then there these this to us was we what which will
     with you your""".split()  # noqa: SIM905
 )
+_ALIKE = (
+    "create make generate",
+    "get fetch retrieve read",
+    "find search query lookup",
+    "delete remove",
+    "update edit modify change",
+    "write save store",
+    "add insert append",
+    "run execute",
+    "calculate compute",
+    "image picture photo",
+    "folder directory",
+    "email mail",
+    "website webpage url site",
+    "information info detail",
+    "presentation powerpoint ppt slide",
+    "spreadsheet excel xlsx",
+    "repository repo",
+    "issue ticket bug",
+    "database db sql",
+)
+_SYNONYMS = {word: group.split() for group in _ALIKE for word in group.split()}
+_URL = re.compile(r"https?://\S+")
+_PATH = re.compile(r"(?<!\S)[~.]?/\S+")
 
 
 def words_in(text: str) -> list[str]:
@@ -34,7 +59,16 @@ def words_in(text: str) -> list[str]:
     return [word.lower() for word in words]
 
 
+def synonyms_of(words: Sequence[str]) -> list[str]:
+    """Return other English words that tools commonly use for these."""
+    alike = (other for word in words for other in _SYNONYMS.get(word.removesuffix("s"), ()))
+    return [other for other in dict.fromkeys(alike) if other not in words]
+
+
 def query_terms(query: str) -> list[str]:
-    """Return a query's words, less those of English that say nothing unless there are no others."""
-    words = list(dict.fromkeys(words_in(query)))
+    """Return a query's words, less those of English that say nothing unless there are no others.
+
+    A URL or a path is an argument for the tool that is wanted, so only its kind is looked for.
+    """
+    words = list(dict.fromkeys(words_in(_PATH.sub("file path", _URL.sub("url", query)))))
     return ([word for word in words if word not in _COMMON] or words)[:MAX_TERMS]

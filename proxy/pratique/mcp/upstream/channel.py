@@ -142,9 +142,9 @@ class Channel:
     async def _reconnect(self) -> None:
         """Reconnect while hosts listen, unless the connection was ended on purpose."""
         backoff = Backoff()
-        while self.listeners:
+        while auths := [auth for each, (_, auth) in self.listeners.items() if each.connects]:
             if not self._ended_on_purpose:
-                *_, (_, auth) = self.listeners.values()
+                auth = auths[-1]
                 with suppress(Refusal, Unknown, Unpinned):
                     await (await self.connected(auth, make_room=False)).ended.wait()
             backoff.fail()
