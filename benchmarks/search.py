@@ -138,9 +138,7 @@ async def speed(tools, queries):
     print(f"\nWith {len(lists[0])} tools, the first search took {first:.0f} ms.")
     for name, middle in (("median", statistics.median), ("mean", statistics.mean)):
         one, other = middle(searches), middle(calls)
-        print(
-            f"The {name} search took {one:.2f} ms, or {one / other:.1f} small calls of {other:.2f} ms."
-        )
+        print(f"The {name} search: {one:.2f} ms, or {one / other:.1f} calls of {other:.2f} ms.")
     print(f"A host loads {short} bytes in place of {full}, which is {short / full:.2%}.")
 
 

@@ -5,7 +5,6 @@ from difflib import get_close_matches
 
 from pratique.core.errors import UsageError
 from pratique.workspace.settings import Settings, UpstreamSettings
-from pratique.workspace.toolsets import ToolsetSettings
 
 
 def did_you_mean(word: str, names: Iterable[str]) -> str:
@@ -26,8 +25,7 @@ def find_upstream(settings: Settings, name: str) -> UpstreamSettings:
     return settings.upstreams[name]
 
 
-def find_toolset(settings: Settings, name: str) -> ToolsetSettings:
+def require_toolset(settings: Settings, name: str) -> None:
     if name not in settings.toolsets:
         hint = did_you_mean(name, settings.toolsets)
         raise UsageError(f'pratique.yaml has no tool set "{name}".{hint}')
-    return settings.toolsets[name]

@@ -29,7 +29,7 @@ from pratique.gate.pins import PinCheck
 from pratique.gate.policy import PolicyCheck
 from pratique.gate.state import Attempt, CallState
 from pratique.gate.toolsets import ToolsetCheck
-from pratique.manage.lookup import did_you_mean, find_upstream
+from pratique.manage.lookup import did_you_mean, find_upstream, require_toolset
 from pratique.manage.policy.explain import explain_input
 from pratique.mcp.methods import CALL
 from pratique.policy.engine import Engine, local_engine
@@ -56,6 +56,7 @@ class Trial:
     history: tuple[str, ...] = ()
     """The labels of what the caller has been given. With none, their real history counts."""
     time: datetime | None = None
+    toolset: str | None = None
 
     def caller(self, settings: Settings) -> Caller:
         known = issuers_of(settings)
@@ -124,7 +125,11 @@ async def try_call(services: Services, release: Release, engine: Engine, trial: 
 
 def _operation(release: Release, trial: Trial) -> Operation:
     name, caller = trial.upstream, trial.caller(release.settings)
+    if trial.toolset is not None:
+        require_toolset(release.settings, trial.toolset)
     if find_upstream(release.settings, name).protocol == "a2a":
+        if trial.toolset is not None:
+            raise UsageError(f"{name} is an A2A agent, and a tool set has only MCP servers.")
         try:
             params = shapes.read(trial.arguments, SEND.takes)
         except shapes.Malformed as error:
@@ -135,7 +140,8 @@ def _operation(release: Release, trial: Trial) -> Operation:
         hint = did_you_mean(trial.tool, tools)
         raise UsageError(f'{name} has no approved tool "{trial.tool}".{hint}')
     params = {"name": trial.tool, "arguments": trial.arguments}
-    return CALL.operation(CALL.method, ClientContext(caller, "2026-07-28"), params)
+    client = ClientContext(caller, "2026-07-28", toolset=trial.toolset)
+    return CALL.operation(CALL.method, client, params)
 
 
 async def _last_offer(
