@@ -183,6 +183,18 @@ async def test_a_caller_with_the_proxys_own_token_shows_it_at_the_link(proxy, no
     assert seen_as(notes, vendor) == "al"
 
 
+@pytest.mark.slow
+async def test_a_token_for_a_tool_set_opens_only_it_and_its_upstreams_links(proxy, notes, vendor):
+    await proxy.configure(auth={"tokens": True}, toolsets={"desk": {"tools": ["notes/*"]}})
+    token = (await proxy.cli("token", "issue", "alice", "--upstream", "desk")).stdout.strip()
+    desk, *others = [await proxy.host(route, token=token) for route in ("desk", "notes", None)]
+    link = (await desk.call("notes_echo")).result["_meta"]["pratique/refusal"]["login_url"]
+
+    assert (await Browser(person="al").open(link, {"token": token}))[0] == 200
+    assert (await desk.call("notes_echo", text="x")).text == "x"
+    assert [(await host.request("tools/list")).status for host in others] == [401, 401]
+
+
 async def test_racing_processes_refresh_once(proxy, either_store, notes, vendor):
     await log_in(proxy)
     await proxy.approve("notes")

@@ -8,6 +8,7 @@ For an `id_jag` credential, the sign-in at their issuer is all that is needed.
 import hmac
 import secrets
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import asdict
 from functools import cache
 from types import UnionType
@@ -90,9 +91,17 @@ class _LoginPages:
         if request.method == "GET":
             return _SITE.page("token.html", title=f"Sign in to {link['upstream']}")
         token = (await form_of(request)).get("token", "").strip()
-        resource = f"{self._live.perimeter.public_url}/mcp/{link['upstream']}"
-        caller = await self._live.authenticator.authenticate(f"Bearer {token}", resource)
-        return await self._go_on(link, caller, None)
+        return await self._go_on(link, await self._holder_of(token, link["upstream"]), None)
+
+    async def _holder_of(self, token: str, upstream: str) -> Caller:
+        """Return the caller of a token that is for the upstream, or for a tool set that has it."""
+        live = self._live
+        bearer, routes = f"Bearer {token}", f"{live.perimeter.public_url}/mcp/"
+        for toolset in live.release.settings.toolsets:
+            if upstream in live.release.behind(toolset):
+                with suppress(Refusal):
+                    return await live.authenticator.authenticate(bearer, routes + toolset)
+        return await live.authenticator.authenticate(bearer, routes + upstream)
 
     def is_for_a_host(self, request: Request) -> bool:
         """Return whether a callback ends a sign-in that the authorization server began."""

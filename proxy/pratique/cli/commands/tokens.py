@@ -29,7 +29,8 @@ def issue(
     role: RoleOption = None,
     scope: ScopeOption = None,
     upstream: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="By default it is good for all.")
+        list[str] | None,
+        typer.Option(metavar="NAME", help="An upstream or a tool set. By default, all."),
     ] = None,
     tenant: TenantOption = None,
     lifetime: Annotated[str, typer.Option(metavar="DURATION")] = "90d",

@@ -27,7 +27,8 @@ async def issue(
     if not 0 < lifetime <= LONGEST or not claims["sub"]:
         raise UsageError("A token needs a subject, and a lifetime of at most 366d.")
     for name in claims["upstreams"]:
-        find_upstream(settings, name)
+        if name not in settings.toolsets:
+            find_upstream(settings, name)
     token, issued = tokens.new_token(claims, lifetime)
     fields = {"act": "issue-token", "by": by, "token": described(issued)}
     await services.ledger.act(fields, partial(services.tokens.place, issued))
