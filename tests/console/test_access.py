@@ -59,6 +59,18 @@ async def test_each_person_reads_only_their_own_part(proxy, team):
         read = await everything_read_by(member, [*held, allowed], operations)
         assert set(re.findall(r"text-of-(\w+)", read)) == expected, groups
         assert set(re.findall(r"caller-(\w+)", read)) == expected, groups
+        waiting = re.findall(r'id="waiting"[^>]*>(\d*)<', read)
+        assert {int(each or 0) for each in waiting} == {len(expected & {"ann", "cat"})}, groups
+
+
+async def test_a_limited_viewer_counts_only_their_records_and_gets_no_draft(team):
+    for tenant in ("acme", "globex", "globex"):
+        await team.call("calendar", "x", tenant=tenant, tool="create_event")
+    limited, full = await team.sign_in("vic", "acme-audit"), await team.sign_in("sam", "security")
+
+    counts = [(await each.json("/activity?kind=receipt"))["count"] for each in (limited, full)]
+    assert counts == [1, 3]
+    assert [(await each.get("/policy/draft"))[0] for each in (limited, full)] == [403, 200]
 
 
 async def test_an_approver_decides_nothing_of_another_team(proxy, team):

@@ -11,6 +11,7 @@ from playwright.async_api import expect
 
 from pratique.manage.access.acts import local_person
 from tests.harness.chromium import chromium
+from tests.harness.pages import press
 
 pytestmark = pytest.mark.slow
 
@@ -30,16 +31,6 @@ async def signed_in(browser, proxy, **options):
     page = await browser.new_page(**options)
     await page.goto(await proxy.console_link())
     return page
-
-
-async def press(page, name):
-    """By the keyboard alone."""
-    for _ in range(60):
-        await page.keyboard.press("Tab")
-        if await page.evaluate("document.activeElement.firstChild?.textContent.trim()") == name:
-            async with page.expect_navigation():
-                return await page.keyboard.press("Enter")
-    raise AssertionError(f"The keyboard can't reach {name}")
 
 
 async def test_review_grant_and_find_a_call_by_keyboard(browser, proxy, calendar):
