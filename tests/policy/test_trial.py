@@ -65,7 +65,7 @@ async def test_a_trial_has_the_callers_history_unless_labels_are_given(proxy, ca
 async def test_a_trial_takes_an_issuer_and_leaves_no_trace(proxy, calendar, provider):
     await proxy.approve("calendar")
     await proxy.trust(provider)
-    await proxy.configure(auth={"tokens": True})
+    await proxy.configure(auth={**proxy.settings["auth"], "tokens": True})
     await proxy.policy('deny contains "no built-in tokens" if input.caller.issuer == "pratique"')
     before = await proxy.records()
 

@@ -4,7 +4,7 @@ from urllib.parse import unquote
 
 from pratique.console import api, review, review_form
 from pratique.core.strictjson import Object
-from pratique.manage.policy.trial import Trial, typed_arguments
+from pratique.manage.policy.trial import typed_arguments
 from pratique.workspace.quantities import moment_of
 
 
@@ -15,8 +15,9 @@ def fields_of(endpoint: api.ApiRoute, typed: dict[str, str]) -> Object:
         upstream, _, tool = unquote(typed.get("target", "")).partition(" ")
         lists = {name: _words(typed.get(name, "")) for name in ("scopes", "history")}
         lists |= {name: _names(typed.get(name, "")) for name in ("groups", "roles")}
-        texts: Object = {name: typed.get(name) for name in ("issuer", "tenant")}
-        texts["subject"] = typed.get("subject", Trial.subject)
+        texts: Object = {
+            name: typed[name] for name in typed.keys() & {"issuer", "subject", "tenant"}
+        }
         texts["time"] = moment_of(typed["time"]) if "time" in typed else None
         return {
             "upstream": upstream,

@@ -20,7 +20,7 @@ from pratique.registry.diff import Stretch, word_changes
 
 __all__ = ["author_of", "quote", "short"]
 
-MOST_MARKS = 500
+MOST_MARKS = 100
 
 _SIDES = ("before", "after")
 

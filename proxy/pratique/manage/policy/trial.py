@@ -3,10 +3,11 @@
 Only the call's surroundings are stood in for: the upstream, the clock, and a history that is given.
 """
 
-import time
 from collections.abc import Collection
-from dataclasses import dataclass, field
-from datetime import datetime
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from msgspec import Struct
 
 from pratique.a2a import shapes
 from pratique.a2a.downstream.operations import operation_for
@@ -39,14 +40,13 @@ from pratique.workspace.release import Release
 from pratique.workspace.settings import Settings
 
 
-@dataclass(frozen=True)
-class Trial:
+class Trial(Struct, frozen=True, forbid_unknown_fields=True):
     """Describes a made-up call."""
 
     upstream: str
     tool: str = ""
     """The tool's name. It is empty for an A2A agent, where the call is `SendMessage`."""
-    arguments: Object = field(default_factory=dict)
+    arguments: Object = {}
     issuer: str | None = None
     subject: str = LOCAL_CALLER.subject
     tenant: str | None = None
@@ -211,7 +211,8 @@ def _judge(
     name, settings = trial.upstream, release.settings
     history = _GivenHistory(trial.history) if trial.history else services.history
     secrets = HeldSecrets(settings, services.references, UpstreamTokens())
-    clock = trial.time.timestamp if trial.time else time.time
+    moment = trial.time or datetime.now(UTC)
+    clock = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp
     files = ProtectedFiles(services.workspace)
     return Judge(
         PinCheck(name, release, upstream.survey, services.revocations, services.findings, None),
