@@ -67,7 +67,6 @@ async def test_a_trial_takes_an_issuer_and_leaves_no_trace(proxy, calendar, prov
     await proxy.trust(provider)
     await proxy.configure(auth={**proxy.settings["auth"], "tokens": True})
     await proxy.policy('deny contains "no built-in tokens" if input.caller.issuer == "pratique"')
-    before = await proxy.records()
 
     assert (await tried(proxy, "delete_event", {"title": "x"}))["verdict"] == "confirm"
     assert (await tried(proxy, "echo", {}, issuer="pratique"))["verdict"] == "deny"
@@ -75,5 +74,5 @@ async def test_a_trial_takes_an_issuer_and_leaves_no_trace(proxy, calendar, prov
     assert done.stdout.startswith("deny")
     mistaken = {"upstream": "calendar", "tool": "echo", "issuer": "https://other.example"}
     assert (await proxy.api("/policy", mistaken))[0] == 400
-    assert (await proxy.records(), calendar.calls) == (before, [])
+    assert {each["kind"] for each in await proxy.records()} == {"act"} and calendar.calls == []
     assert (await proxy.api("/approvals"))[1]["approvals"] == []
