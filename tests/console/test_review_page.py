@@ -44,6 +44,7 @@ async def test_a_new_server_is_approved_in_one_flow(proxy, calendar, tabs, begin
 
     assert "Approved: echo," in said and "Still waiting: count," in said
     assert await proxy.tool_names("calendar") == ["echo"]
+    assert "capability:resources" in await proxy.findings(), "no tool needs it"
     assert "Nothing waits for review" in await save(page, "Save and approve the rest")
     assert "delete_event" in await proxy.tool_names("calendar")
 

@@ -9,7 +9,7 @@ from typing import Any
 from urllib.parse import quote, urlencode
 
 from pratique.core import strictjson
-from pratique.core.descriptors import Key
+from pratique.core.descriptors import Key, Kind
 from pratique.core.people import author_of
 from pratique.core.strictjson import Object
 from pratique.core.text import ago, invisible_in
@@ -128,8 +128,12 @@ def served(review: Object) -> list[Object]:
     return [pin for pin in pins if pin["kind"] in SERVED and not pin["withheld"]]
 
 
-def is_first_binding(finding: Object) -> bool:
-    return finding["kind"] in BINDING and finding["state"] == "new"
+def is_first_binding(finding: Object, review: Object) -> bool:
+    """Return whether tools or prompts need this finding, and it adds to no approved one."""
+    if finding["kind"] is Kind.CAPABILITY:
+        return finding["state"] == "new" and finding["name"] in ("tools", "prompts")
+    is_bound = any(pin["kind"] is finding["kind"] for pin in review["pins"])
+    return finding["kind"] in BINDING and not is_bound
 
 
 def takes_labels(form: Object) -> bool:
