@@ -147,6 +147,12 @@ STEPS = {
     ),
     "search: changed tools": ("gate/known", " if key not in refused}", "}", "mcp/test_search"),
     "credential": ("gate/gate", "await auth.credential(pinned.target)", "Credential()", TOKENS),
+    "step-up": (
+        "credentials/step_up",
+        "if not all(_may_add(settings, scope) for scope in missing):",
+        "if False:",
+        "credentials/test_grants",
+    ),
     "intent": ("gate/recorder", "target.effect is not Effect.READ or ", "", INTENT),
     "intent: external": ("gate/recorder", " or EXTERNAL in target.labels + labels", "", INTENT),
     "screen: secrets": ("gate/screen", "body = self._auth.scrub(body, encoded)", "pass", TOKENS),

@@ -1,5 +1,6 @@
 """The Helm chart, and the command that it renders."""
 
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -45,6 +46,17 @@ def test_the_network_policy_admits_only_replicas_until_others_are_named():
     spec = rendered(*options)["NetworkPolicy"]["spec"]
     assert [len(rule["from"]) for rule in spec["ingress"]] == [2, 1]
     assert (spec["policyTypes"], len(spec["egress"])) == (["Ingress", "Egress"], 3)
+
+
+def test_the_manuals_network_values_admit_the_ingress_to_both_ports(tmp_path):
+    manual = (CHART.parents[2] / "docs/operations.md").read_text()
+    [values] = re.findall(r"```yaml\n(networkPolicy:.*?)```", manual, re.DOTALL)
+    (tmp_path / "network.yaml").write_text(values)
+
+    objects = rendered("--set", "settings=a", "--values", tmp_path / "network.yaml")
+
+    rules = objects["NetworkPolicy"]["spec"]["ingress"]
+    assert ["namespaceSelector" in rule["from"][-1] for rule in rules] == [True, True]
 
 
 async def test_the_rendered_command_serves_a_published_release(

@@ -96,7 +96,7 @@ async def test_the_guide_gives_two_teams_different_tools(tmp_path, start_upstrea
     login, approve, check = PREPARE
     await run(login, KEYS["maintainer"])
     await run([*approve, "--yes"])
-    await run(check)
+    assert f"{console}/login/callback" in await run(check)
     await run(["policy", "test"])
     options = [word.replace("0.0.0.0", "127.0.0.1") for word in SERVE[1:]]
     options += ["--port", str(ports[0]), "--admin-port", str(ports[1])]

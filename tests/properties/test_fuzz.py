@@ -38,7 +38,7 @@ SETTINGS = [
 ]
 SETTINGS += [
     f"version: 1\n{block}"
-    for page in ("console", "containment", "releases", "operations")
+    for page in ("console", "containment", "releases", "operations", "credentials")
     for block in re.findall(r"```yaml\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.DOTALL)
 ]
 PIECES = st.sampled_from(

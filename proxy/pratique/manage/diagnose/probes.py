@@ -191,6 +191,8 @@ def _to_register(
         )
     if issuer.sign_in:
         yield f"The client {issuer.sign_in.client_id} needs the redirect URL {url}{CALLBACK}"
+        if settings.console and settings.console.issuer == issuer.issuer:
+            yield f"For the console, it also needs {settings.console.url}{CALLBACK}"
     elif any(isinstance(each.credential, SignedIn) for each in settings.upstreams.values()):
         yield (
             "For upstreams' sign-in links, "
