@@ -59,7 +59,7 @@ def accepted(receiver):
 
 async def everything(proxy, receiver):
     """Wait until the sink has accepted each record that exists now, and return its events."""
-    digests = {record["digest"] for record in await proxy.records()}
+    digests = {record["digest"] for record in await proxy.records(loads=True)}
     await eventually(
         lambda: digests <= {event["metadata"]["uid"] for event in accepted(receiver)},
         "every record at the sink",
@@ -84,7 +84,7 @@ async def test_a_sink_gets_old_and_new_records_in_order(proxy, calendar, receive
     events = await everything(proxy, receiver)
 
     assert [each["metadata"]["uid"] for each in events] == [
-        each["digest"] for each in await proxy.records()
+        each["digest"] for each in await proxy.records(loads=True)
     ]
     call = one(events, "receipt", "ok")
     assert (call["type_uid"], call["status_id"], call["action_id"]) == (600303, 1, 1)
@@ -179,7 +179,7 @@ async def test_status_says_when_a_sink_is_behind(proxy, calendar, receiver):
     assert "siem is behind" in said and "does not accept connections" in said
     assert "hush" not in said
     [sink] = (await proxy.cli("status", "--json")).json["sinks"]
-    assert sink["behind"] and sink["waiting"] == len(await proxy.records())
+    assert sink["behind"] and sink["waiting"] == len(await proxy.records(loads=True))
 
     await proxy.configure(sinks={"siem": {"url": receiver.url}})
     assert "behind" not in await eventually(lambda: status_is(0))
@@ -208,7 +208,7 @@ async def test_a_collectors_partial_success_is_logged_and_not_repeated(
     await eventually(lambda: "the sink siem rejected 1" in caplog.text)
     await proxy.call("calendar", "echo", text="x")
 
-    assert len(await everything(proxy, receiver)) == len(await proxy.records())
+    assert len(await everything(proxy, receiver)) == len(await proxy.records(loads=True))
 
 
 async def test_an_edited_cursor_hides_no_record(proxy, calendar, receiver):
@@ -218,7 +218,7 @@ async def test_an_edited_cursor_hides_no_record(proxy, calendar, receiver):
     await store.write(lambda tx: tx.execute(forged))
     await proxy.configure(sinks={"siem": {"url": receiver.url}})
 
-    assert len(await everything(proxy, receiver)) == len(await proxy.records()) > 0
+    assert len(await everything(proxy, receiver)) == len(await proxy.records(loads=True)) > 0
 
 
 @pytest.mark.slow
