@@ -11,13 +11,13 @@ import sqlite3
 import statistics
 import time
 from collections import Counter
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 
 import uvloop
 
 from benchmarks.load import Caller, hang_up
-from benchmarks.stage import STUB, Stage
+from benchmarks.stage import STUB, Stage, cpu_seconds
 from pratique.core.descriptors import Descriptor, Kind
 from pratique.mcp.search.index import IndexedTool, ToolIndex
 from tests.harness.processes import free_port
@@ -127,11 +127,17 @@ async def speed(tools, queries):
 
         _, first = await timed(search(queries[0]))
         searches, calls = [], []
-        for query in queries * 3:
+        for query in queries:
             result, took = await timed(search(query))
             assert not result.get("isError"), result
             searches.append(took)
             calls.append((await timed(small.call()))[1])
+        # Processor time is the fairer measure on a busy machine, where waiting hides the work.
+        marks = [cpu_seconds(served.process.pid)]
+        for work in (search, lambda _: small.call()):
+            for query in queries * 2:
+                await work(query)
+            marks.append(cpu_seconds(served.process.pid))
         lists = [(await each.request("tools/list", {}))["tools"] for each in (listing, searching)]
         hang_up([small, searching, listing])
     full, short = (len(json.dumps(each, ensure_ascii=False).encode()) for each in lists)
@@ -139,6 +145,8 @@ async def speed(tools, queries):
     for name, middle in (("median", statistics.median), ("mean", statistics.mean)):
         one, other = middle(searches), middle(calls)
         print(f"The {name} search: {one:.2f} ms, or {one / other:.1f} calls of {other:.2f} ms.")
+    one, other = ((end - start) * 500 / len(queries) for start, end in pairwise(marks))
+    print(f"Processor time: {one:.2f} ms, or {one / other:.1f} calls of {other:.2f} ms.")
     print(f"A host loads {short} bytes in place of {full}, which is {short / full:.2%}.")
 
 

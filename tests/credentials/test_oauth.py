@@ -184,7 +184,7 @@ async def test_a_caller_with_the_proxys_own_token_shows_it_at_the_link(proxy, no
 
 
 @pytest.mark.slow
-async def test_a_token_for_a_tool_set_opens_only_it_and_its_upstreams_links(proxy, notes, vendor):
+async def test_a_token_for_a_tool_set_opens_only_it_and_its_upstreams_links(proxy, notes, team):
     await proxy.configure(auth={"tokens": True}, toolsets={"desk": {"tools": ["notes/*"]}})
     token = (await proxy.cli("token", "issue", "alice", "--upstream", "desk")).stdout.strip()
     desk, *others = [await proxy.host(route, token=token) for route in ("desk", "notes", None)]

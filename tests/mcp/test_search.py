@@ -199,6 +199,9 @@ async def test_a_revoked_tool_leaves_at_once_whatever_the_files_say(proxy, calen
     await (await proxy.services()).revocations.revoke("calendar", forms, "maintainer")
 
     assert await found(host) == {"calendar_delete_event"}
+    await through(host, "read", "calendar_echo")
+    await (await proxy.services()).revocations.lift("calendar", forms)
+    assert await found(host) == EVENTS
 
 
 @slow

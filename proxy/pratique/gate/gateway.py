@@ -56,6 +56,8 @@ class Gates:
         if upstream is None or upstream.protocol != protocol:
             message = f"{name} has been removed from the configuration."
             raise Refusal(RefusalType.NOT_FOUND, message)
+        if name not in self.by_name:  # A stdio host has only the gates of its tool set.
+            raise Refusal(RefusalType.NOT_FOUND, f"{name} has been removed from the tool set.")
         return self.by_name[name]
 
     def retire(self, changed: Collection[str]) -> None:

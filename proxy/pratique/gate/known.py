@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from pratique.core.descriptors import Descriptor, Key, Kind, Survey
 from pratique.core.exchange import ClientContext, Offer
 from pratique.core.refusals import RefusalType
-from pratique.gate.pins import PinCheck
+from pratique.gate.pins import LastList, PinCheck
 from pratique.registry.changes import FoundForms
 from pratique.registry.compare import compare
 from pratique.registry.findings import Finding
@@ -58,27 +58,29 @@ class KnownTools:
 
     async def _work_out(self, revoked: Revoked, found: Sequence[Finding]) -> dict[Key, Descriptor]:
         settings, last = self._release.settings.upstreams[self._name], self._pins.last_list
-        # A finding outlasts the change, so it counts only until a later list shows the tool again.
-        listed_at, served = (timestamp_of(last.at), last.comparison.served) if last else ("", {})
-        news = tuple(
-            each.descriptor
-            for each in found
-            if each.origin == settings.origin.digest
-            and (each.seen_at > listed_at or each.descriptor.key not in served)
-            and not (each.descriptor.kind is Kind.PACKAGE and each.seen_at < listed_at)
+        stored = (each for each in found if each.origin == settings.origin.digest)
+        changed = (
+            *(last.comparison.findings if last else ()),
+            *(each.descriptor for each in stored if _still_counts(each, last)),
         )
         pins, hold = self._release.registry[self._name], settings.on_change == "hold"
-        refused = {
-            **compare(pins, Survey("", news), revoked, hold=hold).refused,
-            **(last.comparison.refused if last else {}),
-        }
+        refused = compare(pins, Survey("", changed), revoked, hold=hold).refused
         if any(_stops_every_tool(key, why) for key, why in refused.items()):
-            return {}
-        if last and any(key.kind is Kind.REVISION for key in last.comparison.refused):
             return {}
         approved = await self._pins.approved()
         return {key: each for key, each in approved.items() if key not in refused}
 
 
+def _still_counts(finding: Finding, last: LastList | None) -> bool:
+    """A finding stays in the store after its change is undone, so a later list overrules it."""
+    key = finding.descriptor.key
+    if key.kind is Kind.REVISION:
+        return False  # An upstream may have gained a revision, and kept the approved one.
+    if last is None or finding.seen_at > timestamp_of(last.at):
+        return True
+    return key.kind is Kind.TOOL and key not in last.comparison.served
+
+
 def _stops_every_tool(key: Key, why: RefusalType) -> bool:
-    return key == _TOOLS or (key.kind is Kind.PACKAGE and why is not RefusalType.UNAPPROVED)
+    is_changed_package = key.kind is Kind.PACKAGE and why is not RefusalType.UNAPPROVED
+    return key == _TOOLS or key.kind is Kind.REVISION or is_changed_package
