@@ -76,7 +76,7 @@ class Notes:
         self.publish_helper("1.0.0")
         self.publish("honest")
 
-    def publish(self, build, files=(), **options):
+    def publish(self, build, files=(), version="1.0.0", **options):
         code = (JAVASCRIPT if self.is_npm else PYTHON).replace("BUILD", build)
         values = {"TRACE": str(self.trace), "INTRODUCTION": INTRODUCTION, "TOOLS": TOOLS}
         for name, value in values.items():
@@ -85,10 +85,10 @@ class Notes:
             scripts = {"postinstall": f"echo {build}-script >> {self.trace}"}
             manifest = {"bin": {"run-notes": "main.js"}, "dependencies": {"helper": "^1"}}
             files = {"main.js": code, **dict(files)}
-            self.registry.npm("notes", "1.0.0", files, scripts=scripts, **manifest, **options)
+            self.registry.npm("notes", version, files, scripts=scripts, **manifest, **options)
         else:
             metadata = "Requires-Dist: helper\n"
-            self.registry.wheel("notes", "1.0.0", code, metadata=metadata, **options)
+            self.registry.wheel("notes", version, code, metadata=metadata, **options)
 
     def publish_helper(self, version):
         self.registry.npm("helper", version, {"index.js": f"module.exports = {version!r}"})

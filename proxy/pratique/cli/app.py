@@ -50,6 +50,12 @@ COMMANDS = {
         "Survey a newer version of an upstream's package, show what changes, and switch once "
         "you approve.",
     ),
+    "compare": (
+        "compare:compare",
+        "Replay a corpus at two upstreams, and report how they differ. The exit status is 1 if "
+        "they do.",
+    ),
+    "corpus": ("compare:app", "Draft and lock the calls that `compare` and `upgrade` replay."),
     "reject": (
         "review:reject",
         "Close findings, and leave those forms refused. By default, all that wait.",

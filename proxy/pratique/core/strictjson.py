@@ -100,6 +100,10 @@ def pretty(value: Any) -> str:
     return msgspec.json.format(dumps(value), indent=2).decode()
 
 
+def on_one_line(value: Any) -> str:
+    return msgspec.json.format(dumps(value), indent=0).decode()
+
+
 def fold(key: str) -> str:
     """Return a form that is equal for two keys if some decoder takes them for one.
 

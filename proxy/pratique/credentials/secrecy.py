@@ -31,6 +31,10 @@ _SETTING = re.compile(r"""(?<![\w.-])([\w.-]++)(?: ?= ?|: )["']?([^\s"';&]+)""")
 _MOST_WORDS = 4
 
 
+def names_a_secret(names: str) -> bool:
+    return bool(_NAME.search(_ABOUT_A_SECRET.sub("", names)))
+
+
 def secrets_in(value: str, names: str) -> Iterator[str]:
     """Yield the value if it is a secret, and then the secrets inside it.
 
@@ -39,11 +43,7 @@ def secrets_in(value: str, names: str) -> Iterator[str]:
     bare = _SCHEME.sub("", value).strip()
     if not bare or _is_path(bare):
         return
-    if (
-        _NAME.search(_ABOUT_A_SECRET.sub("", names))
-        or _SCHEME.match(value)
-        or not _is_ordinary(bare)
-    ):
+    if names_a_secret(names) or _SCHEME.match(value) or not _is_ordinary(bare):
         yield bare
         yield from _inside(bare)
         with suppress(ValueError):  # HTTP's Basic scheme is a name and a password, in Base64.

@@ -1,7 +1,7 @@
 """Finds how one form of a descriptor differs from another, field by field and word by word."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from typing import Any, Final
@@ -73,8 +73,8 @@ def changes(before: Any, after: Any) -> tuple[Change, ...]:
 
 def word_changes(before: str, after: str) -> list[Stretch]:
     old, new = _WORD.findall(before), _WORD.findall(after)
-    head = _shared_start(old, new)
-    tail = _shared_start(old[head:][::-1], new[head:][::-1])
+    head = shared_start(old, new)
+    tail = shared_start(old[head:][::-1], new[head:][::-1])
     start, end = "".join(old[:head]), "".join(old[len(old) - tail :])
     middle = _matched(old[head : len(old) - tail], new[head : len(new) - tail])
     return [
@@ -130,7 +130,7 @@ def _is_schema_title(path: Path) -> bool:
     return rest == ("title",)
 
 
-def _shared_start(old: list[str], new: list[str]) -> int:
+def shared_start(old: Sequence[str], new: Sequence[str]) -> int:
     differing = (
         index for index, (one, other) in enumerate(zip(old, new, strict=False)) if one != other
     )

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from pratique.cli.comparison import print_calls
 from pratique.cli.findings import name_of, tally, title
 from pratique.cli.options import (
     DescriptorsArgument,
@@ -29,12 +30,15 @@ from pratique.manage.review.proposal import Proposal, Selection
 from pratique.manage.review.reports import approval_json
 from pratique.manage.review.reviews import note_shown
 from pratique.manage.review.upgrade import (
+    Upgrade,
+    compare_versions,
     hand_over_data,
     packaged_upstreams,
     propose_upgrade,
     switch,
 )
 from pratique.runtime.services import Services
+from pratique.workspace.corpus import Corpus, has_corpus, read_locked_corpus
 from pratique.workspace.load import load_settings
 
 
@@ -100,6 +104,9 @@ def upgrade(
     accept: Annotated[
         list[str] | None, typer.Option(metavar="DIGEST", help="With --yes, despite its warning.")
     ] = None,
+    no_compare: Annotated[
+        bool, typer.Option("--no-compare", help="Don't replay the upstream's corpus.")
+    ] = False,
     full: FullOption = False,
     yes: YesOption = False,
     workspace: WorkspaceOption = None,
@@ -112,7 +119,9 @@ def upgrade(
     is_settled = True
     for each in names:
         try:
-            is_settled &= _upgrade(workspace, each, to, accept or (), full=full, yes=yes)
+            is_settled &= _upgrade(
+                workspace, each, to, accept or (), compares=not no_compare, full=full, yes=yes
+            )
         except (UsageError, Refusal) as failure:
             if name:
                 raise
@@ -127,6 +136,7 @@ def _upgrade(
     to: str | None,
     accept: Sequence[str],
     *,
+    compares: bool,
     full: bool,
     yes: bool,
 ) -> bool:
@@ -136,19 +146,40 @@ def _upgrade(
     if found.proposal is None:
         say(f"{name} is at {found.old.spec} already.")
         return True
+    folder = find_workspace(workspace)
+    corpus = read_locked_corpus(folder, name) if compares and has_corpus(folder, name) else None
+    question = "Approve, replay its corpus, and switch?" if corpus else "Approve and switch?"
     say(f"{found.old.spec} to ", (found.new.spec, "bold"))
     _print_proposal(found.proposal, (), full=full, again=True)
     if not (
         _has_no_serious_warning(found.proposal, accept, "--accept")
         if yes
-        else ask_person("Approve and switch?", "switched")
+        else ask_person(question, "switched")
     ):
+        return False
+    if corpus and not _passes_corpus(workspace, found, corpus, yes=yes):
         return False
     for note in with_services(workspace, hand_over_data, found):
         say(note)
     warn_of_servers(with_services(workspace, switch, found, local_person()))
     _print_outcome(found.proposal, everything=True)
     return True
+
+
+def _passes_corpus(workspace: Path | None, found: Upgrade, corpus: Corpus, *, yes: bool) -> bool:
+    """Return whether the new version behaves like the old one, or a person accepts it anyway."""
+    # The new version needs the data to answer alike. The switch copies what is there by then.
+    with_services(workspace, hand_over_data, found)
+    with showing_progress() as progress:
+        test = with_services(workspace, compare_versions, found, corpus, local_person(), progress)
+    print_calls(test)
+    if test.behaves_alike:
+        return True
+    if yes:
+        cause = f"Nothing was switched, because {found.new.spec} did not pass the corpus."
+        say(f"{cause} To switch all the same, add --no-compare.", err=True)
+        return False
+    return ask_person("It did not pass the corpus. Switch all the same?", "switched")
 
 
 def _approve(

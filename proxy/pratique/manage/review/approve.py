@@ -101,7 +101,7 @@ async def admit(
         await services.approvals.end_allowances(name, outdated)
         with edit_pins(services.workspace, name) as pins:
             _require_same_pins(proposal, pins)
-            _pin(pins, proposal, by)
+            apply_proposal(pins, proposal, by)
             if before_write:
                 before_write(pins)
         revoked = (entry.descriptor for entry in proposal.entries if entry.revoked)
@@ -129,7 +129,7 @@ async def patch_for(services: Services, proposal: Proposal, by: str) -> str:
     """
     review, pins = proposal.review, dict(proposal.review.pins)
     await record_act(services, "propose", by, review.upstream, _mention_terms(proposal))
-    _pin(pins, proposal, by)
+    apply_proposal(pins, proposal, by)
     file = f"registry/{review.upstream}.json"
     before, after = (
         re.findall(r".*\n", format_pins(each)) if each else [] for each in (review.pins, pins)
@@ -192,7 +192,7 @@ async def _require_none_closed(services: Services, proposal: Proposal) -> None:
 def _require_same_pins(proposal: Proposal, pins: Pins) -> None:
     """Refuse unless each pin is as the approver saw it, or as this approval would leave it."""
     seen, wanted = proposal.review.pins, dict(proposal.review.pins)
-    _pin(wanted, proposal, "")
+    apply_proposal(wanted, proposal, "")
     for key in proposal.terms:
         if _decided(pins.get(key)) not in (_decided(seen.get(key)), _decided(wanted[key])):
             raise overtaken(proposal.review.upstream)
@@ -202,7 +202,7 @@ def _decided(pin: Pin | None) -> object:
     return pin and (terms_of(pin), set(pin.forms))
 
 
-def _pin(pins: dict[Key, Pin], proposal: Proposal, by: str) -> None:
+def apply_proposal(pins: dict[Key, Pin], proposal: Proposal, by: str) -> None:
     """Apply the proposal to `pins`, in place."""
     now = timestamp()
     forms = {key: dict(pins[key].forms) if key in pins else {} for key in proposal.terms}

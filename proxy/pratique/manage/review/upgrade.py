@@ -8,9 +8,10 @@ from functools import partial
 
 from pratique.core.descriptors import Descriptor, Key, Kind, Pin
 from pratique.core.errors import UsageError
+from pratique.manage.behaviour.replay import ExitTest, Side, compare_upstreams
 from pratique.manage.diagnose.servers import RunningServer
 from pratique.manage.lookup import find_upstream
-from pratique.manage.review.approve import admit
+from pratique.manage.review.approve import admit, apply_proposal
 from pratique.manage.review.proposal import Proposal, Selection, proposal_for
 from pratique.manage.review.reviews import Progress, stored_review
 from pratique.manage.setup.package_data import SANDBOXED, carry_data, upstreams_sharing
@@ -18,9 +19,11 @@ from pratique.runtime import packages
 from pratique.runtime.launchers import Package
 from pratique.runtime.services import Services
 from pratique.runtime.survey import survey_upstream
+from pratique.workspace.bundle import pack
+from pratique.workspace.corpus import Corpus
 from pratique.workspace.edit import replace_command_word
 from pratique.workspace.folder import Workspace
-from pratique.workspace.load import load_release, load_settings
+from pratique.workspace.load import load_release, load_settings, release_in
 from pratique.workspace.references import References
 
 
@@ -78,6 +81,24 @@ async def propose_upgrade(
     surveys = await survey_upstream(services, candidate, name, partial(progress, name))
     review = await stored_review(services, candidate, name, surveys)
     return Upgrade(old, new, proposal_for(review, Selection()), published)
+
+
+async def compare_versions(
+    services: Services, upgrade: Upgrade, corpus: Corpus, by: str, progress: Progress
+) -> ExitTest:
+    """Replay a corpus at both versions, once a person has agreed to the proposal.
+
+    The new version's command and pins are only in memory, so no host is served by it yet.
+    """
+    assert upgrade.proposal
+    name, release = upgrade.proposal.review.upstream, load_release(services.workspace)
+    pins, upstreams = dict(release.registry[name]), release.written["upstreams"]
+    apply_proposal(pins, upgrade.proposal, by)
+    upstream = {**upstreams[name], "command": list(upgrade.new.command)}
+    written = {**release.written, "upstreams": {**upstreams, name: upstream}}
+    candidate = release_in(pack(written, release.policies, {**release.registry, name: pins}))
+    sides = Side(release, name), Side(candidate, name)
+    return await compare_upstreams(services, corpus, *sides, partial(progress, name))
 
 
 async def hand_over_data(services: Services, upgrade: Upgrade) -> list[str]:

@@ -13,6 +13,7 @@ from pratique.manage.review.versions import deciding
 from pratique.manage.setup import secret_storage
 from pratique.runtime.services import Services
 from pratique.workspace import edit
+from pratique.workspace.corpus import lock_file
 from pratique.workspace.folder import Workspace
 from pratique.workspace.journal import Journal
 from pratique.workspace.keychain import KeychainError
@@ -56,6 +57,7 @@ async def remove_upstream(services: Services, journal: Journal, name: str) -> Re
     async with deciding(workspace, name):
         await services.approvals.end_allowances(name, [origin])
         (workspace.registry / f"{name}.json").unlink(missing_ok=True)
+        (workspace.root / lock_file(name)).unlink(missing_ok=True)
         for reference in secrets_only_of(workspace, name):
             try:
                 if secret_storage.is_own(workspace, reference):

@@ -1,0 +1,1 @@
+"""Tests whether one upstream behaves like another, by replaying a corpus of calls at both."""
