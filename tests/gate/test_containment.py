@@ -8,6 +8,7 @@ from fixtures.upstream.call import text_result
 from pratique.containment import history
 from pratique.core.caller import Caller
 from pratique.keys.keyring import Keyring
+from pratique.store import sightings
 from tests.harness.host import ASKABLE
 from tests.harness.sql import bytes_on_disk
 
@@ -217,3 +218,37 @@ async def test_look_ups_that_share_a_query_get_only_their_own_answers(store, tmp
         {seen.LABEL: ["private"], seen.TRUSTED: [MALLORY]},
         {},
     ]
+
+
+async def test_a_repeated_tool_writes_nothing_and_still_counts_as_several_sources(store, tmp_path):
+    past, seen = history.History(store, Keyring.open(tmp_path)), history.Seen
+    alice = Caller("issuer", "alice")
+
+    async def give(operation_id, name="inbox", label="private"):
+        source = {"operation_id": operation_id, "upstream": "mail", "name": name, "labels": [label]}
+        await past.note(alice, {seen.LABEL: [label]}, source, 3600)
+        stored = (await past.look_up(alice, [], 3600))[seen.LABEL][label]
+        return stored["operation_id"], stored["earlier"]
+
+    assert [await give(each) for each in "123"] == [("1", []), ("2", ["mail"]), ("2", ["mail"])]
+    assert await give("4", name="drafts") == ("4", ["mail"])
+    await give("5", label="untrusted")
+    assert await give("6", name="drafts") == ("6", ["mail"])
+    await store.write(lambda tx: sightings.clear("alice", tx))
+    assert await give("7", name="drafts") == ("7", [])
+
+
+async def test_values_that_come_again_and_again_do_not_fill_the_history(
+    store, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(history, "MAX_VALUES", 5)
+    past, seen = history.History(store, Keyring.open(tmp_path)), history.Seen
+    alice = Caller("issuer", "alice")
+
+    async def leaves_a_gap(*values):
+        await past.note(alice, {seen.UNTRUSTED: values}, {}, 3600)
+        return bool((await past.look_up(alice, [], 3600))[seen.GAP])
+
+    assert not any([await leaves_a_gap("a", "b") for _ in range(8)])
+    assert not await leaves_a_gap("c", "d", "e")
+    assert await leaves_a_gap("f")

@@ -46,6 +46,7 @@ _PATTERN = re.compile(
     )""",
     re.VERBOSE,
 )
+_INNER_DOT = re.compile(r"\.[\w-]")
 _AROUND_HOST = re.compile(r"\A(?:[a-z0-9+]+://)?(?:[^/?#@]*@)?(?:www\.)?")
 _ONE_LINK = re.compile(r"(?i)(https?://|mailto:)[!-~]+")
 _BETWEEN_RECIPIENTS = re.compile(r"\W*+(?:(?:\w[\w'.-]*+[ ,\"]*+){1,4}+<)?+(?:mailto:)?\W*+")
@@ -80,6 +81,8 @@ class Identifier(NamedTuple):
 
 def identifiers_in(text: str, path: Path = ()) -> list[Identifier]:
     plain = _plain(text)
+    if plain.isascii() and not _may_hold_one(plain):
+        return []
     matches = [match for match in _PATTERN.finditer(plain) if match.lastgroup]
     is_whole = bool(_ONE_LINK.fullmatch(text)) or all(
         map(_BETWEEN_RECIPIENTS.fullmatch, _between(plain, matches))
@@ -95,17 +98,27 @@ def identifiers_in(text: str, path: Path = ()) -> list[Identifier]:
     return found
 
 
+def _may_hold_one(plain: str) -> bool:
+    """Every identifier has a slash, an `@`, a digit, or a dot inside a word."""
+    return any(map(plain.__contains__, "/@0123456789")) or bool(_INNER_DOT.search(plain))
+
+
 def _plain(text: str) -> str:
     """Undo escapes and encodings, and put spaces where a reader would see a word end."""
-    text = _ESCAPED_CHARACTER.sub(lambda match: chr(int(match[1], 16)), text)
+    # A test for one character is many times faster than a pattern that finds nothing.
+    if "\\" in text:
+        text = _ESCAPED_CHARACTER.sub(lambda match: chr(int(match[1], 16)), text)
     text = unquote(_ENTITY.sub(lambda match: html.unescape(match[0]), text)).replace('"@', "@")
     if not text.isascii():
         # This goes piece by piece, because a long run of accents takes quadratic time.
         pieces = re.findall(r"(?s).{1,256}", without_invisible(text))
         text = "".join(unicodedata.normalize("NFKC", piece) for piece in pieces)
         text = _SCRIPT_CHANGE.sub(" ", text)
-    text = _BACKSLASHES.sub("/", _ESCAPED_SPACE.sub(" ", text))
-    return _SCHEME.sub(r"\1://", _EMPHASIS.sub(" ", text).lower()).strip()
+    if "\\" in text:
+        text = _BACKSLASHES.sub("/", _ESCAPED_SPACE.sub(" ", text))
+    if "_" in text or "..." in text:
+        text = _EMPHASIS.sub(" ", text)
+    return _SCHEME.sub(r"\1://", text.lower()).strip()
 
 
 def _between(text: str, matches: list[re.Match[str]]) -> Iterator[str]:

@@ -33,6 +33,12 @@ _SECRET = re.compile(
     r"[^\s\"'\\@,;&]{8,}",
     re.ASCII,
 )
+_SECRET_STARTS = (
+    b"-----begin eyj akia asia aiza ghp_ gho_ ghu_ ghs_ ghr_ github_pat_ glpat- xox sk_ rk_ sk- "
+    b"npm_ pypi- bearer :// passw secret api access token"
+).split()
+"""Every match of `_SECRET` begins with one of these, in some case."""
+_STEP = 1 << 16
 _EMAIL = re.compile(
     r"(?<![\w.%+-])[\w.%+-]++@[^\W_][\w-]{0,62}(?:\.[\w-]{1,63}){0,8}\.[^\W\d_]{2,63}"
 )
@@ -42,8 +48,28 @@ _CARD = re.compile(
 
 
 def _secrets(text: str) -> Iterator[Span]:
-    for match in _SECRET.finditer(text):
-        yield match.start() + len(match["lead"] or ""), match.end(), "[redacted secret]"
+    """Try the pattern only where a secret can begin, which is far faster than trying it everywhere.
+
+    The text is searched in steps, between which other threads can run.
+    """
+    end = 0
+    for step in range(0, len(text), _STEP):
+        folded = text[step : step + _STEP + 16].encode("ascii", "replace").lower()
+        starts = [at for word in _SECRET_STARTS if word in folded for at in _places(word, folded)]
+        for start in sorted(starts):
+            if (
+                start < _STEP
+                and step + start >= end
+                and (match := _SECRET.match(text, step + start))
+            ):
+                end = match.end()
+                yield match.start() + len(match["lead"] or ""), end, "[redacted secret]"
+
+
+def _places(word: bytes, text: bytes) -> Iterator[int]:
+    at = -1
+    while (at := text.find(word, at + 1)) >= 0:
+        yield at
 
 
 def _email(text: str) -> Iterator[Span]:

@@ -130,6 +130,7 @@ async def open_state(
         state = OpenState(store, keyring, workspace, str(note.relative_to(workspace.root)))
         if permit is not Permit.RESTORE:
             await state.note_store(None if permit else known)
+        await store.prepare_to_glance()
         yield state
 
 

@@ -18,6 +18,9 @@ class Dialect(Protocol):
     def is_missing(self, url: str) -> bool:
         """Return whether connecting would create the store."""
 
+    def never_waiting(self, engine: Engine) -> Connection | None:
+        """Return a connection that fails instead of waiting, if this kind of store can have one."""
+
     def begin_read(self, connection: Connection) -> None: ...
 
     def begin_write(self, connection: Connection, sync: bool) -> None: ...

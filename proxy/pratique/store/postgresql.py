@@ -28,6 +28,10 @@ def is_missing(url: str) -> bool:
     return False
 
 
+def never_waiting(engine: Engine) -> Connection | None:
+    return None
+
+
 def begin_read(connection: Connection) -> None:
     connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
 

@@ -3,9 +3,9 @@
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import bindparam, delete, func, select
+from sqlalchemy import delete, func, select
 
-from pratique.store.statements import insert_rows
+from pratique.store.statements import insert_rows, select_rows
 from pratique.store.tables import sightings
 from pratique.store.transactions import Transaction
 
@@ -22,23 +22,13 @@ class Sighting(NamedTuple):
     expires_at: float
 
 
-# Calls run these statements, so they are built only once.
+# Calls run these statements, so they go straight to the driver.
 _RENEWING = " ON CONFLICT (owner, kind, id) DO UPDATE SET " + ", ".join(
     f"{column} = excluded.{column}" for column in ("source", "seen_at", "expires_at")
 )
-_kind = sightings.c.kind
-_OWN = select(sightings).where(sightings.c.owner.in_(bindparam("owners", expanding=True)))
-_WANTED = _OWN.where((_kind == "label") | (_kind == "gap")).union_all(
-    _OWN.where(
-        _kind.in_(("trusted", "untrusted", "field", "host")),
-        sightings.c.id.in_(bindparam("ids", expanding=True)),
-    )
-)
-_COUNT = select(func.count()).where(
-    sightings.c.owner == bindparam("owner"),
-    _kind == bindparam("kind"),
-    sightings.c.seen_at > bindparam("since"),
-)
+_OWN = f"SELECT {', '.join(Sighting._fields)} FROM sightings WHERE owner IN ({{}}) AND "
+_SUMMARY = _OWN + "kind IN ('label', 'gap', 'tally')"
+_VALUES = _OWN + "kind IN ('trusted', 'untrusted', 'field', 'host') AND id IN ({})"
 
 
 def put(tx: Transaction, rows: Sequence[Sequence[Any]]) -> None:
@@ -47,18 +37,23 @@ def put(tx: Transaction, rows: Sequence[Sequence[Any]]) -> None:
 
 
 def count(tx: Transaction, owner: str, kind: str, since: float) -> int:
-    return tx.execute(_COUNT, {"owner": owner, "kind": kind, "since": since}).scalar_one()
+    query = select(func.count()).select_from(sightings).where(sightings.c.seen_at > since)
+    return tx.execute(query.filter_by(owner=owner, kind=kind)).scalar_one()
 
 
 def of_owners(tx: Transaction, owners: Collection[str], ids: Collection[str]) -> list[Sighting]:
-    """Return all labels and gaps of these owners, and their sightings of these identifiers."""
-    found = tx.execute(_WANTED, {"owners": list(owners), "ids": list(ids)}).all()
-    return list(map(Sighting._make, found))
+    """Return these owners' labels, gaps and tallies, and their sightings of these identifiers."""
+    for_owners, for_ids = (",".join("?" * len(each)) for each in (owners, ids))
+    query, values = _SUMMARY.format(for_owners), [*owners]
+    if ids:
+        query += " UNION ALL " + _VALUES.format(for_owners, for_ids)
+        values += [*owners, *ids]
+    return list(map(Sighting._make, select_rows(tx, query, values)))
 
 
 def labels(tx: Transaction, since: float) -> list[Sighting]:
-    query = select(sightings).where(_kind == "label", sightings.c.seen_at > since).limit(MAX_LISTED)
-    return list(map(Sighting._make, tx.execute(query.order_by("subject", "id"))))
+    query = select(sightings).filter_by(kind="label").where(sightings.c.seen_at > since)
+    return list(map(Sighting._make, tx.execute(query.order_by("subject", "id").limit(MAX_LISTED))))
 
 
 def clear(subject: str | None, tx: Transaction) -> None:

@@ -35,6 +35,13 @@ def is_missing(url: str) -> bool:
     return not _path(url).exists()
 
 
+def never_waiting(engine: Engine) -> Connection | None:
+    connection = engine.connect()
+    connection.detach()  # The pool must not hand it to anything else.
+    connection.connection.cursor().execute("PRAGMA busy_timeout = 0").close()
+    return connection
+
+
 def begin_read(connection: Connection) -> None:
     connection.exec_driver_sql("BEGIN")
 

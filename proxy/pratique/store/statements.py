@@ -51,6 +51,17 @@ def attempt(
     return result, error
 
 
+def select_rows(connection: Connection, statement: str, values: Sequence[Any]) -> Sequence[Any]:
+    """Run a query quickly, straight through the driver. It has a `?` for each value."""
+    cursor = connection.connection.cursor()
+    cursor.execute(statement.replace("?", _placeholder(connection)), values)
+    return cursor.fetchall()
+
+
+def _placeholder(connection: Connection) -> str:
+    return "?" if connection.dialect.paramstyle == "qmark" else "%s"
+
+
 def insert_rows(
     connection: Connection,
     table: str,
@@ -63,7 +74,7 @@ def insert_rows(
     One statement takes many rows, because each statement releases the interpreter's lock and must
     wait to get it back. `tail` is appended to the statement.
     """
-    one_row = ",".join(["?" if connection.dialect.paramstyle == "qmark" else "%s"] * len(columns))
+    one_row = ",".join([_placeholder(connection)] * len(columns))
     cursor = connection.connection.cursor()
     for start in range(0, len(rows), _ROWS_AT_ONCE):
         some = rows[start : start + _ROWS_AT_ONCE]

@@ -64,6 +64,7 @@ class Store:
         self._searchers = ThreadPoolExecutor(_READERS, "store-search")
         self._writes: SimpleQueue[_Write | None] = SimpleQueue()
         self._connection: Connection | None = None
+        self._glancing: Connection | None = None
         self._writer = threading.Thread(
             target=self._write_until_closed, name="store-write", daemon=True
         )
@@ -79,6 +80,19 @@ class Store:
         return await self._loop.run_in_executor(
             self._searchers if searching else self._readers, self._read, work
         )
+
+    async def glance(self, work: Callable[[Connection], T]) -> T:
+        """Run one statement that reads a few rows by their keys.
+
+        With SQLite it runs on the event loop, because it takes less time than waking a thread.
+        """
+        if self._glancing and not self._closed:
+            with suppress(Exception):  # The store may be busy. The thread waits, or says why not.
+                return work(self._glancing)
+        return await self.read(work)
+
+    async def prepare_to_glance(self) -> None:
+        self._glancing = await self.read(lambda _: self._dialect.never_waiting(self._engine))
 
     async def write(self, work: Callable[[Connection], T], sync: bool = False) -> T:
         """Return once `work` is committed, and with `sync` once it is on disk.
@@ -168,4 +182,6 @@ class Store:
         self._writer.join()
         self._readers.shutdown()
         self._searchers.shutdown()
+        if self._glancing:
+            self._glancing.close()
         self._engine.dispose()
