@@ -26,9 +26,9 @@ COMMANDS = (("log", "verify"), ("policy", "replay"))
 
 
 async def fill(proxy, sample, count):
-    """Copies of one real call's receipt and input, through the real ledger."""
+    """One real call's receipt and input with other callers and arguments, through the ledger."""
     services = await proxy.services()
-    document = strictjson.dumps(await services.payloads.get(sample["operation_id"], "input"))
+    asked = await services.payloads.get(sample["operation_id"], "input")
     fields = {name: value for name, value in sample.items() if name not in RESERVED}
 
     def append(number):
@@ -36,7 +36,8 @@ async def fill(proxy, sample, count):
             new_operation_id(),
             {**fields["caller"], "subject": f"caller-{number % 500}"},
         )
-        kept = [services.payloads.row(operation, "input", document)]
+        own = {"caller": asked["caller"] | caller, "arguments": {"text": operation}}
+        kept = [services.payloads.row(operation, "input", strictjson.dumps(asked | own))]
         return services.ledger.append(
             "receipt", operation, {**fields, "caller": caller}, sync=False, kept=kept
         )

@@ -97,7 +97,7 @@ async def test_a_limit_is_not_passed_by_rounding(serve):
 
 
 async def test_a_number_too_vast_for_opa_never_reaches_it(serve, queries):
-    engine = await serve(policies("allow := true"))
+    engine = await serve(policies("allow if input.arguments.n"))
     for number in ["1e99999999", "-1e-1000", "0." + "1" * 1000]:
         refused = await refusal(engine.decide(INQUIRY, tool("a"), {"n": [Decimal(number)]}))
         assert refused.type is RefusalType.INVALID_ARGUMENTS

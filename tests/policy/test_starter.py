@@ -9,6 +9,7 @@ from pratique.core.exchange import Decision, Target
 from pratique.policy.binary import find_opa
 from pratique.policy.check import INPUT_SCHEMA
 from pratique.policy.engine import check_policy
+from pratique.policy.input import input_document
 from pratique.workspace.folder import Workspace
 from pratique.workspace.load import load_policies
 from tests.policy.asking import INQUIRY, tool
@@ -33,6 +34,11 @@ async def test_every_kind_is_allowed_and_irreversible_effects_are_confirmed(serv
     assert (await engine.decide(INQUIRY, tool("a", Effect.IRREVERSIBLE), {})).confirm == (
         "this cannot be undone",
     )
+
+
+async def test_the_starter_and_containment_need_no_arguments_or_claims(serve):
+    needed = (await serve(STARTER)).needed(input_document(INQUIRY, tool("a"), {"text": "long"}))
+    assert b"long" not in needed and b"claim-s3" not in needed
 
 
 async def test_roles_narrow_calls_and_lists(serve):

@@ -8,11 +8,34 @@ from hypothesis import strategies as st
 from pratique.containment import identifiers
 from pratique.core import detectors
 
-SECRET_STARTS = (
-    "-----BEGIN PRIVATE KEY-----|eyJabcdefgh.|AKIA|ASIA|AIza|ghp_|gho_|ghu_|ghs_|ghr_|github_pat_|"
-    "glpat-|xoxb-|sk_live_|rk_test_|sk-|npm_|pypi-|BeArEr |://user:|Password=|passwd: |SECRET=|"
-    "api-key=|accesskey=|token="
-).split("|")
+SECRET_STARTS = [
+    "-----BEGIN PRIVATE KEY-----",
+    "eyJabcdefgh.",
+    "AKIA",
+    "ASIA",
+    "AIza",
+    "ghp_",
+    "gho_",
+    "ghu_",
+    "ghs_",
+    "ghr_",
+    "github_pat_",
+    "glpat-",
+    "xoxb-",
+    "sk_live_",
+    "rk_test_",
+    "sk-",
+    "npm_",
+    "pypi-",
+    "BeArEr ",
+    "://user:",
+    "Password=",
+    "passwd: ",
+    "SECRET=",
+    "api-key=",
+    "accesskey=",
+    "token=",
+]
 FILLING = ["A1" * 8, "b" * 35, "c" * 36, "d" * 50, "@", " ", ".", "İ", "\n"]
 
 

@@ -63,6 +63,8 @@ class Identifier(NamedTuple):
     """This is true if its string only names or lists identifiers, and false for a mention."""
     addressed: bool = False
     """This is true if it is in an argument that says where a call goes, such as `to` or `url`."""
+    alone: bool = False
+    """This is true if a call's arguments hold one link-like word, and otherwise only options."""
 
     @property
     def host(self) -> str | None:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from itertools import filterfalse, islice
 from typing import Any, NamedTuple
 
 from pratique.containment.identifiers import Identifier, identifiers_in
@@ -17,6 +18,8 @@ MAX_IDENTIFIERS = 5000
 _DESTINATION = f"{ADDRESS}|{RECIPIENT}|address(es)?|account"
 _MAIL_HEADER = re.compile(r"^(?:to|b?cc):(.*)", re.IGNORECASE | re.MULTILINE)
 _AROUND_AT = re.compile(r"(?<![^\s<>,;:])[^\s<>,;:@]*+@[^\s<>,;?]*")
+_OPTION = re.compile(r"[a-z_-]{0,16}")
+_ONE_WORD = re.compile(r"""[^\s,;@|'"<>{}]+""")
 _PLAIN_ADDRESS = re.compile(r"[^\W_][\w.+'-]*@[\w.-]+")
 
 
@@ -38,6 +41,8 @@ def find_in_arguments(arguments: Object) -> Found:
     """Destinations are searched first and come first, so that no limit leaves one out."""
     ordered = sorted(_texts(arguments), key=lambda each: not _is_under(each[0], _DESTINATION))
     identifiers, is_complete = _collect(ordered, _in_argument)
+    if identifiers and _is_one_word(arguments):
+        identifiers = [each._replace(alone=True) for each in identifiers]
     return Found(sorted(identifiers, key=lambda each: not each.whole), is_complete)
 
 
@@ -47,6 +52,19 @@ def json_in(text: str) -> Any:
         if text.startswith(("{", "[")) and len(text) <= MAX_TEXT:
             return strictjson.loads(text.encode())
     return None
+
+
+def _is_one_word(arguments: Object) -> bool:
+    words = list(islice(filterfalse(_OPTION.fullmatch, _strings(arguments)), 2))
+    return len(words) == 1 and bool(_ONE_WORD.fullmatch(words[0]))
+
+
+def _strings(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _strings(item)
 
 
 def _collect(

@@ -15,7 +15,7 @@ from pratique.core.strictjson import Object
 from pratique.credentials.held import HeldSecrets
 from pratique.credentials.wanted import audience
 from pratique.policy.engine import Engine
-from pratique.policy.input import PolicyInput, encoded_input
+from pratique.policy.input import PolicyInput, encoded, input_document
 from pratique.workspace.release import Release
 
 
@@ -46,9 +46,10 @@ class PolicyCheck:
         if EXTERNAL in (*target.labels, *self._labels) and not operation.method.inbound:
             hazards = [*hazards, *await secret_hazards(operation.arguments, self._secrets)]
         asked = await self._input(operation.method, operation.client, operation.arguments, hazards)
-        document = encoded_input(asked, target, operation.arguments, operation.shown_metadata)
-        decision = await self._engine.decide_on(document)
-        return Verdict(decision, document, asked.provenance, self._is_enforced)
+        document = input_document(asked, target, operation.arguments, operation.shown_metadata)
+        whole = encoded(document)
+        decision = await self._engine.decide_on(self._engine.needed(document))
+        return Verdict(decision, whole, asked.provenance, self._is_enforced)
 
     async def without_hidden(self, method: Method, client: ClientContext, offer: Offer) -> Offer:
         listed = [each for each in offer.served.values() if each.kind in (*LISTED, Kind.CARD)]

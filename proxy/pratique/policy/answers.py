@@ -34,6 +34,9 @@ class OpaServer(Protocol):
         Raises `Unreachable` if the server is down, and `Refusal` if evaluation fails.
         """
 
+    async def compiled(self) -> list[Object] | None:
+        """Return the syntax tree of each module, or None if the server can't give them."""
+
     def healthy(self) -> bool: ...
 
     async def close(self) -> None: ...

@@ -183,6 +183,5 @@ is_own(found) if {
 sends_only(found) if {
 	input.target.effect == "read"
 	found.kind == "url"
-	[link] := [text | walk(input.arguments, [_, text]); is_string(text); not regex.match(`^[a-z_-]{0,16}$`, text)]
-	regex.match(`^[^\s,;@|'"<>{}]+$`, link)
+	found.alone
 }

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 from pratique.core.batches import Batches
-from pratique.core.exchange import Decision, Target
+from pratique.core.exchange import SET_RULES, Decision, Target
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.strictjson import Object, dumps
 from pratique.core.tasks import closing
@@ -15,8 +15,15 @@ from pratique.policy.answers import OpaServer, policy_error, read_decision, read
 from pratique.policy.binary import MissingProgram, find_opa
 from pratique.policy.bundle import broken
 from pratique.policy.check import check
-from pratique.policy.input import PolicyInput, context_document, encoded_input, target_document
+from pratique.policy.input import (
+    PolicyInput,
+    context_document,
+    encoded,
+    input_document,
+    target_document,
+)
 from pratique.policy.managed import ManagedServer
+from pratique.policy.reads import Parts, only, parts_read
 from pratique.policy.remote import RemoteServer
 from pratique.workspace.problems import BrokenWorkspace, Problem
 from pratique.workspace.references import MissingSecret, References
@@ -25,18 +32,33 @@ from pratique.workspace.release import Policies, Release
 MAX_SHARED_INPUT = 16 << 10
 BATCH_TIMEOUT = 0.25
 """Seconds after which a batch is assumed to hold a slow decision, and each is requested alone."""
+_ASKED = [
+    *(("data", "pratique", rule) for rule in ("allow", "hide", *SET_RULES)),
+    ("data", "pratique_containment"),
+]
+"""The rules that `query.rego` evaluates."""
 
 
 class Engine:
     def __init__(self, server: OpaServer, timeout: float) -> None:
         self._server = server
+        self._parts: Parts = None
         self._timeout = timeout
         self._batches = Batches(self._ask)
+
+    async def start(self) -> None:
+        await self._server.start()
+        if modules := await self._server.compiled():
+            self._parts = parts_read(modules, _ASKED)
+
+    def needed(self, document: Object) -> bytes:
+        """Return an input, less the parts that no rule can read."""
+        return encoded(only(self._parts, document))
 
     async def decide(
         self, policy_input: PolicyInput, target: Target, arguments: Object
     ) -> Decision:
-        return await self.decide_on(encoded_input(policy_input, target, arguments))
+        return await self.decide_on(self.needed(input_document(policy_input, target, arguments)))
 
     async def decide_on(self, document: bytes) -> Decision:
         return read_decision(
@@ -46,8 +68,13 @@ class Engine:
     async def hidden(self, policy_input: PolicyInput, targets: Sequence[Target]) -> set[int]:
         """Return the indices of the targets that `hide` leaves out of a list."""
         shared = {**context_document(policy_input), "arguments": {}, "metadata": {}}
-        answers = await self._ask([dumps(target_document(each)) for each in targets], dumps(shared))
-        return {index for index, answer in enumerate(answers) if read_flag(answer, "hide")}
+        parts = self._parts if self._parts is None else self._parts.get("target", {})
+        documents = [dumps(only(parts, target_document(each))) for each in targets]
+        # Targets that no rule can tell apart have the same answer.
+        distinct = list(dict.fromkeys(documents))
+        answers = zip(distinct, await self._ask(distinct, self.needed(shared)), strict=True)
+        hidden = {document for document, answer in answers if read_flag(answer, "hide")}
+        return {index for index, document in enumerate(documents) if document in hidden}
 
     def healthy(self) -> bool:
         return self._server.healthy()
@@ -92,12 +119,13 @@ async def open_policy(release: Release, references: References, http: HttpClient
         except MissingSecret as error:
             raise BrokenWorkspace(Problem("pratique.yaml", None, f"policy: {error}")) from None
         server = RemoteServer(opa, release.policies, url, token, http)
+    engine = Engine(server, settings.timeout)
     try:
-        await server.start()
+        await engine.start()
     except BaseException:
-        await server.close()
+        await engine.close()
         raise
-    return Engine(server, settings.timeout)
+    return engine
 
 
 @asynccontextmanager
@@ -105,7 +133,7 @@ async def local_engine(policies: Policies, timeout: float) -> AsyncIterator[Engi
     """Yield an engine with its own OPA, so that a trial never touches the organisation's server."""
     server = ManagedServer(await require_opa(), policies)
     async with closing(Engine(server, timeout)) as engine:
-        await server.start()
+        await engine.start()
         yield engine
 
 

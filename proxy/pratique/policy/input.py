@@ -53,10 +53,8 @@ def _bounded(number: Decimal) -> Raw:
 _encoder = json.Encoder(decimal_format=_bounded)
 
 
-def encoded_input(
-    policy_input: PolicyInput, target: Target, arguments: Object, metadata: Object | None = None
-) -> bytes:
-    return _encoder.encode(input_document(policy_input, target, arguments, metadata))
+def encoded(document: Object) -> bytes:
+    return _encoder.encode(document)
 
 
 def input_document(

@@ -9,7 +9,7 @@ from collections import deque
 from contextlib import suppress
 from pathlib import Path
 
-from pratique.core.strictjson import Object
+from pratique.core.strictjson import MalformedJson, Object, loads
 from pratique.core.tasks import TaskSet
 from pratique.core.text import one_line
 from pratique.net.children import Child
@@ -61,6 +61,12 @@ class ManagedServer:
         if self._client is None:
             raise Unreachable("it is not running", sent=False)
         return read_answers(*await self._client.post(rule, body), self._policies, same_lines=True)
+
+    async def compiled(self) -> list[Object] | None:
+        with suppress(Unreachable, MalformedJson):
+            if self._client:
+                return [each["ast"] for each in loads(await self._client.modules())["result"]]
+        return None
 
     def healthy(self) -> bool:
         return self._client is not None and self._child is not None and self._child.status is None

@@ -76,6 +76,10 @@ class RemoteServer:
             await self._loading.run(None, self._load)
             return await self._query(rule, body)
 
+    async def compiled(self) -> list[Object] | None:
+        """The server holds other policies too, and its decision log should show whole inputs."""
+        return None
+
     def healthy(self) -> bool:
         return self._healthy
 

@@ -27,6 +27,12 @@ class SocketClient:
 
     async def post(self, rule: str, body: bytes) -> tuple[int, bytes]:
         """Query a rule of `query.rego`, and return the status and the body of the response."""
+        return await self._exchange(_REQUEST % (rule.encode(), len(body), body))
+
+    async def modules(self) -> bytes:
+        return (await self._exchange(b"GET /v1/policies HTTP/1.1\r\nHost: opa\r\n\r\n"))[1]
+
+    async def _exchange(self, request: bytes) -> tuple[int, bytes]:
         loop = asyncio.get_running_loop()
         async with self._slots:
             while self._idle and self._idle[-1].transport.is_closing():
@@ -40,7 +46,7 @@ class SocketClient:
                     raise Unreachable("it does not accept connections", sent=False) from None
             connection.reply = loop.create_future()
             try:
-                connection.transport.write(_REQUEST % (rule.encode(), len(body), body))
+                connection.transport.write(request)
                 reply = await connection.reply
             except BaseException:
                 # This also makes OPA stop evaluating a query that nobody waits for.

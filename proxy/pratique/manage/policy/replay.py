@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import AsyncIterator, Callable
 from typing import TypeAlias
 
+from pratique.core import strictjson
 from pratique.core.batches import MAX_BATCH
 from pratique.core.exchange import Decision
 from pratique.core.refusals import Refusal, RefusalType
@@ -20,6 +21,8 @@ from pratique.workspace.release import Release
 
 MAX_GROUPS = 500
 EXAMPLES = 3
+MAX_REMEMBERED = 1 << 20
+"""Decisions are remembered for this many bytes of input."""
 
 Progress: TypeAlias = Callable[[int, int], None]
 """Is told the position that has been reached, and the last one."""
@@ -35,11 +38,18 @@ async def replay(
     """Return a report that counts the decisions, and groups those that would change."""
     until, counts = await services.store.read(last_position), Counter[str]()
     groups: dict[tuple[str, ...], Object] = {}
+    decided: dict[bytes, tuple[str, list[str]]] = {}
     async with local_engine(release.policies, release.settings.policy.timeout) as engine:
         async for position, kept in decided_operations(services, wanted, after, counts):
-            decided = await asyncio.gather(*(_decide(engine, each) for _, each in kept))
-            for (record, _), (outcome, reasons) in zip(kept, decided, strict=True):
-                _note_change(groups, record, outcome, reasons)
+            # Operations that no rule can tell apart are decided once.
+            inputs = [engine.needed(strictjson.loads(document)) for _, document in kept]
+            if sum(map(len, decided)) > MAX_REMEMBERED:
+                decided.clear()
+            new = set(inputs).difference(decided)
+            answers = await asyncio.gather(*(_decide(engine, each) for each in new))
+            decided.update(zip(new, answers, strict=True))
+            for (record, _), document in zip(kept, inputs, strict=True):
+                _note_change(groups, record, *decided[document])
             progress(position, until)
     return report(
         replayed=counts["replayed"],
