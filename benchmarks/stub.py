@@ -4,6 +4,8 @@ The arguments are PORT or `stdio`, and TOOLS, which is a number or a JSON file t
 """
 
 import asyncio
+import os
+import signal
 import sys
 from pathlib import Path
 
@@ -18,6 +20,7 @@ SCHEMA = {
         "path": {"type": "string"},
         "size": {"type": "integer", "minimum": 0},
         "rows": {"type": "integer", "minimum": 0},
+        "fault": {"enum": ["flood", "stop"]},
     },
     "required": ["text"],
 }
@@ -26,6 +29,7 @@ ROW = (
     b'"owner":{"team":"engineer"}}'
 )
 """Of 100 bytes."""
+FLOOD = b'"fault":"flood"'
 INFO = {"name": "stub", "version": "1"}
 CACHE = {"ttlMs": 60_000, "cacheScope": "public"}
 
@@ -95,6 +99,13 @@ class Http(asyncio.Protocol):
     def on_message_complete(self):
         data, self.body = b"".join(self.body), []
         body = data and answer(data, self.tools)
+        if FLOOD in data:
+            head = (
+                b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\nconnection: close\r\n\r\n"
+            )
+            self.transport.write(head + b":\n" * 1_000_000 + b"data: %b\n\n" % body)
+            self.transport.close()
+            return
         status = b"200 OK" if body else b"202 Accepted" if data else b"405 Method Not Allowed"
         head = b"HTTP/1.1 %b\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n"
         self.transport.write(head % (status, len(body or b"")) + (body or b""))
@@ -116,6 +127,10 @@ def main(where, offered="20"):
     if where != "stdio":
         uvloop.run(serve(int(where), tools))
     for line in sys.stdin.buffer:
+        if FLOOD in line:
+            sys.stderr.write("Still working on it\n" * 350_000)
+        if b'"fault":"stop"' in line:
+            os.kill(os.getpid(), signal.SIGSTOP)
         if body := answer(line, tools):
             sys.stdout.buffer.write(body + b"\n")
             sys.stdout.buffer.flush()

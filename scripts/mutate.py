@@ -35,7 +35,7 @@ STEPS = {
         ATTEMPTS,
     ),
     "newest release": ("gate/gate", "if self.admission.is_retired:", "if False:", ATTEMPTS),
-    "breaker": ("gate/admission", "self.breaker.admit()", "False", OVERLOAD),
+    "breaker": ("gate/admission", "self.breaker.admit(child)", "False", OVERLOAD),
     "expiry": ("gate/pins", "self._release.require_unexpired()", "pass", "fleet/test_publishing"),
     "revoked callers": (
         "gate/pins",

@@ -27,7 +27,7 @@ class Batches(Generic[Q, A]):
 
     async def answer(self, question: Q, *, is_small: bool) -> A:
         """Return the answer. A large question is sent alone, so that it delays no small one."""
-        answer = await self._shared_answer(question) if is_small else None
+        answer = await self.shared_answer(question) if is_small else None
         if answer is None:
             [answer] = await self._answer_each([question])
         return answer
@@ -35,7 +35,7 @@ class Batches(Generic[Q, A]):
     async def close(self) -> None:
         await self._background.wait()
 
-    def _shared_answer(self, question: Q) -> asyncio.Future[A | None]:
+    def shared_answer(self, question: Q) -> asyncio.Future[A | None]:
         """Join the next batch. None means to ask alone: no other joined, or it was refused."""
         loop = asyncio.get_running_loop()
         future: asyncio.Future[A | None] = loop.create_future()

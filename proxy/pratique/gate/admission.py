@@ -28,6 +28,8 @@ class Admission:
         self._settings = settings
         self._throttles = throttles
         self._is_shared = settings.store.url is not None
+        upstream = settings.upstreams[name]
+        self._has_own_children = bool(upstream.command) and not upstream.shared
         self._streams: set[asyncio.Timeout] = set()
 
     async def charge(self, caller: Caller) -> None:
@@ -38,7 +40,8 @@ class Admission:
     async def admit(self, call: CallState) -> AsyncIterator[None]:
         """Hold a call's slots and deadline for one attempt, and tell the breaker how it went."""
         caller, method, delivery = call.operation.caller, call.operation.method, call.delivery
-        is_trial = not method.inbound and self.breaker.admit()
+        child = (call.operation.client.session or caller.key) if self._has_own_children else None
+        is_trial = not method.inbound and self.breaker.admit(child)
         slots, timeout, has_failed = ExitStack(), call.timeout(), False
         try:
             async with timeout:
@@ -65,7 +68,7 @@ class Admission:
             self._streams.discard(timeout)
             slots.close()
             if has_failed:
-                self.breaker.failed()
+                self.breaker.failed(child)
             elif delivery.is_answered and not method.inbound:
                 self.breaker.answered()
             elif is_trial:

@@ -48,7 +48,7 @@ class PolicyCheck:
         asked = await self._input(operation.method, operation.client, operation.arguments, hazards)
         document = input_document(asked, target, operation.arguments, operation.shown_metadata)
         whole = encoded(document)
-        decision = await self._engine.decide_on(self._engine.needed(document))
+        decision = await self._engine.decide_on(self._engine.needed(document), operation.caller.key)
         return Verdict(decision, whole, asked.provenance, self._is_enforced)
 
     async def without_hidden(self, method: Method, client: ClientContext, offer: Offer) -> Offer:

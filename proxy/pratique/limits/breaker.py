@@ -4,6 +4,7 @@ import math
 import random
 import time
 
+from pratique.core.cache import Cache
 from pratique.core.exchange import Unknown
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.workspace.settings import BreakerSettings
@@ -18,12 +19,18 @@ class CircuitBreaker:
         self._name = name
         self._settings = settings
         self._failures = 0
+        self._failed_children: Cache[str, bool] = Cache(1024)
         self._paused_until = 0.0
         self._saved_retries = MOST_SAVED_RETRIES
 
-    def admit(self) -> bool:
-        """Refuse during a pause. After one, let a single operation through and return True."""
+    def admit(self, child: str | None) -> bool:
+        """Refuse during a pause. After one, let a single operation through and return True.
+
+        `child` names a process that one session or caller has. Only one that failed is paused.
+        """
         if not self._settings.failures or self._failures < self._settings.failures:
+            return False
+        if child and not self._failed_children.get(child):
             return False
         now = time.monotonic()
         if now < self._paused_until:
@@ -40,9 +47,12 @@ class CircuitBreaker:
 
     def answered(self) -> None:
         self._failures = 0
+        self._failed_children.clear()
         self._saved_retries = min(self._saved_retries + RETRY_SHARE, MOST_SAVED_RETRIES)
 
-    def failed(self) -> None:
+    def failed(self, child: str | None) -> None:
+        if child:
+            self._failed_children.put(child, True)
         self._failures += 1
         self._paused_until = time.monotonic() + self._settings.pause
 

@@ -12,6 +12,7 @@ from subprocess import DEVNULL, PIPE
 
 from pratique.net.environment import variables
 from pratique.net.http import TooLarge
+from pratique.net.pacing import LimitedLog
 from pratique.net.pipes import LineReader, open_writer
 
 GRACE = 2.0
@@ -63,7 +64,7 @@ class Child:
         except BaseException:
             child._kill()
             raise
-        child._logging = asyncio.create_task(child._drain_stderr(log))
+        child._logging = asyncio.create_task(child._drain_stderr(LimitedLog(log)))
         return child
 
     @property
@@ -113,8 +114,11 @@ class Child:
         with self._watchdog:
             self._process.wait()
 
-    async def _drain_stderr(self, log: Callable[[str], None]) -> None:
+    async def _drain_stderr(self, log: LimitedLog) -> None:
         while True:
+            while not log.has_room():
+                if not await self._stderr.skip():
+                    return
             try:
                 line = await self._stderr.read(MAX_LOG_LINE)
             except TooLarge:

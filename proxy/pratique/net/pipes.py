@@ -4,6 +4,9 @@ import asyncio
 from typing import IO
 
 from pratique.net.http import TooLarge
+from pratique.net.pacing import SLICE, Pace
+
+_BUFFERED = 1 << 18
 
 
 class LineReader:
@@ -16,10 +19,11 @@ class LineReader:
         # the rest of it never passes for a line of its own.
         self._line = bytearray()
         self._dropping = False
+        self._pace = Pace()
 
     @classmethod
     async def open(cls, pipe: IO[bytes]) -> "LineReader":
-        stream = asyncio.StreamReader(limit=1 << 18)
+        stream = asyncio.StreamReader(limit=_BUFFERED)
         loop = asyncio.get_running_loop()
         transport, _ = await loop.connect_read_pipe(
             lambda: asyncio.StreamReaderProtocol(stream), pipe
@@ -32,6 +36,7 @@ class LineReader:
         A line over `limit` is dropped whole, and raises `TooLarge`.
         """
         while True:
+            await self._pace.keep()
             piece, ended = await self._piece()
             if self._dropping:
                 self._dropping = not ended
@@ -45,6 +50,14 @@ class LineReader:
                 line = bytes(self._line)
                 self._line.clear()
                 return line
+
+    async def skip(self) -> bool:
+        """Drop what has arrived, and the rest of its last line. Return False if input ended."""
+        await asyncio.sleep(SLICE)
+        data = await self._stream.read(_BUFFERED)
+        self._line.clear()
+        self._dropping = not data.endswith(b"\n")
+        return bool(data)
 
     def close(self) -> None:
         self._transport.close()

@@ -8,11 +8,13 @@ from collections.abc import AsyncIterable, AsyncIterator
 from dataclasses import dataclass
 
 from pratique.net.http import TooLarge
+from pratique.net.pacing import Pace
 
 MEDIA_TYPE = "text/event-stream"
 KEEP_ALIVE = b":\n"
 """A comment. Once events have ids, some clients take a blank line after it for an empty event."""
 
+_AT_ONCE = 1 << 14
 _LINE_END = re.compile(rb"\r\n|\r|\n")
 
 
@@ -54,16 +56,23 @@ async def read_events(chunks: AsyncIterable[bytes], limit: int) -> AsyncIterator
             fields = {}
 
 
+async def _small(chunks: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
+    """Cut the chunks so that splitting one into lines is quick, however short the lines are."""
+    async for chunk in chunks:
+        for start in range(0, len(chunk), _AT_ONCE):
+            yield chunk[start : start + _AT_ONCE]
+
+
 async def _lines(chunks: AsyncIterable[bytes], limit: int) -> AsyncIterator[bytes]:
     unfinished = bytearray()
     after_cr = False
     first = True
-    async for chunk in chunks:
-        if not chunk:
-            continue
+    pace = Pace()
+    async for chunk in _small(chunks):
         *finished, rest = _LINE_END.split(chunk.removeprefix(b"\n") if after_cr else chunk)
         after_cr = chunk.endswith(b"\r")
         for piece in finished:
+            await pace.keep()
             line = bytes(unfinished + piece)
             unfinished.clear()
             yield line.removeprefix(b"\xef\xbb\xbf") if first else line

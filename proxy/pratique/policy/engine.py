@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 from pratique.core.batches import Batches
 from pratique.core.exchange import SET_RULES, Decision, Target
@@ -32,6 +33,8 @@ from pratique.workspace.release import Policies, Release
 MAX_SHARED_INPUT = 16 << 10
 BATCH_TIMEOUT = 0.25
 """Seconds after which a batch is assumed to hold a slow decision, and each is requested alone."""
+MAX_ALONE = 2
+"""One caller has at most this many queries running, so that slow ones leave time for others."""
 _ASKED = [
     *(("data", "pratique", rule) for rule in ("allow", "hide", *SET_RULES)),
     ("data", "pratique_containment"),
@@ -43,6 +46,7 @@ class Engine:
     def __init__(self, server: OpaServer, timeout: float) -> None:
         self._server = server
         self._parts: Parts = None
+        self._turns = WeakValueDictionary[str, asyncio.Semaphore]()
         self._timeout = timeout
         self._batches = Batches(self._ask)
 
@@ -60,10 +64,16 @@ class Engine:
     ) -> Decision:
         return await self.decide_on(self.needed(input_document(policy_input, target, arguments)))
 
-    async def decide_on(self, document: bytes) -> Decision:
-        return read_decision(
-            await self._batches.answer(document, is_small=len(document) <= MAX_SHARED_INPUT)
-        )
+    async def decide_on(self, document: bytes, caller: str | None = None) -> Decision:
+        """Decide on an input. A caller whose earlier decisions are still running waits its turn."""
+        turns = asyncio.Semaphore(MAX_ALONE)
+        turns = self._turns.setdefault(caller, turns) if caller else turns
+        may_share = len(document) <= MAX_SHARED_INPUT and not turns.locked()
+        answer = await self._batches.shared_answer(document) if may_share else None
+        if answer is None:
+            async with turns:
+                [answer] = await self._ask([document])
+        return read_decision(answer)
 
     async def hidden(self, policy_input: PolicyInput, targets: Sequence[Target]) -> set[int]:
         """Return the indices of the targets that `hide` leaves out of a list."""

@@ -32,12 +32,15 @@ class Channel:
         self,
         context: UpstreamContext,
         scope: Scope,
+        owner: str | None,
         open_connection: Callable[["Channel", UpstreamAuth, bool], Awaitable[Connection]],
         inspect: Callable[[Survey], Awaitable[None]],
     ) -> None:
         self.users = ConnectionUsers(
             scope, lambda: [recipient for recipient, _ in self.listeners.values()], self._changed
         )
+        self.owner = owner
+        """The caller whose share this counts against, unless it is shared or `local`."""
         self.connection: Connection | None = None
         self.busy = 0
         self.used_at = time.monotonic()

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import Counter
 from collections.abc import Awaitable, Callable, Hashable
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -10,6 +11,7 @@ from msgspec import structs
 
 from pratique.core import strictjson
 from pratique.core.backoff import Backoff
+from pratique.core.caller import LOCAL_CALLER
 from pratique.core.descriptors import Key, Kind, Survey
 from pratique.core.exchange import (
     Clearance,
@@ -26,6 +28,7 @@ from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.tasks import TaskSet
 from pratique.limits.breaker import is_outage
 from pratique.mcp.revisions import STATELESS, by_preference, is_stateless
+from pratique.mcp.upstream import shares
 from pratique.mcp.upstream.answers import answer_from
 from pratique.mcp.upstream.channel import SHORT_PAUSE, Channel
 from pratique.mcp.upstream.connect import Unpinned, connect
@@ -54,7 +57,7 @@ class Pool:
             MAX_CHILDREN if context.upstream.command else MAX_CONNECTIONS
         )
         self._channels: dict[Hashable, Channel] = {}
-        self._connecting = 0
+        self._connecting = Counter[str | None]()
         self._start_backoff = Backoff()
         self._failure: Exception | None = None
         self._background = TaskSet()
@@ -139,8 +142,10 @@ class Pool:
                     for k, one in self._channels.items()
                     if one.connection or one.busy or one.listeners
                 }
+            has_share = scope is not Scope.EVERYONE and client.caller.key != LOCAL_CALLER.key
+            holder = client.caller.key if has_share else None
             self._channels[key] = Channel(
-                self._context, scope, self._open_connection, self._inspect
+                self._context, scope, holder, self._open_connection, self._inspect
             )
         return self._channels[key]
 
@@ -154,8 +159,8 @@ class Pool:
         if self._failure and self._start_backoff.remaining > SHORT_PAUSE:
             raise self._failure.with_traceback(None)
         await asyncio.sleep(self._start_backoff.remaining)
-        self._require_room(make_room)
-        self._connecting += 1
+        self._require_room(channel.owner, make_room)
+        self._connecting[channel.owner] += 1
         try:
             return await connect(self._context, channel.users, auth)
         except (Unknown, Unpinned, Refusal) as failure:
@@ -170,21 +175,21 @@ class Pool:
                 self._start_backoff.fail()
             raise
         finally:
-            self._connecting -= 1
+            self._connecting -= Counter([channel.owner])
 
-    def _require_room(self, make_room: bool) -> None:
+    def _require_room(self, owner: str | None, make_room: bool) -> None:
         connected = [channel for channel in self._channels.values() if channel.connection]
-        if len(connected) + self._connecting < self._max_connections:
+        held = self._connecting + Counter(channel.owner for channel in connected)
+        if shares.has_room(owner, held, self._max_connections):
             return
-        idle = [channel for channel in connected if not channel.busy]
+        idle = shares.giving_way(owner, held, connected)
         if not (idle and make_room and self._context.upstream.idle < float("inf")):
             message = (
-                f"{self._context.name} has all of its {self._max_connections} connections in use. "
-                "Try again shortly."
+                f"{self._context.name} has all of its {self._max_connections} connections in use, "
+                "or all that one caller may have. Try again shortly."
             )
             raise Refusal(RefusalType.RATE_LIMITED, message, retry_after=1)
-        oldest = min(idle, key=lambda channel: channel.used_at)
-        oldest.disconnect("its connection made room for another")
+        idle.disconnect("its connection made room for another")
 
     async def _disconnect_idle(self) -> None:
         """Disconnect channels that have been idle for too long.

@@ -4,6 +4,7 @@ import asyncio
 import os
 import signal
 import tempfile
+import time
 from collections import deque
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
@@ -13,7 +14,7 @@ from pratique.core import strictjson
 from pratique.core.exchange import Credential
 from pratique.core.jsonrpc import member
 from pratique.core.masking import mask_line
-from pratique.core.refusals import RefusalType
+from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.strictjson import MalformedJson, Object
 from pratique.core.tasks import TaskSet
 from pratique.core.text import one_line
@@ -24,11 +25,16 @@ from pratique.mcp.upstream.transport import Headers
 from pratique.net.children import Child, log_line
 from pratique.net.environment import variables
 from pratique.net.http import TooLarge, Unreachable
+from pratique.net.pacing import LimitedLog
 from pratique.net.sandbox_proxy import SandboxProxy
 from pratique.normalize import messages
 from pratique.workspace.context import UpstreamContext
 
 EXIT_POLL = 0.5
+PING_TIMEOUT = 5.0
+MAX_UNREAD = 16 << 20
+"""No more is sent to a child while this many bytes wait for it to read them."""
+_PING = b'{"jsonrpc":"2.0","id":"pratique-ping","method":"ping"}\n'
 _NOT_LOGGED = "(It prints other text among its messages on stdout. That text is not logged.)"
 _STOPPED = "it was stopped, because the workspace could no longer be protected from it"
 
@@ -77,6 +83,8 @@ class StdioTransport:
         self._cleanup = ExitStack()
         self._background = TaskSet()
         self._finder = _MessageFinder()
+        self._silent_since: float | None = None
+        """When the first request was sent after which the child has sent no message."""
 
     async def open(self, demultiplexer: Demultiplexer) -> None:
         written = self._context.upstream.command or ()
@@ -120,6 +128,11 @@ class StdioTransport:
         if self._confinement and self._has_spoken and not self._confinement.renew():
             await self._child.stop()
             raise Unreachable(_STOPPED, sent=False)
+        if self._child.stdin.transport.get_write_buffer_size() > MAX_UNREAD:
+            why = f"{self._context.name} has not read the earlier requests yet. Try again shortly."
+            raise Refusal(RefusalType.RATE_LIMITED, why, retry_after=1)
+        if call is not None and self._silent_since is None:
+            self._silent_since = time.monotonic()
         self._finder.sent.append(messages.outline(message))
         self._child.stdin.write(strictjson.dumps(message) + b"\n")
         # If the pipe broke, the reader will say why.
@@ -155,7 +168,7 @@ class StdioTransport:
 
         Later text is not logged, because it could be a piece of a result that other output cut.
         """
-        has_strayed = False
+        has_strayed, log = False, LimitedLog(self._output)
         try:
             while True:
                 try:
@@ -166,10 +179,10 @@ class StdioTransport:
                 if not line:
                     break
                 if messages.MARK in line:
-                    self._has_spoken = True
+                    self._has_spoken, self._silent_since = True, None
                     await demultiplexer.receive(line, None, self._finder.read)
                 elif line.strip() and not has_strayed:
-                    self._output(_NOT_LOGGED if self._has_spoken else log_line(line))
+                    log(_NOT_LOGGED if self._has_spoken else log_line(line))
                     has_strayed = self._has_spoken
             with suppress(TimeoutError):
                 await asyncio.wait_for(child.exited(), EXIT_POLL)
@@ -177,11 +190,27 @@ class StdioTransport:
             demultiplexer.connection.end(self._ending(child))
 
     async def _await_exit(self, child: Child, demultiplexer: Demultiplexer) -> None:
-        """End the connection when the child exits, even if a grandchild keeps the pipe open."""
-        while child.status is None:  # noqa: ASYNC110
+        """End the connection when the child hangs, or exits while a grandchild holds the pipe."""
+        while child.status is None:
             await asyncio.sleep(EXIT_POLL)
+            if await self._hangs(child):
+                demultiplexer.connection.end("its process has stopped answering")
+                return
         await asyncio.sleep(EXIT_POLL)
         demultiplexer.connection.end(self._ending(child))
+
+    async def _hangs(self, child: Child) -> bool:
+        """Return whether a child has been silent for a whole deadline, and then ignores a ping.
+
+        It may be silent for a good reason, since a cancelled request gets no answer.
+        """
+        since, upstream = self._silent_since, self._context.upstream
+        if since is None or not self._has_spoken or time.monotonic() - since < upstream.deadline:
+            return False
+        if not child.stdin.is_closing():
+            child.stdin.write(_PING)
+        await asyncio.sleep(PING_TIMEOUT)
+        return self._silent_since == since and child.status is None
 
     def _ending(self, child: Child) -> str:
         status = child.status
