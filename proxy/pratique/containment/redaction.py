@@ -21,12 +21,15 @@ _PROTOCOL_FIELDS = frozenset(
 """The text of these fields is the protocol's own, or Base64, so it is never masked."""
 _DATA_FIELDS = frozenset({"structuredContent", "data", "metadata"})
 """The whole value of these fields is the upstream's data, so keys and numbers are masked too."""
+_REMEMBERED_KEYS = 1000
 
 
 class Redaction:
     def __init__(self, names: Collection[str], own: Mapping[str, str]) -> None:
         """Look up the detectors. An unknown name refuses now, before the call has any effect."""
         self._detectors: list[Detector] = []
+        self._plain_keys: set[str] = set()
+        """Keys that need no mask. Rows repeat their keys, which are then searched only once."""
         for name in sorted(names):
             found = detector(name, own)
             if found is None:
@@ -75,6 +78,10 @@ class Redaction:
         if isinstance(value, list):
             return [self._data(item) for item in value]
         if isinstance(value, dict):
+            if self._plain_keys.issuperset(value):
+                return {name: self._data(item) for name, item in value.items()}
+            if len(self._plain_keys) < _REMEMBERED_KEYS:
+                self._plain_keys.update(key for key in value if self._text(key) == key)
             return {name: self._data(item) for name, item in renamed(value, self._text)}
         if type(value) is int:
             return value if self._text(str(value)) == str(value) else 0

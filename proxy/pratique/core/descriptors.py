@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from pratique.core.digests import descriptor_digest
+from pratique.core.strictjson import dumps
 
 
 class Effect(StrEnum):
@@ -88,6 +89,10 @@ class Descriptor:
     @cached_property
     def key(self) -> Key:
         return Key(self.kind, self.name)
+
+    @cached_property
+    def encoded(self) -> bytes:
+        return dumps(self.body)
 
     @cached_property
     def digest(self) -> str:

@@ -38,6 +38,7 @@ _SECRET_STARTS = (
     b"npm_ pypi- bearer :// passw secret api access token"
 ).split()
 """Every match of `_SECRET` begins with one of these, in some case."""
+_SHORT = 64
 _STEP = 1 << 16
 _EMAIL = re.compile(
     r"(?<![\w.%+-])[\w.%+-]++@[^\W_][\w-]{0,62}(?:\.[\w-]{1,63}){0,8}\.[^\W\d_]{2,63}"
@@ -48,6 +49,11 @@ _CARD = re.compile(
 
 
 def _secrets(text: str) -> Iterator[Span]:
+    for match in _SECRET.finditer(text) if len(text) < _SHORT else _secrets_in_long(text):
+        yield match.start() + len(match["lead"] or ""), match.end(), "[redacted secret]"
+
+
+def _secrets_in_long(text: str) -> Iterator[re.Match[str]]:
     """Try the pattern only where a secret can begin, which is far faster than trying it everywhere.
 
     The text is searched in steps, between which other threads can run.
@@ -63,7 +69,7 @@ def _secrets(text: str) -> Iterator[Span]:
                 and (match := _SECRET.match(text, step + start))
             ):
                 end = match.end()
-                yield match.start() + len(match["lead"] or ""), end, "[redacted secret]"
+                yield match
 
 
 def _places(word: bytes, text: bytes) -> Iterator[int]:

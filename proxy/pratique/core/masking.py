@@ -88,7 +88,7 @@ def _with_pieces_joined(value: Any, encoded: bytes) -> bytes:
     views = [encoded]
     if b'["' in encoded:
         views.append(encoded.replace(b'","', b""))
-    if encoded.count(b'"text":') > 1:
+    if encoded.count(b'"text":"') > 1:
         views.append(strictjson.dumps("".join(texts_in(value))))
     return b" ".join(views)
 

@@ -46,6 +46,7 @@ class Engine:
     def __init__(self, server: OpaServer, timeout: float) -> None:
         self._server = server
         self._parts: Parts = None
+        self._parts_for_hiding: Parts = None
         self._turns = WeakValueDictionary[str, asyncio.Semaphore]()
         self._timeout = timeout
         self._batches = Batches(self._ask)
@@ -54,6 +55,7 @@ class Engine:
         await self._server.start()
         if modules := await self._server.compiled():
             self._parts = parts_read(modules, _ASKED)
+            self._parts_for_hiding = parts_read(modules, [("data", "pratique", "hide")])
 
     def needed(self, document: Object) -> bytes:
         """Return an input, less the parts that no rule can read."""
@@ -78,11 +80,12 @@ class Engine:
     async def hidden(self, policy_input: PolicyInput, targets: Sequence[Target]) -> set[int]:
         """Return the indices of the targets that `hide` leaves out of a list."""
         shared = {**context_document(policy_input), "arguments": {}, "metadata": {}}
-        parts = self._parts if self._parts is None else self._parts.get("target", {})
-        documents = [dumps(only(parts, target_document(each))) for each in targets]
+        parts = self._parts_for_hiding
+        of_target = parts and parts.get("target", {})
+        documents = [dumps(only(of_target, target_document(each))) for each in targets]
         # Targets that no rule can tell apart have the same answer.
         distinct = list(dict.fromkeys(documents))
-        answers = zip(distinct, await self._ask(distinct, self.needed(shared)), strict=True)
+        answers = zip(distinct, await self._ask(distinct, dumps(only(parts, shared))), strict=True)
         hidden = {document for document, answer in answers if read_flag(answer, "hide")}
         return {index for index, document in enumerate(documents) if document in hidden}
 

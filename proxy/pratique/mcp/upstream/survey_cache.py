@@ -5,8 +5,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 
-from pratique.core import strictjson
-from pratique.core.descriptors import Descriptor, Kind, Survey
+from pratique.core.descriptors import Kind, Survey
 from pratique.core.exchange import Clearance, ClientContext, UpstreamAuth
 from pratique.core.tasks import SingleFlight
 
@@ -75,15 +74,11 @@ class SurveyCache:
 
 def _reusing(old: Survey, new: Survey) -> Survey:
     """Return `new` with the unchanged objects of `old`, which have cached their digests."""
-    known = {descriptor.key: descriptor for descriptor in old.descriptors}
-
-    def reused(descriptor: Descriptor) -> Descriptor:
-        earlier = known.get(descriptor.key)
-        # Compare the bytes, because Python treats 1, 1.0 and True as equal.
-        is_same = earlier and strictjson.dumps(earlier.body) == strictjson.dumps(descriptor.body)
-        return earlier if earlier and is_same else descriptor
-
-    descriptors = tuple(map(reused, new.descriptors))
+    # The bytes are compared, because Python treats 1, 1.0 and True as equal.
+    known = {(each.kind, each.name, each.encoded): each for each in old.descriptors}
+    descriptors = tuple(
+        known.get((each.kind, each.name, each.encoded), each) for each in new.descriptors
+    )
     same_details = (old.version, old.absent, old.ttl_ms) == (new.version, new.absent, new.ttl_ms)
     same_entries = list(map(id, descriptors)) == list(map(id, old.descriptors))
     if same_details and same_entries and old.gaps == new.gaps:

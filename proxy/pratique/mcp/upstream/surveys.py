@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from pratique.core import jsonrpc, strictjson
+from pratique.core import jsonrpc
 from pratique.core.descriptors import INSTRUCTIONS, SERVER, Descriptor, Gap, Kind, Survey
 from pratique.core.exchange import Unknown
 from pratique.core.jsonrpc import Response, member, without
@@ -107,13 +107,13 @@ class ListReader:
             raise invalid(f"its answer to {listing.method.name} has no list")
         self._ttls.append(_ttl(page))
         for entry in listed or ():
-            encoded = strictjson.dumps(entry)
-            self._size += len(encoded)
-            if not _is_name(member(entry).get(listing.key)):
+            found = Descriptor(listing.kind, member(entry).get(listing.key, ""), entry)
+            self._size += len(encoded := found.encoded)
+            if not _is_name(found.name):
                 self._causes.add(f"an entry of {listing.method.name} has no valid {listing.key}")
             elif encoded not in self._seen:
                 self._seen.add(encoded)
-                self._entries.append(Descriptor(listing.kind, entry[listing.key], entry))
+                self._entries.append(found)
 
 
 def cause_of(failure: Unknown | Refusal) -> str:
