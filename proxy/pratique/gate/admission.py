@@ -27,14 +27,13 @@ class Admission:
         self._name = name
         self._settings = settings
         self._throttles = throttles
-        self._is_shared = settings.store.url is not None
         upstream = settings.upstreams[name]
         self._has_own_children = bool(upstream.command) and not upstream.shared
         self._streams: set[asyncio.Timeout] = set()
 
     async def charge(self, caller: Caller) -> None:
         """Count an operation against the rates. That happens once, however often it is tried."""
-        await self._throttles.charge(self._limits(caller), self._is_shared)
+        await self._throttles.charge(self._limits(caller))
 
     @asynccontextmanager
     async def admit(self, call: CallState) -> AsyncIterator[None]:
@@ -50,7 +49,7 @@ class Admission:
                     slots.enter_context(self._throttles.stream_slot(caller))
                 else:
                     limits = self._limits(caller)
-                    await self._throttles.take_slots(slots, limits, self._is_shared, call.deadline)
+                    await self._throttles.take_slots(slots, limits, call.deadline)
                 yield
         except TimeoutError:
             if method.lasting:

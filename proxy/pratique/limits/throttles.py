@@ -49,8 +49,12 @@ class _Semaphore:
 class Throttles:
     """The counts of one process. They outlast releases, so that an edit resets none."""
 
-    def __init__(self, store: Store, writer: str) -> None:
-        """`writer` names this process, whose shared slots come free when its lease ends."""
+    def __init__(self, store: Store, writer: str, is_shared: bool) -> None:
+        """`writer` names this process, whose shared slots come free when its lease ends.
+
+        With `is_shared`, other processes serve too, so the limits that are set count in the store.
+        """
+        self._is_shared = is_shared
         self._store = store
         self._writer = writer
         self._leaving = TaskSet()
@@ -58,13 +62,13 @@ class Throttles:
         self._semaphores: dict[Hashable, _Semaphore] = defaultdict(_Semaphore)
         self._counts: Counter[tuple[str, str]] = Counter()
 
-    async def charge(self, limits: Iterable[Limit], is_shared: bool) -> None:
+    async def charge(self, limits: Iterable[Limit]) -> None:
         """Take one from each rate. This process counts first, to keep floods from the store."""
         rated = [(limit, limit.settings.rate) for limit in limits if limit.settings.rate]
         if not rated:
             return
         self._charge_here(limit for limit, _ in rated)
-        if is_shared:
+        if self._is_shared:
             buckets = [
                 (repr(limit.key), rate.per_second, limit.settings.burst or rate.count)
                 for limit, rate in rated
@@ -76,9 +80,7 @@ class Throttles:
     def charge_list(self, caller: Caller, upstream: str) -> None:
         self._charge_here([Limit("This caller", (caller.key, upstream, "lists"), LISTS)])
 
-    async def take_slots(
-        self, held: ExitStack, limits: Iterable[Limit], is_shared: bool, deadline: float
-    ) -> None:
+    async def take_slots(self, held: ExitStack, limits: Iterable[Limit], deadline: float) -> None:
         """Take a slot under each limit. Closing `held` gives back those that were taken."""
         for limit in limits:
             settings = limit.settings
@@ -87,7 +89,7 @@ class Throttles:
             give_up_at = time.monotonic() + settings.queue_wait
             await self._enter(limit, most)
             held.callback(self._leave, limit.key)
-            if is_shared and settings.concurrency:
+            if self._is_shared and settings.concurrency:
                 slot = repr(limit.key), secrets.token_hex(8)
                 held.callback(self._leave_shared, *slot)
                 take = partial(quotas.take_slot, *slot, self._writer, most, min(deadline, 1e11))

@@ -65,6 +65,8 @@ class ListenConfig:
     desktop: Desktop | None = None
     peer: str | None = None
     """The URL at which other replicas reach this one."""
+    has_workers: bool = False
+    """Whether other processes accept connections on the same port."""
 
 
 @dataclass(frozen=True)

@@ -59,7 +59,8 @@ class Runtime:
         self._own = load_settings(services.workspace)
         self.telemetry = Telemetry(self._own.telemetry.model_dump(), services.references.expand)
         self._listen = listen
-        self._throttles = Throttles(services.store, services.ledger.writer_id)
+        is_shared = listen.has_workers or self._own.store.url is not None
+        self._throttles = Throttles(services.store, services.ledger.writer_id, is_shared)
         recorder = Recorder(
             services.ledger, services.payloads, services.people, self.telemetry, self._ended
         )

@@ -20,6 +20,7 @@ from pratique.runtime.services import open_services
 from pratique.server.health import ManagementApp
 from pratique.server.http import LOOPBACK, HttpServer
 from pratique.server.routes import Routes
+from pratique.server.workers import Inherited
 from pratique.workspace.folder import Workspace
 from pratique.workspace.load import load_settings
 from pratique.workspace.problems import BrokenWorkspace
@@ -36,6 +37,7 @@ class Serving:
     url: str
     admin_url: str
     runtime: Runtime
+    hosts: socket.socket
 
 
 @asynccontextmanager
@@ -49,12 +51,16 @@ async def serving(
     peer_url: str | None = None,
     linger: float = 0,
     grace: float = 5,
+    has_workers: bool = False,
+    inherited: Inherited | None = None,
 ) -> AsyncIterator[Serving]:
     """Serve the workspace until the block ends. Port 0 stands for any free port.
 
     No connection is accepted until the release has loaded. `peer_url` is where other replicas reach
     this one. A stopping server goes on serving for `linger` seconds while `/readyz` fails, so that
     a load balancer can notice, and then gives the running calls `grace` seconds to finish.
+
+    A worker serves the socket that it has `inherited`, and no console.
     """
     settings = load_settings(workspace)
     Perimeter(settings, bind, port)  # An address that local mode refuses is never even bound.
@@ -63,6 +69,9 @@ async def serving(
             "pratique.yaml",
             "without auth, only loopback is served. Add auth, or leave out --admin-bind",
         )
+    if has_workers and settings.telemetry.metrics:
+        cause = "telemetry.metrics counts one process, so run replicas instead of --workers"
+        raise BrokenWorkspace.at("pratique.yaml", cause)
     # This is tried at the start, so that an error in it stops the server and lets nobody in.
     if not can_tell_accounts() and settings.auth is None:
         log.warning(
@@ -71,10 +80,20 @@ async def serving(
         )
     tls = _tls(settings, References(workspace.root))
     async with AsyncExitStack() as stack:
-        hosts = stack.enter_context(_bound(bind, port, "--port"))
-        people = stack.enter_context(_bound(admin_bind, admin_port, "--admin-port"))
+        people = None
+        if inherited:
+            hosts, console = inherited
+        else:
+            hosts = stack.enter_context(_bound(bind, port, "--port"))
+            people = stack.enter_context(_bound(admin_bind, admin_port, "--admin-port"))
+            console = _url(people.getsockname(), tls)
+        # Any worker may accept a connection to `hosts`, so each needs a port of its own for peers.
+        peers = hosts
+        if has_workers:
+            peers = stack.enter_context(
+                _bound(bind if settings.store.url else LOOPBACK, 0, "--bind")
+            )
         services = await stack.enter_async_context(open_services(workspace, "serve"))
-        console = _url(people.getsockname(), tls)
         desktop = Desktop(partial(new_link, services, console))
         stack.push_async_callback(desktop.close)
         place = ListenConfig(
@@ -82,19 +101,19 @@ async def serving(
             hosts.getsockname()[1],
             console=console,
             desktop=desktop,
-            peer=peer_url or _peer_url(hosts, tls),
+            peer=peer_url or _peer_url(peers, tls),
+            has_workers=has_workers,
         )
         runtime = await stack.enter_async_context(running(services, place))
         routes = Routes(runtime)
         stack.push_async_callback(routes.close)
-        servers = [
-            HttpServer(ManagementApp(runtime), people, tls, grace),
-            HttpServer(routes, hosts, tls, grace),
-        ]
+        servers = [HttpServer(routes, each, tls, grace) for each in {hosts, peers}]
+        if people:
+            servers.append(HttpServer(ManagementApp(runtime), people, tls, grace))
         stack.push_async_callback(lambda: asyncio.gather(*(each.stop() for each in servers)))
         stack.callback(routes.end_streams)
         stack.push_async_callback(_linger, runtime, linger)
-        yield Serving(_url(hosts.getsockname(), tls), console, runtime)
+        yield Serving(_url(hosts.getsockname(), tls), console, runtime, hosts)
 
 
 async def _linger(runtime: Runtime, seconds: float) -> None:
