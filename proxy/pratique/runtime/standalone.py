@@ -25,7 +25,9 @@ async def standalone_gateway(services: Services, release: Release) -> AsyncItera
         services.ledger, services.payloads, services.people, telemetry, lambda *ended: None
     )
     loaded: LoadedRelease
-    async with closing(Throttles(services.store, services.ledger.writer_id)) as throttles:
+    async with closing(
+        Throttles(services.store, services.ledger.writer_id, is_shared=False)
+    ) as throttles:
         gateway = Gateway(lambda caller: loaded.gates, recorder, throttles)
         builder = Builder(services, ListenConfig(), gateway, lambda: [loaded.gates])
         async with closing(builder.shared):

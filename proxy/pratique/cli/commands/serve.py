@@ -73,7 +73,8 @@ def serve(
             AsyncExitStack() as first,
         ):
             if inherited:
-                return await until_dismissed()
+                await until_dismissed()
+                return
             others = Workers(workers - 1, options, Inherited(served.hosts, served.admin_url))
             first.push_async_callback(others.stop)
             last.push_async_callback(others.ended)
