@@ -22,6 +22,7 @@ from benchmarks.stage import family
 from fixtures.agent import Agent
 from fixtures.provider import Provider
 from fixtures.upstream import Upstream
+from fixtures.upstream.call import text_result
 from tests.harness.delegator import Delegator, message
 from tests.harness.host import Host
 from tests.harness.postgresql import Postgresql
@@ -42,6 +43,20 @@ KINDS = {
     "fail": 5,
 }
 """By weight. `delete_event` is never granted, and `fail` is revoked."""
+PROBE = {
+    "tool": "find_events",
+    "arguments": {"text": "$arguments.title"},
+    "happened": {"field": "titles.*", "equals": "$arguments.title"},
+    "settle": "3s",
+    "pause": "1s",
+}
+"""The settling time is longer than any fault, since a server that hangs may act when it wakes."""
+FINAL = ("ok", "denied", "revoked", "approval-pending", "happened")
+
+
+async def find_events(call):
+    titles = [its["title"] for _, its in call.upstream.effects]
+    return text_result("", structuredContent={"titles": list({call.arguments["text"]} & {*titles})})
 
 
 class World(contextlib.AsyncExitStack):
@@ -51,8 +66,10 @@ class World(contextlib.AsyncExitStack):
         self.provider.lifetime = 4
         self.servers = [
             await self.enter_async_context(Upstream(*each))
-            for each in (["http"], ["stdio", ["2025-11-25"]])
+            for each in (["http"], ["stdio", ["2025-11-25"]], ["http"])
         ]
+        for server in self.servers:
+            server.tool("find_events")(find_events)
         self.agent = await self.enter_async_context(Agent())
         self.postgresql = store == "postgresql" and self.enter_context(Postgresql())
         self.proxy = proxy = await self.enter_async_context(contextlib.aclosing(Proxy(self.root)))
@@ -72,8 +89,10 @@ class World(contextlib.AsyncExitStack):
             "survey_credential": {"type": "static", "headers": {"x": "y"}},
         }
         terms = {"deadline": "2s", "breaker": {"pause": "300ms"}, "approve": True}
-        await proxy.add("web", self.servers[0], **exchanged, **terms)
-        await proxy.add("child", self.servers[1], shared=True, **terms)
+        probed = {**terms, "probes": {"create_event": PROBE}}
+        await proxy.add("spare", self.servers[2], **probed)
+        await proxy.add("web", self.servers[0], fallback=["spare"], **exchanged, **probed)
+        await proxy.add("child", self.servers[1], fallback=["spare"], shared=True, **probed)
         await proxy.add("agent", self.agent, **terms)
         for name in ("web", "child"):
             await proxy.revoke(name, "fail")
@@ -113,7 +132,7 @@ class Traffic:
                 except (aiohttp.ClientError, AssertionError, ValueError, OSError):
                     outcome = "no answer"
                 self.outcomes[outcome] += 1
-                if outcome in ("ok", "denied", "revoked", "approval-pending"):
+                if outcome in FINAL:
                     break
                 if outcome in ("no answer", "not-found") and name in hosts:
                     await hosts.pop(name).close()
@@ -199,6 +218,23 @@ async def evidence(world):
     return found
 
 
+def wrong_conclusions(records, effects):
+    """Count the probes that found what the upstreams' own logs contradict.
+
+    After `did-not-happen`, an effect must come from a later call with the same trace id.
+    """
+    intents = [each for each in records if each["kind"] == "intent" and "probe_for" not in each]
+    traces = {each["operation_id"]: each["trace_id"] for each in intents}
+    last_calls = {each["trace_id"]: each["operation_id"] for each in intents}
+    wrong = 0
+    for act in (each for each in records if each.get("act") == "probe"):
+        trace = traces[act["operation_id"]]
+        is_last = last_calls[trace] == act["operation_id"]
+        wrong += act["found"] == "happened" and not effects[trace]
+        wrong += act["found"] == "did-not-happen" and is_last and effects[trace] > 0
+    return wrong
+
+
 async def run(seed, operations, faults, store):
     """What happened, and the violations, all of which should be 0."""
     async with World() as world:
@@ -224,14 +260,16 @@ async def run(seed, operations, faults, store):
                 *world.agent.executed,
             )
         )
+        of_hosts = [each for each in records if "probe_for" not in each]
         traces = {
-            kind: {each["trace_id"] for each in records if each["kind"] == kind}
+            kind: {each["trace_id"] for each in of_hosts if each["kind"] == kind}
             for kind in ("intent", "receipt")
         }
         violations = {
             "unauthorized calls": sum("forbidden" in text for text in texts)
-            + sum(c["name"] not in ("echo", "create_event") for c in calls),
+            + sum(c["name"] not in ("echo", "create_event", "find_events") for c in calls),
             "double effects": sum(number > 1 for number in effects.values()),
+            "wrong conclusions of probes": wrong_conclusions(records, effects),
             "effects without an intent": len(effects.keys() - traces["intent"]),
             "intents without an outcome": open_intents,
             "answers without a receipt": len(traffic.answered - traces["receipt"]),
@@ -247,6 +285,10 @@ async def run(seed, operations, faults, store):
             "faults": dict(done),
             "attempts": dict(traffic.outcomes.most_common()),
             "effects": effects.total(),
+            "probes": dict(Counter(each["found"] for each in records if "found" in each)),
+            "answers of the fallback": sum(
+                "fallback_for" in each and each.get("outcome") == "ok" for each in records
+            ),
         }
         rss = [round(each) for each in memory[:: max(1, len(memory) // 8)]]
         return {

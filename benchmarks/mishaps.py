@@ -62,6 +62,29 @@ async def server_hangs(world, chance):
 
 
 @fault()
+async def server_is_down(world, chance):
+    (server := chance.choice(world.servers[:2])).down = True
+    server.crash()
+    yield
+    server.recover()
+
+
+@fault()
+async def server_breaks_off_before_acting(world, chance):
+    server = chance.choice(world.servers[:2])
+    honest = server.tool_handlers["create_event"]
+
+    async def break_off(call):
+        server.tool_handlers["create_event"] = honest
+        server.crash()
+        await asyncio.Future()
+
+    server.tool_handlers["create_event"] = break_off
+    yield
+    server.tool_handlers["create_event"] = honest
+
+
+@fault()
 async def server_acts_and_talks_garbage(world, chance):
     server, garbage = chance.choice(world.servers), chance.choice(GARBAGE)
     honest = server.tool_handlers["create_event"]

@@ -14,6 +14,7 @@ OVERLOAD, ATTEMPTS = "gate/test_overload", "gate/test_attempts"
 APPROVED, CHECKED = "promises/test_only_approved", "promises/test_checked_is_sent"
 NO_WAY_ROUND, INTENT = "promises/test_no_way_round", "promises/test_intent_before_effect"
 TOKENS, RESULTS = "promises/test_token_stops_here", "gate/test_results"
+PROBES, FALLBACK = "recovery/test_probes", "recovery/test_fallback"
 STEPS = {
     "limits: rate": ("gate/gateway", "await admission.charge(caller)", "pass", OVERLOAD),
     "limits: concurrency": (
@@ -119,7 +120,14 @@ STEPS = {
         "and False:",
         "approvals/test_denials",
     ),
-    "budgets": ("gate/gate", "approval, *budgets)", "approval)", OVERLOAD),
+    "budgets": ("gate/gate", "approval, *budgets,", "approval,", OVERLOAD),
+    "probe's plan": ("gate/gate", "self.probe_plan(clearance, pinned)", "None", PROBES),
+    "probe's history": ("containment/provenance", "operation.is_probe", "False", PROBES),
+    "probe's tool": ("gate/pins", "and operation.follows:", "and False:", PROBES),
+    "settling time": ("recovery/inquiry", "time.time() >= settles_at", "True", PROBES),
+    "fallback: sent": ("recovery/fallback", " and outcome.is_repeatable", "", FALLBACK),
+    "fallback: holds": ("gate/policy", "and operation.follows.decision:", "and False:", FALLBACK),
+    "fallback: keys": ("idempotency/check", "for name in self._rivals", "for name in ()", FALLBACK),
     "budgets: calls": ("limits/budgets", "calls >= budget.calls", "False", "gate/test_task_limits"),
     "host's deadline": (
         "gate/state",

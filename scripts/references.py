@@ -24,13 +24,13 @@ Section.model_config["use_attribute_docstrings"] = True
 
 from pratique.console.api import ENDPOINTS  # noqa: E402
 from pratique.policy.check import INPUT_SCHEMA  # noqa: E402
-from pratique.workspace import access, settings, toolsets  # noqa: E402
+from pratique.workspace import access, probes, settings, toolsets  # noqa: E402
 
 DOCS = Path(__file__).parents[1] / "docs"
 BLOCK = re.compile(r"(<!-- generated: ([\w ]+) -->\n).*?(<!-- end -->)", re.DOTALL)
 SECTIONS = {
     name: value
-    for name, value in (vars(settings) | vars(access) | vars(toolsets)).items()
+    for name, value in (vars(settings) | vars(access) | vars(probes) | vars(toolsets)).items()
     if isinstance(value, type) and issubclass(value, Section) and value is not Section
 }
 

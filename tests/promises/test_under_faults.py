@@ -10,9 +10,10 @@ from benchmarks.mishaps import FAULTS
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("store", ["sqlite", "postgresql"])
 async def test_the_promises_hold_while_things_break(store):
-    facts, violations = await run(seed=1, operations=3000, faults=19, store=store)
+    facts, violations = await run(seed=1, operations=3000, faults=22, store=store)
 
     assert facts["faults"].keys() == {
         name for name, (_, stores) in FAULTS.items() if store in stores
     }
+    assert facts["answers of the fallback"] and facts["probes"].get("did-not-happen"), facts
     assert facts["effects"] > 300 and not any(violations.values()), (facts, violations)

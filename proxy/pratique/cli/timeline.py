@@ -70,5 +70,5 @@ def _print_entry(record: Record, arguments: Mapping[str, str], names: Names) -> 
     if approvers := [names.label(asdict(each)) for each in record.approvers]:
         how = " with an allowance" if record.allowance else ""
         say(f"approved by {' and '.join(approvers)}{how}", margin=_UNDER)
-    if why := ": ".join(filter(None, (record.refusal, record.reason))):
+    if why := ": ".join(filter(None, (record.refusal or record.found, record.reason))):
         say(one_line(why), margin=_UNDER)

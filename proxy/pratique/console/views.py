@@ -39,6 +39,7 @@ TONES |= dict.fromkeys(("rejected", "revoked"), "bad")
 TONES |= dict.fromkeys(
     ("tool-error", "unknown", "write", "changed", "pending", "confirm", "escalate"), "warn"
 )
+TONES |= {"happened": "good", "did-not-happen": "warn"}
 
 
 def pieces(text: str) -> Iterator[tuple[bool, str]]:

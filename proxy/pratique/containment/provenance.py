@@ -60,9 +60,9 @@ class HistoryCheck:
         """Add `body` to a caller's history, before their host is given it.
 
         Only the result of a read `vouches` for the values in it, and never for those that it merely
-        echoes.
+        echoes. A probe's result reaches no host, so it neither taints nor vouches.
         """
-        if not (self._is_kept and body):
+        if not (self._is_kept and body) or (operation and operation.is_probe):
             return
         pin = self._pins.get(pinned.key) if pinned else None
         labels = {*self._labels, *(pin.labels if pin else self._labels_without_pin)}

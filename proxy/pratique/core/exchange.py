@@ -12,7 +12,7 @@ from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import Literal, NamedTuple, Protocol, TypeAlias
 
 from msgspec import Struct, field, structs
 
@@ -78,6 +78,14 @@ class Decision(Struct, frozen=True):
         return (
             " and ".join(rule for rule in ("confirm", "escalate") if getattr(self, rule)) or "allow"
         )
+
+    def narrowed_by(self, other: "Decision") -> "Decision":
+        """Return this decision, with the holds and the redactions of another as well."""
+        rules = {
+            rule: tuple(sorted({*getattr(self, rule), *getattr(other, rule)}))
+            for rule in ("confirm", "escalate", "redact")
+        }
+        return structs.replace(self, **rules, approvers=self.approvers or other.approvers)
 
     def summary(self) -> Object:
         """Return the rules that fired, cut short for a record.
@@ -163,6 +171,18 @@ class ClientContext(Struct, frozen=True):
     """The tool set at whose route the host is, if it is at one."""
 
 
+class FollowUp(Struct, frozen=True):
+    """Ties a probe or a fallback, which the proxy makes itself, to the operation that led to it."""
+
+    kind: Literal["probe", "fallback"]
+    upstream: str
+    operation_id: str
+    require: Callable[[Target, Descriptor], None]
+    """Raises a refusal unless the pinned tool may serve as this probe or fallback."""
+    decision: Decision | None = None
+    """For a fallback, what policy says of the same call to the primary."""
+
+
 class Operation(Struct, frozen=True, dict=True):
     """One request of a host, in a form that does not depend on its protocol's revision."""
 
@@ -186,6 +206,7 @@ class Operation(Struct, frozen=True, dict=True):
     verify: Callable[[Descriptor], None] | None = None
     """A check of the request's headers against the pinned descriptor. It raises a refusal."""
     idempotency_key: str | None = None
+    follows: FollowUp | None = None
     content: Object | None = None
     """What a repeat with the same key must match, if that is not the method, name and arguments."""
     metadata: Object = {}
@@ -203,6 +224,11 @@ class Operation(Struct, frozen=True, dict=True):
     @property
     def caller(self) -> Caller:
         return self.client.caller
+
+    @property
+    def is_probe(self) -> bool:
+        """Whether it is a probe, whose answer no host is given."""
+        return self.follows is not None and self.follows.kind == "probe"
 
     @property
     def shown_metadata(self) -> Object:
@@ -287,6 +313,8 @@ class Answer(Struct, frozen=True):
     """The tasks and contexts that this answer hands to the caller."""
     state_lost: bool = False
     """Whether an earlier connection has ended, so that the upstream has forgotten the caller."""
+    given_by: str | None = None
+    """The upstream that answered, where that may be another than the host called."""
 
 
 class Result(Answer, frozen=True):

@@ -111,6 +111,13 @@ class RefusalType(Enum):
         False,
         "A call with an effect was sent and got no answer.",
     )
+    HAPPENED = "happened", 502, False, "A call got no answer, and its probe found its effect."
+    DID_NOT_HAPPEN = (
+        "did-not-happen",
+        502,
+        True,
+        "A call got no answer, and its probe found that it had no effect.",
+    )
     INVALID_RESULT = (
         "invalid-result",
         502,
@@ -144,6 +151,8 @@ class Refusal(Exception):
     retry_after: float | None = None
     details: Object = field(default_factory=dict)
     operation_id: str | None = None
+    is_repeatable: bool = False
+    """This is true if the operation could be sent again, or elsewhere, and not act twice."""
 
     def __str__(self) -> str:
         return self.message

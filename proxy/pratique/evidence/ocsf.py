@@ -33,6 +33,8 @@ _STATUSES = {
     "refused": (2, "Failure"),
     "cancelled": (_OTHER, "Cancelled"),
     "unknown": (0, "Unknown"),
+    "happened": (1, "Success"),
+    "did-not-happen": (2, "Failure"),
 }
 _ALLOWED = (1, "Allowed")
 _DENIED = (2, "Denied")
@@ -70,7 +72,7 @@ def _of_record(record: Record, person: Object, arguments: str | None) -> Object:
         operation,
         record.upstream,
         target.name if target else None,
-        record.outcome or record.state,
+        record.outcome or record.found or record.state,
     )
     request = {"uid": record.operation_id, "data": arguments and arguments[:LONGEST_ARGUMENTS]}
     event = {
@@ -79,7 +81,7 @@ def _of_record(record: Record, person: Object, arguments: str | None) -> Object:
         **_named("activity", _ACTIVITIES.get(effect or "", (_OTHER, effect or operation))),
         **_named("severity", (severity, _SEVERITIES[severity])),
         **_named("status", _status(record)),
-        "status_code": record.refusal or record.outcome or record.state,
+        "status_code": record.refusal or record.outcome or record.found or record.state,
         "status_detail": record.reason,
         "duration": round(record.timings["total_ms"]) if "total_ms" in record.timings else None,
         "metadata": {
@@ -135,12 +137,14 @@ def _of_damage(stored: StoredRecord) -> Object:
 
 def _status(record: Record) -> tuple[int, str]:
     if record.kind is RecordKind.ACT:
-        return _STATUSES["ok"]
+        return _STATUSES.get(record.found or "", _STATUSES["ok"])
     return _STATUSES.get(record.outcome or "", (_OTHER, record.state or "In progress"))
 
 
 def _severity(record: Record) -> int:
-    if record.outcome == "unknown":
+    if (record.act, record.found) == ("verify", "did-not-happen"):
+        return HIGH
+    if "unknown" in (record.outcome, record.found):
         return MEDIUM
     return LOW if record.outcome == "refused" or record.observed else INFORMATIONAL
 

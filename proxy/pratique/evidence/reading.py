@@ -62,6 +62,7 @@ class Record(Struct, frozen=True):
     timings: dict[str, Annotated[float, Meta(ge=0, le=1e15)]] = {}
     state: str | None = None
     act: str | None = None
+    found: str | None = None
     by: str | None = None
     person: Who | None = None
     approval_id: str | None = None

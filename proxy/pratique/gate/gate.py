@@ -4,7 +4,7 @@
 """
 
 import time
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 
@@ -94,6 +94,7 @@ class Gate(Judge):
     idempotency: IdempotencyCheck
     approvals: ApprovalCheck
     credentials: UpstreamCredentials
+    probe_plan: Callable[[Clearance, Pinned], Reservation | None]
     recorder: Recorder
     sender: Sender
     screening: Screening
@@ -154,7 +155,8 @@ class Gate(Judge):
             call.span.sending() if call.span else call.trace,
         )
         budgets = self.admission.budget_holds(operation, pinned)
-        return Cleared(clearance, pinned, screen, tuple(filter(None, (claim, approval, *budgets))))
+        reservations = claim, approval, *budgets, self.probe_plan(clearance, pinned)
+        return Cleared(clearance, pinned, screen, tuple(filter(None, reservations)))
 
     async def offer(
         self, method: Method, client: ClientContext, kind: Kind | None, max_age: float

@@ -9,6 +9,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from pratique.core.caller import Caller
 from pratique.core.descriptors import Descriptor, Key, Kind
 from pratique.core.exchange import (
+    Clearance,
     ClientContext,
     Host,
     Listener,
@@ -19,13 +20,14 @@ from pratique.core.exchange import (
     OwnedId,
 )
 from pratique.core.refusals import Refusal, RefusalType
-from pratique.core.steps import Wait
+from pratique.core.steps import Pinned, Wait
 from pratique.gate.gate import Gate
 from pratique.gate.questions import QuestionCheck
 from pratique.gate.recorder import Recorder
 from pratique.gate.state import Attempt
 from pratique.gate.waiting import wait
 from pratique.limits.throttles import Throttles
+from pratique.store.reservations import Reservation
 from pratique.workspace.release import Release
 
 
@@ -113,6 +115,12 @@ class Gateway:
             return await self.recorder.refused(call, failure)
         await self.recorder.answered(call, step, digest)
         return step
+
+    def probe_plan(
+        self, upstream: str, release: Release, clearance: Clearance, pinned: Pinned
+    ) -> Reservation | None:
+        """Return what a probe of this call will need. Only `RecoveringGateway` runs probes."""
+        return None
 
     async def offer(
         self,

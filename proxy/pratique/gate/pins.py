@@ -1,5 +1,6 @@
 """Checks that an operation's target is approved, and is what the upstream offers now."""
 
+import copy
 import logging
 import time
 from collections.abc import Awaitable, Callable, Collection, Iterable
@@ -12,13 +13,14 @@ from msgspec import structs
 
 from pratique.core.cache import Cache
 from pratique.core.caller import LOCAL_CALLER, Caller
-from pratique.core.descriptors import LISTED, Descriptor, Effect, Key, Kind, Survey
+from pratique.core.descriptors import LISTED, REPEATABLE, Descriptor, Effect, Key, Kind, Survey
 from pratique.core.exchange import Listener, Offer, Operation, Target, UpstreamAuth
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.steps import Pinned
 from pratique.core.text import one_line
 from pratique.gate.state import Attempt
 from pratique.identity.scopes import require_scopes
+from pratique.limits.breaker import is_outage
 from pratique.normalize.schemas import HEADER, HEADERS_SINCE, header_fault
 from pratique.outbox.announcer import Announcer
 from pratique.registry.compare import Comparison, Revoked, compare, form_of, is_revoked, standing
@@ -28,8 +30,6 @@ from pratique.registry.schemas import checked_arguments
 from pratique.workspace.release import Release
 
 FREE = Decimal(0)
-REPEATABLE = "repeatable"
-"""The label by which a maintainer marks a read as safe to send again."""
 
 _WHY = {
     RefusalType.UNAPPROVED: "has not been approved",
@@ -122,6 +122,8 @@ class PinCheck:
         """
         if pinned.descriptor and operation.verify:
             operation.verify(pinned.descriptor)
+        if pinned.descriptor and operation.follows:
+            operation.follows.require(pinned.target, pinned.descriptor)
         if pinned.descriptor and operation.method.invokes:
             try:
                 arguments = checked_arguments(pinned.descriptor, operation.arguments)
@@ -164,19 +166,25 @@ class PinCheck:
         """Return the approved part of a list.
 
         A caller who has yet to sign in gets the approved copies, so that their host can make the
-        first call, which is answered with the link.
+        first call, which is answered with the link. So does anybody while an upstream that has a
+        fallback is down.
         """
         try:
             offer = await self._offer(auth, kind, max_age)
             return structs.replace(offer, is_fresh=not max_age)
         except Refusal as refusal:
-            if refusal.type is not RefusalType.LOGIN_REQUIRED or not self.revisions:
+            has_fallback = self._settings.fallback and kind in (None, Kind.TOOL)
+            lacks_sign_in = refusal.type is RefusalType.LOGIN_REQUIRED
+            if not (self.revisions and (lacks_sign_in or (has_fallback and is_outage(refusal)))):
                 raise
-        own = auth.client.revision
-        revision = own if own in self.revisions else max(self.revisions)
-        kinds = (Kind.CAPABILITY, Kind.SERVER, Kind.INSTRUCTIONS, kind)
-        served = {key: each for key, each in (await self.approved()).items() if key.kind in kinds}
-        return Offer(Survey(revision, tuple(served.values()), kind=kind), served, {})
+        survey = await self._approved_survey(auth, kind, max_age)
+        return Offer(survey, {each.key: each for each in survey.descriptors}, {})
+
+    def without_upstream(self) -> "PinCheck":
+        """Return a check that takes the upstream to offer what is approved, and never asks it."""
+        check = copy.copy(self)
+        check._survey = self._approved_survey
+        return check
 
     async def inspect(self, survey: Survey) -> Offer:
         """Compare what an upstream offers with its pins, and store the differences for review."""
@@ -199,6 +207,13 @@ class PinCheck:
     def announce(self, kind: Kind) -> None:
         for listener in self.listeners:
             listener.changed(kind)
+
+    async def _approved_survey(self, auth: UpstreamAuth, kind: Kind | None, _: float) -> Survey:
+        own = auth.client.revision
+        revision = own if own in self.revisions else max(self.revisions, default=own)
+        kinds = (Kind.CAPABILITY, Kind.SERVER, Kind.INSTRUCTIONS, kind)
+        approved = (await self.approved()).values()
+        return Survey(revision, tuple(each for each in approved if each.kind in kinds), kind=kind)
 
     def _without_bad_headers(self, comparison: Comparison) -> Comparison:
         """Drop each tool whose header annotation is invalid, as MCP asks of a client over HTTP."""

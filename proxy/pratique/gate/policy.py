@@ -49,6 +49,8 @@ class PolicyCheck:
         document = input_document(asked, target, operation.arguments, operation.shown_metadata)
         whole = encoded(document)
         decision = await self._engine.decide_on(self._engine.needed(document), operation.caller.key)
+        if operation.follows and operation.follows.decision:
+            decision = decision.narrowed_by(operation.follows.decision)
         return Verdict(decision, whole, asked.provenance, self._is_enforced)
 
     async def without_hidden(self, method: Method, client: ClientContext, offer: Offer) -> Offer:

@@ -134,7 +134,9 @@ class Recorder:
         is_unknown = refusal.type is RefusalType.OUTCOME_UNKNOWN and is_sent
         outcome = "unknown" if is_unknown else "refused"
         await self._end(call, outcome, fields | _citations(refusal), refusal=refusal)
-        return replace(refusal, sent=is_sent, operation_id=call.operation.id)
+        return replace(
+            refusal, sent=is_sent, operation_id=call.operation.id, is_repeatable=call.is_repeatable
+        )
 
     async def turned_away(
         self,
@@ -241,6 +243,7 @@ def describe(call: CallState, attempts: int) -> Object:
         **_host_of(operation.client),
         **_toolset_of(operation.client),
         **({"idempotency_key_digest": bytes_digest(key.encode())} if key else {}),
+        **_cause_of(operation),
         "arguments_digest": operation.arguments_digest,
         "trace_id": trace_id(call.trace),
         "target": {
@@ -285,6 +288,14 @@ def _host_of(client: ClientContext) -> Object:
 
 def _toolset_of(client: ClientContext) -> Object:
     return {"toolset": client.toolset} if client.toolset else {}
+
+
+def _cause_of(operation: Operation) -> Object:
+    """Return `probe_for` or `fallback_for`, if the proxy made this operation after another."""
+    if (follows := operation.follows) is None:
+        return {}
+    earlier = {"upstream": follows.upstream, "operation_id": follows.operation_id}
+    return {f"{follows.kind}_for": earlier}
 
 
 def _citations(refusal: Refusal) -> Object:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from msgspec import Struct, field
 
 from pratique.approvals.service import ApprovalUse
-from pratique.core.descriptors import Effect
+from pratique.core.descriptors import REPEATABLE, Effect
 from pratique.core.exchange import Answer, Clearance, Operation, Target
 from pratique.core.refusals import Refusal
 from pratique.core.steps import Pinned, Replay, Verdict, Wait, WaitKind
@@ -101,6 +101,18 @@ class CallState(Struct):
     def set_deadline(self, moment: float) -> None:
         """Give the operation until a moment, or until its host's deadline if that is earlier."""
         self.deadline = min(moment, self.operation.deadline)
+
+    @property
+    def is_repeatable(self) -> bool:
+        """Whether it was never sent, or is a `repeatable` read that has given no output.
+
+        One that ended while it waited for a person or another call is not.
+        """
+        target, delivery = self.target, self.delivery
+        is_harmless = target.effect is Effect.READ and REPEATABLE in target.labels
+        if isinstance(self.attempt.step, Wait):
+            return False
+        return not delivery.attempts or (is_harmless and not delivery.has_spoken)
 
     def timeout(self) -> asyncio.Timeout:
         """Return a timeout that ends at the deadline."""

@@ -1,6 +1,7 @@
 """Answers or refuses a repeat of an operation that was sent before, so that it is not sent too."""
 
 import time
+from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
 
@@ -13,7 +14,7 @@ from pratique.core.polling import Poller
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.steps import Pinned, Replay, Wait, WaitKind
 from pratique.idempotency.claims import Claim
-from pratique.store.claims import ClaimRow, ClaimState, holder, still_running
+from pratique.store.claims import ClaimRow, ClaimState, still_running
 from pratique.store.payloads import Payloads
 from pratique.store.proofs import Proofs
 from pratique.store.store import Store
@@ -29,14 +30,20 @@ class IdempotencyCheck:
     def __init__(
         self,
         name: str,
+        rivals: Collection[str],
         settings: IdempotencySettings,
         store: Store,
         proofs: Proofs,
         payloads: Payloads,
         writer: str,
     ) -> None:
-        """`writer` names this process, so that others can tell if it dies during a call."""
+        """`writer` names this process, so that others can tell if it dies during a call.
+
+        `rivals` are the upstreams that are tied to this one by a fallback. A call that one of them
+        has had counts as sent.
+        """
         self._name = name
+        self._rivals = rivals
         self._settings = settings
         self._store = store
         self._proofs = proofs
@@ -56,8 +63,12 @@ class IdempotencyCheck:
             return None
         content = [operation.method.name, target.name, operation.arguments_digest]
         payload = value_digest(operation.content or content)
+
+        def id_at(upstream: str) -> str:
+            return value_digest([operation.caller.key, upstream, key, None if key else payload])
+
         claim = Claim(
-            value_digest([operation.caller.key, self._name, key, None if key else payload]),
+            id_at(self._name),
             payload,
             operation.id,
             self._writer,
@@ -66,11 +77,14 @@ class IdempotencyCheck:
             self._settings.keys if key else self._settings.window,
             self._payloads,
             self._proofs,
+            {name: id_at(name) for name in self._rivals},
         )
-        earlier = await self._store.read(partial(holder, self._proofs, claim.id))
-        return await self._repeat(claim, earlier, pinned.offer) if earlier else claim
+        earlier = await self._store.read(claim.holder)
+        return await self._repeat(claim, *earlier, pinned.offer) if earlier else claim
 
-    async def _repeat(self, claim: Claim, earlier: ClaimRow, offer: Offer) -> Replay | Wait:
+    async def _repeat(
+        self, claim: Claim, earlier: ClaimRow, rival: str | None, offer: Offer
+    ) -> Replay | Wait:
         details = {"earlier_operation_id": earlier.operation_id}
         if earlier.payload != claim.payload:
             message = "This idempotency key was used for another call. Use a new key."
@@ -92,7 +106,7 @@ class IdempotencyCheck:
         if not claim.keyed:
             raise duplicate
         if is_running:
-            return Wait(WaitKind.PREDECESSOR, duplicate, partial(self._poller.wait, claim.id))
+            return Wait(WaitKind.PREDECESSOR, duplicate, partial(self._poller.wait, earlier.id))
 
         stored = await self._payloads.get(earlier.operation_id, "result")
         if stored is None:
@@ -100,5 +114,5 @@ class IdempotencyCheck:
             raise Refusal(RefusalType.DUPLICATE, f"{cause} It is not sent again.", details=details)
         then = structs.replace(offer, survey=replace(offer.survey, revision=stored["revision"]))
         if "result" in stored:
-            return Replay(Result(stored["result"], then), earlier.operation_id)
+            return Replay(Result(stored["result"], then, given_by=rival), earlier.operation_id)
         return Replay(UpstreamError(stored["error"], then), earlier.operation_id)

@@ -1,6 +1,7 @@
 """A claim says that an operation has been sent, so that a repeat of it is not sent too."""
 
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from pratique.core.exchange import UpstreamError
@@ -31,8 +32,19 @@ class Claim:
     lifetime: float
     payloads: Payloads
     proofs: Proofs
+    rivals: Mapping[str, str]
+    """The id that this claim would have at each upstream that could also answer the call."""
+
+    def holder(self, tx: Transaction) -> tuple[ClaimRow, str | None] | None:
+        """Return the earlier claim to the same call, and its upstream if that is another."""
+        for upstream, claim_id in ((None, self.id), *self.rivals.items()):
+            if row := claims.holder(self.proofs, claim_id, tx):
+                return row, upstream
+        return None
 
     def place(self, tx: Transaction) -> None:
+        if self.rivals and self.holder(tx):
+            raise LostRace
         expires_at = NEVER if self.keyed else self.deadline + self.lifetime
         if not claims.add(tx, self.proofs, self._row(ClaimState.RUNNING, expires_at)):
             raise LostRace
@@ -57,7 +69,7 @@ class Claim:
 def resolve(
     tx: Transaction, proofs: Proofs, operation_id: str, *, happened: bool, lifetime: float
 ) -> None:
-    """Apply what a person found out about an unknown outcome.
+    """Apply what a person or a probe found out about an unknown outcome.
 
     A call that did not happen may be sent again.
     """

@@ -206,6 +206,7 @@ class Builder:
             served = settings.upstreams
             if self._host and (route := self._host.route):
                 names = [route, *release.behind(route)]
+                names += [rival for name in names for rival in settings.rivals_of(name)]
                 served = {name: its for name, its in served.items() if name in names}
             for name, upstream in served.items():
                 source = UpstreamCredentials(
@@ -277,6 +278,7 @@ class Builder:
             Admission(name, settings, self._gateway.throttles, breaker),
             IdempotencyCheck(
                 name,
+                settings.rivals_of(name),
                 settings.idempotency,
                 services.store,
                 services.proofs,
@@ -285,6 +287,7 @@ class Builder:
             ),
             approvals,
             credentials,
+            partial(self._gateway.probe_plan, name, release),
             self._gateway.recorder,
             Sender(name, client, pins, breaker, upstream.retries),
             Screening(

@@ -8,7 +8,7 @@ import asyncio
 
 from pratique.core.caller import LOCAL_CALLER, Caller
 from pratique.core.tasks import TaskSet
-from pratique.gate.gateway import Gates, Gateway
+from pratique.gate.gateway import Gates
 from pratique.runtime.building import LoadedRelease, StdioHost
 from pratique.runtime.runtime import Runtime
 
@@ -19,10 +19,12 @@ class HostGates:
         self._own: dict[LoadedRelease, LoadedRelease] = {}
         """The host's copy of each release that it has used."""
         self._retiring = TaskSet()
-        self.gateway = Gateway(self._newest, runtime.gateway.recorder, runtime.gateway.throttles)
+        self.gateway = runtime.gateway.for_host(self._newest, host.folder)
         self._builder = runtime.builder.for_host(host, self.gateway, self._serving)
+        self.gateway.probes.begin_sweeping()
 
     async def close(self) -> None:
+        await self.gateway.probes.close()
         await self._retiring.close()
         for common in list(self._own):
             self._discard(common)

@@ -20,11 +20,13 @@ from pratique.core.tasks import TaskSet, closing
 from pratique.evidence import backlog
 from pratique.evidence.retention import prune
 from pratique.evidence.traffic import keep_counts
-from pratique.gate.gateway import Gates, Gateway
+from pratique.gate.gateway import Gates
 from pratique.gate.recorder import Recorder
 from pratique.limits.throttles import Throttles
 from pratique.mcp.downstream.seals import Seals
 from pratique.outbox.sinks import Sinks
+from pratique.recovery.gateway import RecoveringGateway
+from pratique.recovery.plans import Plans
 from pratique.runtime.building import Builder, ListenConfig, LoadedRelease
 from pratique.runtime.change_log import record_load
 from pratique.runtime.deployment import Deployment
@@ -64,7 +66,8 @@ class Runtime:
         recorder = Recorder(
             services.ledger, services.payloads, services.people, self.telemetry, self._ended
         )
-        self.gateway = Gateway(self.gates, recorder, self._throttles)
+        plans = Plans(services.payloads, services.proofs)
+        self.gateway = RecoveringGateway(self.gates, recorder, self._throttles, plans)
         self.builder = Builder(services, listen, self.gateway, lambda: self.deployment.every)
         self.follower = (
             Follower(services, self.builder, self._own) if self._own.releases.trusted_keys else None
@@ -125,6 +128,7 @@ class Runtime:
         self._background.start(self._keep_house())
         self._background.start(self._stream_evidence())
         self._background.start(self._count_traffic())
+        self.gateway.probes.begin_sweeping()
 
     async def reload(self) -> None:
         async with self._reloading:
@@ -148,6 +152,7 @@ class Runtime:
     async def close(self) -> None:
         await self._background.close()
         await self.discoveries.close()
+        await self.gateway.probes.close()
         await self.builder.shared.close()
         await self._throttles.close()
         await asyncio.to_thread(self.telemetry.close)
@@ -274,7 +279,9 @@ async def tidy(
     needed_from = await store.read(
         partial(backlog.arguments_needed_from, services.proofs, sinks), searching=True
     )
-    await services.payloads.erase_before(min(now - retention.arguments, needed_from), "input")
+    await services.payloads.erase_before(
+        min(now - retention.arguments, needed_from), "input", "probe"
+    )
     await services.payloads.erase_before(now - retention.results, "result")
     await services.people.erase_before(now - retention.names)
     if retention.records < now:

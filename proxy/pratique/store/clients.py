@@ -2,7 +2,7 @@
 
 from dataclasses import fields
 
-from pratique.core.caller import Caller
+from pratique.core.caller import LOCAL_CALLER, Caller
 from pratique.core.exchange import ClientContext
 from pratique.core.strictjson import Object
 
@@ -17,6 +17,6 @@ def restored_client(stored: Object) -> ClientContext:
     caller = stored["caller"]
     expires_at = None if caller["expires_at"] is None else float(caller["expires_at"])
     lists = {name: tuple(caller[name]) for name in ("scopes", "groups", "roles")}
-    return ClientContext(
-        Caller(**{**caller, **lists, "expires_at": expires_at}), stored["revision"]
-    )
+    restored = Caller(**{**caller, **lists, "expires_at": expires_at})
+    # The local caller is known by its identity.
+    return ClientContext(LOCAL_CALLER if restored == LOCAL_CALLER else restored, stored["revision"])

@@ -28,9 +28,10 @@ def insert(connection: Connection, rows: Sequence[Row]) -> None:
 
 @dataclass(frozen=True)
 class Payloads:
-    """Reads and writes the two parts of an operation's payload.
+    """Reads and writes the parts of an operation's payload.
 
-    The part `input` is the policy input, which holds the arguments. The other part is `result`.
+    The part `input` is the policy input, which holds the arguments. The others are `result`
+    and `probe`, which has what a probe needs of the call.
     """
 
     store: Store
@@ -43,8 +44,11 @@ class Payloads:
         insert(connection, [self.row(operation_id, part, strictjson.dumps(value))])
 
     def replace(self, connection: Connection, name: str, part: str, document: bytes) -> None:
-        connection.execute(delete(table).filter_by(operation_id=name, part=part))
+        self.remove(connection, name, part)
         insert(connection, [self.row(name, part, document)])
+
+    def remove(self, connection: Connection, name: str, part: str) -> None:
+        connection.execute(delete(table).filter_by(operation_id=name, part=part))
 
     def read(self, connection: Connection, name: str, part: str) -> bytes | None:
         sealed = connection.scalar(select(table.c.sealed).filter_by(operation_id=name, part=part))

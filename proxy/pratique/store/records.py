@@ -1,7 +1,7 @@
 """The table of evidence records. Nothing here checks a digest: `evidence/` does that."""
 
 from collections.abc import Collection, Generator, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -17,11 +17,13 @@ from sqlalchemy import (
 
 from pratique.core import strictjson
 from pratique.store.statements import insert_rows, timestamp
-from pratique.store.tables import IS_UNKNOWN, records
+from pratique.store.tables import IS_UNKNOWN, payloads, records
 from pratique.store.transactions import Transaction
 
 MAX_PAGE = 1000
 CALL_KINDS = ("intent", "receipt", "refusal")
+UNRESOLVED = "unresolved"
+"""As a filter's outcome, this matches an `unknown` that no person and no probe has resolved."""
 
 
 class RecordRow(NamedTuple):
@@ -156,6 +158,20 @@ def unresolved_operations(tx: Transaction) -> set[str]:
     return set(tx.scalars(select(records.c.operation_id).where(IS_UNKNOWN, ~_HAS_LATER_OUTCOME)))
 
 
+def last_outcome(operation_id: str, tx: Transaction) -> RecordRow | None:
+    """Return the newest of an operation's records that has an outcome."""
+    its = records.c.operation_id == operation_id, records.c.outcome.is_not(None)
+    return next(iter(_rows(tx, _NEWEST_FIRST.where(*its).limit(1))), None)
+
+
+def unprobed(tx: Transaction, part: str) -> list[RecordRow]:
+    """Return the unresolved receipts whose operations have this part of a payload, and no act."""
+    has_part = exists().where(payloads.c.operation_id == records.c.operation_id)
+    has_act = _SAME_OPERATION.where(_other.c.kind == "act")
+    wanted = IS_UNKNOWN, ~_HAS_LATER_OUTCOME, ~has_act, has_part.where(payloads.c.part == part)
+    return _rows(tx, _NEWEST_FIRST.where(*wanted).limit(MAX_PAGE))
+
+
 def at(tx: Transaction, writer: str, sequence: int | None) -> RecordRow | None:
     return next(iter(_rows(tx, select(records).filter_by(writer=writer, sequence=sequence))), None)
 
@@ -193,6 +209,8 @@ def _chain_after(writer: str, sequence: int) -> Select[*tuple[Any, ...]]:
 def _positions(wanted: Filter, limit: int) -> Select[Any]:
     """Select matches from the index alone, so that a rare one is found without reading bodies."""
     query = select(_position).limit(min(limit, MAX_PAGE)).correlate(None)
+    if wanted.outcome == UNRESOLVED:
+        query, wanted = query.where(IS_UNKNOWN, ~_HAS_LATER_OUTCOME), replace(wanted, outcome=None)
     for name in ("kind", "outcome", "upstream", "subject", "target"):
         if (value := getattr(wanted, name)) is not None:
             values = value if isinstance(value, tuple) else (value,)

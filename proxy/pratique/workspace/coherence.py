@@ -43,6 +43,8 @@ _OF_MCP = (
     "max_connections",
     "accept_lossy",
     "prefix",
+    "fallback",
+    "probes",
 )
 
 
@@ -61,6 +63,7 @@ def faults(settings: Settings) -> Faults:
     if not 0 < settings.releases.lifetime <= 3650 * 86400:
         yield ("releases", "lifetime"), "must be more than 0s and at most 3650d"
     yield from _effects(settings)
+    yield from _recovery(settings)
     yield from _sinks(settings)
     names: dict[str, str] = {}
     for name, upstream in settings.upstreams.items():
@@ -133,6 +136,18 @@ def _effects(settings: Settings) -> Faults:
             yield ("detectors", name), str(error)
     if not 0 < settings.approvals.expiry <= 30 * 86400:
         yield ("approvals", "expiry"), "must be more than 0s and at most 30d"
+
+
+def _recovery(settings: Settings) -> Faults:
+    for name, upstream in settings.upstreams.items():
+        for index, other in enumerate(upstream.fallback):
+            place, its = ("upstreams", name, "fallback", index), settings.upstreams.get(other)
+            if its is None or its.protocol != "mcp" or other == name:
+                yield place, "must name another MCP server among the upstreams"
+            elif other in upstream.fallback[:index]:
+                yield place, "is listed twice"
+        if upstream.probes and not settings.retention.arguments:
+            yield ("upstreams", name, "probes"), "needs retention.arguments to be more than 0s"
 
 
 def _sinks(settings: Settings) -> Faults:
@@ -486,6 +501,8 @@ def _is_literal(place: Place) -> bool:
             return False
         case ("auth", "clients", _, "secret" | "public_key"):
             return False
+        case ("upstreams", _, "probes", *_):
+            return True
         case ("auth", *_) | ("upstreams", _, "require_scopes", *_) | ("upstreams", _, "labels", _):
             return True
         case (

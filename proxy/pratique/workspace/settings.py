@@ -21,6 +21,7 @@ from pratique.workspace.access import (
     ScopeSettings,
     StaticCredentialSettings,
 )
+from pratique.workspace.probes import ProbeSettings
 from pratique.workspace.quantities import Amount, Duration, Rate, Size
 from pratique.workspace.section import Section
 from pratique.workspace.toolsets import ToolsetSettings
@@ -198,6 +199,10 @@ class UpstreamSettings(Section):
     """When to stop calling an upstream that keeps failing."""
     retries: int = Field(default=2, ge=0, le=5)
     """How often to retry a request that was never sent, or a read whose pin is `repeatable`."""
+    fallback: tuple[Name, ...] = ()
+    """Other upstreams that may answer a tool call while this one is down, in the order to try."""
+    probes: dict[str, ProbeSettings] = {}
+    """For a tool with an effect, by its name, how to find out whether a call had that effect."""
     prices: dict[str, Amount] = {}
     """The price of one call, by the name of the tool, prompt or agent. `"*"` covers all others."""
     currency: (
@@ -442,3 +447,8 @@ class Settings(Section):
     """How releases are signed, and whose signatures are trusted."""
     telemetry: TelemetrySettings = TelemetrySettings()
     """Traces and metrics. A change needs a restart."""
+
+    def rivals_of(self, name: str) -> list[str]:
+        """Return the other upstreams that could answer one of the calls that this one answers."""
+        groups = ({primary, *its.fallback} for primary, its in self.upstreams.items())
+        return sorted({other for group in groups if name in group for other in group} - {name})

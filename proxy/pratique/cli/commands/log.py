@@ -71,7 +71,8 @@ def log(
         typer.Option(help="Only this kind of record."),
     ] = None,
     outcome: Annotated[
-        Literal["ok", "tool-error", "error", "refused", "cancelled", "unknown"] | None,
+        Literal["ok", "tool-error", "error", "refused", "cancelled", "unknown", "unresolved"]
+        | None,
         typer.Option(help="Only this outcome."),
     ] = None,
     since: SinceOption = None,
@@ -274,14 +275,21 @@ def _print_line(record: StoredRecord, names: Names) -> None:
         return one_line(next((fields[name] for name in names if name in fields), ""))
 
     what = first("outcome", "act", "kind")
+    detail = first("refusal", "state", "found") if first("found") != what else ""
     cells = [
         names.label(author_of(record.fields)),
         first("upstream"),
         first("target.name", "method"),
     ]
-    why = ": ".join(filter(None, [first("refusal", "state"), first("reason", "changes")])) or (
-        first("observed") and f"would {first('observed')}"
-    )
+    why = ": ".join(
+        filter(
+            None,
+            [
+                detail,
+                first("reason", "changes"),
+            ],
+        )
+    ) or (first("observed") and f"would {first('observed')}")
     say(
         (f"{first('time')[:19]}Z  {first('operation_id') or '-'}  ", "dim"),
         (f"{what:<10}  ", STYLES.get(what, "")),

@@ -12,9 +12,10 @@ from pratique.core.people import Names, is_same
 from pratique.core.strictjson import Object
 from pratique.core.text import one_line
 from pratique.evidence.queries import Filter, StoredRecord, newest, operation_records, pages
-from pratique.idempotency import claims
 from pratique.manage.access.acts import local_person
+from pratique.recovery.plans import Plans
 from pratique.runtime.services import Services
+from pratique.store.reservations import LostRace
 from pratique.store.statements import timestamp
 from pratique.workspace.load import load_settings
 
@@ -78,14 +79,12 @@ async def resolve(services: Services, operation_id: str, *, happened: bool) -> N
         "outcome": "happened" if happened else "did-not-happen",
     }
     lifetime = load_settings(services.workspace).idempotency.keys
-    hooks = partial(
-        claims.resolve,
-        proofs=services.proofs,
-        operation_id=operation_id,
-        happened=happened,
-        lifetime=lifetime,
-    )
-    await services.ledger.append("act", operation_id, fields, sync=True, hooks=[hooks])
+    plans = Plans(services.payloads, services.proofs)
+    apply = partial(plans.resolve, operation_id, happened, lifetime)
+    try:
+        await services.ledger.append("act", operation_id, fields, sync=True, hooks=[apply])
+    except LostRace:
+        raise UsageError("There is nothing to resolve: it was resolved a moment ago.") from None
 
 
 async def erase(services: Services, what: str | datetime) -> int:
@@ -93,7 +92,7 @@ async def erase(services: Services, what: str | datetime) -> int:
     fields = {"act": "erase", "by": local_person()}
     if isinstance(what, datetime):
         await services.ledger.act({**fields, "before": timestamp(what)})
-        return await services.payloads.erase_before(what.timestamp(), "input", "result")
+        return await services.payloads.erase_before(what.timestamp(), "input", "result", "probe")
     await _records(services, what)
     await services.ledger.append("act", what, fields, sync=True)
     return await services.payloads.erase(what)

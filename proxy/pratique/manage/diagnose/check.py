@@ -19,6 +19,7 @@ from pratique.manage.setup.hosts.unguarded import unguarded_servers
 from pratique.mcp.catalog import PREFIXED
 from pratique.mcp.upstream.confinement import exposure_warnings
 from pratique.policy.engine import check_policy
+from pratique.recovery.problems import broken_probes, tools_without_fallback
 from pratique.runtime.services import Services
 from pratique.runtime.survey import outbound_clients
 from pratique.workspace.load import load_release
@@ -56,6 +57,8 @@ async def check(
     if settings.toolsets:
         unmatched = [line for name in settings.toolsets for line in names.unmatched(release, name)]
         checks.append(Check("tool sets", unmatched))
+    if any(each.probes for each in settings.upstreams.values()):
+        checks.append(Check("probes", list(broken_probes(release))))
     if survey:
         checks += await _probe_dependencies(services, release, with_engine=not checks[1].problems)
     found = await reviews(services, release, settings.upstreams, survey=survey, progress=progress)
@@ -84,6 +87,7 @@ async def check(
             *(() if survey else missing),
             *shared_uris,
             *names.unportable(release),
+            *tools_without_fallback(release),
             *_unused_prices(release),
             *_unused_containment(release),
         ],

@@ -97,7 +97,8 @@ class Pool:
             response = await perform(clearance, host)
         answer = answer_from(clearance, response)
         is_first_since_loss = channel.state_lost and channel.connection is connection
-        if is_first_since_loss and method.invokes and isinstance(answer, Result):
+        reaches_host = isinstance(answer, Result) and not clearance.operation.is_probe
+        if is_first_since_loss and method.invokes and reaches_host:
             channel.state_lost = False
             return structs.replace(answer, state_lost=True)
         return answer
