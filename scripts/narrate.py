@@ -50,6 +50,10 @@ def expect(holds, claim):
     console.print(f"  ✓ {claim}", style="green")
 
 
+async def collected(events):
+    return [event async for event in events]
+
+
 class Demo:
     def __init__(self, folder, provider):
         self.folder = folder
@@ -210,9 +214,7 @@ class Demo:
         )
 
     async def delegate(self):
-        tell(
-            "7. Alice delegates a task to a peer agent, with the A2A SDK's client. Bob can't see it"
-        )
+        tell("7. Alice delegates a task with the A2A SDK's client. Containment asks a person first")
         async with Agent() as planner:
             await self.pratique("add", "planner", "--url", planner.url, "--a2a", last=1)
             await self.pratique("approve", "planner", "--yes", last=1)
@@ -220,9 +222,8 @@ class Demo:
                 message_id="trip-1", role=Role.ROLE_USER, parts=[Part(text="Plan a day in Lisbon")]
             )
             async with self.agent_client("alice") as alice, self.agent_client("bob") as bob:
-                first, *_ = [
-                    event async for event in alice.send_message(SendMessageRequest(message=asked))
-                ]
+                events = alice.send_message(SendMessageRequest(message=asked))
+                [first, *_], _ = await asyncio.gather(collected(events), self.grant_what_waits())
                 task = await alice.get_task(GetTaskRequest(id=first.task.id))
                 expect(task.status.state == TaskState.TASK_STATE_COMPLETED, "the task is completed")
                 [answer] = await asyncio.gather(
@@ -232,11 +233,20 @@ class Demo:
         story = await self.pratique("log", "--kind", "task")
         expect("TASK_STATE_COMPLETED" in story.stdout, "the evidence follows the task to its end")
 
+    async def grant_what_waits(self):
+        async def waiting():
+            listing = "--workspace", self.workspace, "approvals", "list", "--json"
+            return (await run(*PRATIQUE, *listing)).json["approvals"]
+
+        [held] = await eventually(waiting, "a held call")
+        expect("private data" in held["confirm"][0], f"it waits, because {held['confirm'][0]}")
+        await self.pratique("approvals", "grant", held["id"], "--yes", last=1)
+
     @contextlib.asynccontextmanager
     async def agent_client(self, person):
         url = f"{self.url}/a2a/planner"
         async with httpx.AsyncClient(
-            headers={"authorization": f"Bearer {self.provider.token(person, url)}"}
+            headers={"authorization": f"Bearer {self.provider.token(person, url)}"}, timeout=120
         ) as http:
             yield await create_client(url, ClientConfig(httpx_client=http))
 

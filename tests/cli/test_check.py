@@ -145,5 +145,7 @@ async def test_the_shell_completes_upstreams(proxy, calendar):
 
 async def test_output_survives_a_terminal_that_has_only_ascii(proxy):
     await proxy.add("notes", command=["zoë"])
-    done = await run(*PRATIQUE, "status", cwd=proxy.root, env={"PYTHONIOENCODING": "ascii"})
+    done = await run(
+        *PRATIQUE, "status", "--full", cwd=proxy.root, env={"PYTHONIOENCODING": "ascii"}
+    )
     assert "zo\\xeb" in done.stdout

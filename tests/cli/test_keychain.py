@@ -90,7 +90,7 @@ async def test_a_keychain_that_hangs_holds_up_only_the_calls_that_need_it(
     proxy, calendar, keychain, start_upstream
 ):
     await proxy.add("notes", await start_upstream(token="second"), credential=BEARER)
-    assert "pratique secret set notes" in (await proxy.cli("check", "--no-survey")).stdout
+    assert "pratique secret set notes" in (await proxy.cli("check", "--no-survey")).stderr
     saved = (await proxy.cli("secret", "set", "notes", input="second\n")).succeeded()
     assert saved.stdout == "${keyring:notes}\n"
     (await proxy.cli("approve", "--yes")).succeeded()

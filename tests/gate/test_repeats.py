@@ -60,6 +60,7 @@ async def test_fifty_racing_uses_of_one_key_cause_one_effect(either_store, proxy
     await proxy.serve()
     hosts.append(await proxy.host("calendar"))
     await asyncio.gather(*(host.call("echo") for host in hosts))
+    (await proxy.cli("history", "clear")).succeeded()  # Or containment would hold each payment.
 
     replies = await asyncio.gather(*(pay(hosts[number % 2], "k1") for number in range(50)))
 

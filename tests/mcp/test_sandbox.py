@@ -144,8 +144,9 @@ async def test_real_node_and_python_servers_run_in_it(proxy, confine, tmp_path):
     assert "note.md" in (await proxy.call("git", "git_status", repo_path=str(work))).text
 
 
-async def test_processes_and_memory_are_limited(confine):
+async def test_processes_and_memory_are_limited(proxy, confine):
     call = await confine(processes=6, memory="128MiB")
+    await proxy.approve("jail", "spawn", effect="read")
 
     assert await call("spawn", count=2) == "did: 2"
     assert "BlockingIOError" in await call("spawn", count=8)

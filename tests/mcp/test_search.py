@@ -7,6 +7,7 @@ import mcp
 import pytest
 
 from fixtures.upstream import offers
+from pratique.core.cache import FRESH_FOR
 from pratique.core.descriptors import Descriptor, Kind
 from pratique.mcp.search.index import IndexedTool, ToolIndex
 from tests.harness.host import ASKABLE
@@ -170,6 +171,7 @@ async def test_a_change_that_another_process_found_leaves_too(proxy, either_stor
     calendar.redescribe("create_event", "Books a room.", notify=False)
 
     await proxy.cli("review", "calendar")
+    await asyncio.sleep(FRESH_FOR)  # The manual allows another process this long.
 
     assert await found(host) == {"calendar_delete_event"}
     await proxy.restart()

@@ -106,6 +106,9 @@ async def assert_whole(folder, calendar, left):
     async with Served(folder.root) as served:
         alice = partial(call, served, left.tokens["alice"])
         assert (await alice("echo", key="once", text="kept é")).text == "kept é"
+        # Containment now has a reason that the person who granted this call was never shown.
+        assert "untrusted content" in (await alice("delete_event", title="granted")).text
+        (await new("history", "clear", "--all")).succeeded()
         assert (await alice("count")).refusal == "revoked"
         assert (await call(served, left.tokens["barred"], "echo")).refusal == "revoked"
         assert (await call(served, left.tokens["ended"], "echo")).status == 401
@@ -124,6 +127,7 @@ async def assert_whole(folder, calendar, left):
             ("create_event", "another"),
         ):
             assert (await alice(tool, title=title)).refusal is None
+            (await new("history", "clear", "--all")).succeeded()
         assert len(calendar.calls) == sent + 3
         assert (await alice("delete_event", title="granted")).refusal == "approval-pending"
 

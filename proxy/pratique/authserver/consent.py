@@ -23,7 +23,7 @@ from pratique.authserver.lifecycle import CODE_LIFETIME, Lifecycle, new_secret
 from pratique.authserver.oidc import FLOW_LIFETIME, OidcLogin
 from pratique.authserver.pages import Site, form_of, query_of
 from pratique.authserver.people import S256Only
-from pratique.authserver.protocol import Message, Server, parameters_in
+from pratique.authserver.protocol import ClientRequest, Server, parameters_in
 from pratique.core import strictjson
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.strictjson import Object
@@ -31,7 +31,7 @@ from pratique.identity.scopes import known_scopes
 from pratique.identity.signin import BrowserSignIn
 from pratique.net.codeflow import Flow, is_answer_to
 from pratique.runtime.building import LoadedRelease
-from pratique.store.grants import Grant
+from pratique.store.grants import HostGrant
 
 MAX_REQUEST = 2200
 """What is kept of a request, in bytes, must fit into a cookie."""
@@ -56,7 +56,7 @@ class _Authorization(AuthorizationCodeGrant[Any, Any, Any]):
         """Do nothing, since the code is derived from a grant that is stored already."""
 
 
-class Consent:
+class ConsentPage:
     """Answers one request, by the release that is loaded when it arrives."""
 
     def __init__(
@@ -112,7 +112,7 @@ class Consent:
             return self._oidc.cookie.clear(_answer(asked, None))
         scopes = tuple(kept["scope"].split())
         person, session = await self._sign_in.open_session(flow, query, scopes)
-        grant = Grant(
+        grant = HostGrant(
             id=new_secret(),
             secret=new_secret(),
             owner=person.key,
@@ -142,7 +142,7 @@ class Consent:
     def _checked(self, client: HostClient, parameters: dict[str, str]) -> _Authorization:
         server = Server(self._url, {client.id: client}, None)
         server.register_grant(_Authorization, [S256Only()])
-        asked = server.get_consent_grant(Message(self._url, parameters))
+        asked = server.get_consent_grant(ClientRequest(self._url, parameters))
         assert isinstance(asked, _Authorization)
         return asked
 
@@ -182,6 +182,6 @@ def _question(client: HostClient, kept: Object, csrf: str) -> Response:
     )
 
 
-def _answer(asked: _Authorization, grant: Grant | None) -> Response:
+def _answer(asked: _Authorization, grant: HostGrant | None) -> Response:
     """Return the redirect to the host, with a code or else with `access_denied`."""
     return asked.server.create_authorization_response(asked.request, grant, asked)

@@ -14,7 +14,7 @@ from pratique.authserver.clients import HostClient
 from pratique.authserver.lifecycle import Lifecycle, Presented
 from pratique.authserver.pages import exchange_of
 from pratique.authserver.people import CodeGrant, Held, RefreshGrant, Revocation, S256Only
-from pratique.authserver.protocol import Message, Server, parameters_in
+from pratique.authserver.protocol import ClientRequest, Server, parameters_in
 from pratique.authserver.workloads import WORKLOAD_GRANTS, Checks, PrivateKeyJwt, WorkloadClient
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.strictjson import Object
@@ -112,11 +112,11 @@ class Endpoints:
         await Revocation(self._for_host(message, presented)).revoke(message)
         return JSONResponse({})
 
-    async def _message(self, request: Request) -> Message:
+    async def _message(self, request: Request) -> ClientRequest:
         parameters = parameters_in(await exchange_of(request).raw_body(MAX_FORM))
-        return Message(self._url, parameters, request.headers.get("authorization", ""))
+        return ClientRequest(self._url, parameters, request.headers.get("authorization", ""))
 
-    def _for_host(self, message: Message, presented: Presented | None) -> Server[Held]:
+    def _for_host(self, message: ClientRequest, presented: Presented | None) -> Server[Held]:
         """Return a server that knows the request's host.
 
         A grant vouches for its own host, so it outlasts a registration, and needs no document.

@@ -16,7 +16,7 @@ from pratique.identity import access_tokens
 from pratique.identity.access_verifier import person_in
 from pratique.identity.signin import BrowserSignIn
 from pratique.runtime.services import Services
-from pratique.store.grants import LIFETIME, Grant, ProviderSession
+from pratique.store.grants import LIFETIME, HostGrant, ProviderSession
 from pratique.store.transactions import TxHook
 from pratique.workspace.access import IssuerSettings
 
@@ -35,7 +35,7 @@ _TOKEN = re.compile(r"prqg_([0-9a-f]{32})_([0-9]{1,9})_[0-9a-f]+")
 class Presented:
     """An authentic code or refresh token, which may have been used. A code is generation 0."""
 
-    grant: Grant
+    grant: HostGrant
     generation: int
 
 
@@ -47,7 +47,7 @@ class Lifecycle:
         self._issuer = issuer
         self._sign_in = sign_in
 
-    def token_for(self, grant: Grant, generation: int) -> str:
+    def token_for(self, grant: HostGrant, generation: int) -> str:
         proof = self.keyring.blind(f"grant {grant.secret} {generation}")
         return f"prqg_{grant.id}_{generation}_{proof}"
 
@@ -59,13 +59,13 @@ class Lifecycle:
         is_authentic = hmac.compare_digest(token, self.token_for(grant, int(parts[2])))
         return Presented(grant, int(parts[2])) if is_authentic else None
 
-    async def begin(self, grant: Grant) -> None:
+    async def begin(self, grant: HostGrant) -> None:
         await self._services.revocations.require_not_barred(person_in(grant, self._issuer))
         await self._services.ledger.act(
             self._act("authorize", grant), partial(self._grants.add, grant)
         )
 
-    async def redeem(self, grant: Grant) -> Grant:
+    async def redeem(self, grant: HostGrant) -> HostGrant:
         """Use up a grant's code. A second use ends the grant (RFC 6749 section 4.1.2)."""
         await self._require_not_revoked(grant)
         lifetime = LIFETIME if grant.session.refresh_token else UNRENEWED_LIFETIME
@@ -74,9 +74,9 @@ class Lifecycle:
             raise await self.withdraw(grant, "its code was used twice")
         return redeemed
 
-    async def refresh(self, presented: Presented) -> Grant:
+    async def refresh(self, presented: Presented) -> HostGrant:
         """Use up a refresh token. A second use ends the grant (RFC 9700 section 4.14.2)."""
-        grant: Grant | None = presented.grant
+        grant: HostGrant | None = presented.grant
         await self._require_not_revoked(presented.grant)
         while grant:
             now = time.time()
@@ -92,11 +92,11 @@ class Lifecycle:
             grant = await self._grants.get(grant.id)
         raise InvalidGrantError("The sign-in has ended.")
 
-    async def withdraw(self, grant: Grant, reason: str) -> InvalidGrantError:
+    async def withdraw(self, grant: HostGrant, reason: str) -> InvalidGrantError:
         """End a grant so that it stays ended even if its row is put back."""
         return await self._end(grant, reason, partial(self._grants.withdraw, grant))
 
-    async def _end(self, grant: Grant, reason: str, *hooks: TxHook) -> InvalidGrantError:
+    async def _end(self, grant: HostGrant, reason: str, *hooks: TxHook) -> InvalidGrantError:
         """End a grant, and return the error that tells its host so.
 
         If the reason would end it again, it needs no entry in the signed list, which every process
@@ -106,7 +106,7 @@ class Lifecycle:
         await self._services.ledger.act(act, partial(self._grants.remove, grant), *hooks)
         return InvalidGrantError(f"The sign-in has ended, because {reason}.")
 
-    async def _renew(self, leased: Grant) -> Grant:
+    async def _renew(self, leased: HostGrant) -> HostGrant:
         """Ask the provider whether the person is still welcome. An outage ends nothing."""
         grant = replace(leased, renewing_until=0)
 
@@ -127,12 +127,12 @@ class Lifecycle:
             raise InvalidGrantError("The sign-in has ended.")
         return renewed
 
-    async def _require_not_revoked(self, grant: Grant) -> None:
+    async def _require_not_revoked(self, grant: HostGrant) -> None:
         person = person_in(grant, self._issuer)
         if await self._services.revocations.was_barred_since(person, grant.began_at):
             raise await self._end(grant, "the caller was revoked")
 
-    def _act(self, act: str, grant: Grant) -> dict[str, str]:
+    def _act(self, act: str, grant: HostGrant) -> dict[str, str]:
         return {
             "act": act,
             "by": person_in(grant, self._issuer).subject,
@@ -143,7 +143,7 @@ class Lifecycle:
         }
 
 
-def access_ends_at(grant: Grant) -> int:
+def access_ends_at(grant: HostGrant) -> int:
     """Return when the newest access token expires.
 
     It does not outlast the provider's token, which a token exchange presents in its place.
@@ -156,5 +156,5 @@ def new_secret() -> str:
     return secrets.token_hex(16)
 
 
-def _next_generation(grant: Grant) -> Grant:
+def _next_generation(grant: HostGrant) -> HostGrant:
     return replace(grant, generation=grant.generation + 1, issued_at=time.time())

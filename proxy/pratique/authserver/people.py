@@ -10,10 +10,16 @@ from authlib.oauth2.rfc7636 import CodeChallenge
 
 from pratique.authserver.clients import HostClient
 from pratique.authserver.lifecycle import Lifecycle, Presented, access_ends_at
-from pratique.authserver.protocol import Message, Server, invalid_target, narrowed, token_answer
+from pratique.authserver.protocol import (
+    ClientRequest,
+    Server,
+    invalid_target,
+    narrowed,
+    token_answer,
+)
 from pratique.core.strictjson import Object
-from pratique.identity.access_tokens import Access
-from pratique.store.grants import Grant
+from pratique.identity.access_tokens import AccessTokenClaims
+from pratique.store.grants import HostGrant
 
 
 @dataclass(frozen=True)
@@ -88,21 +94,23 @@ class Revocation(RevocationEndpoint[Any, Any, Any]):
         presented = self.server.context.presented
         return _Credential(presented) if presented else None
 
-    async def revoke(self, request: Message) -> None:
+    async def revoke(self, request: ClientRequest) -> None:
         """End the token's whole grant. An unknown token is no error (RFC 7009 section 2.2)."""
         if token := self.authenticate_token(request, self.authenticate_endpoint_client(request)):
             await self.server.context.lifecycle.withdraw(token.grant, "its host revoked it")
 
 
-def _require_same_resource(server: Server[Held], request: Any, grant: Grant) -> None:
+def _require_same_resource(server: Server[Held], request: Any, grant: HostGrant) -> None:
     if "resource" in request.form and server.resource(request) != grant.resource:
         raise invalid_target("The person allowed another resource.")
 
 
-def _answer(server: Server[Held], grant: Grant, scopes: tuple[str, ...]) -> Object:
+def _answer(server: Server[Held], grant: HostGrant, scopes: tuple[str, ...]) -> Object:
     lifecycle = server.context.lifecycle
     granted = tuple(scope for scope in scopes if scope in grant.session.scopes)
-    access = Access(server.url, grant.resource, granted, access_ends_at(grant), grant=grant.id)
+    access = AccessTokenClaims(
+        server.url, grant.resource, granted, access_ends_at(grant), grant=grant.id
+    )
     answer = token_answer(access, lifecycle.keyring, time.time())
     if grant.session.refresh_token:
         answer["refresh_token"] = lifecycle.token_for(grant, grant.generation)

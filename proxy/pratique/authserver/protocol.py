@@ -21,7 +21,7 @@ from authlib.oauth2.rfc9207 import IssuerParameter
 from starlette.responses import JSONResponse, Response
 
 from pratique.core.strictjson import Object
-from pratique.identity.access_tokens import Access
+from pratique.identity.access_tokens import AccessTokenClaims
 from pratique.keys.keyring import Keyring
 
 Context = TypeVar("Context")
@@ -29,7 +29,7 @@ Context = TypeVar("Context")
 _ROUTE = re.compile(r"(https?://[^/]+)(/mcp|/(?:mcp|a2a)/[A-Za-z0-9_.-]{1,200})/?", re.IGNORECASE)
 
 
-class Message(OAuth2Request[Any, Any]):
+class ClientRequest(OAuth2Request[Any, Any]):
     """A request, whose parameters come from its query or from its form but never from both."""
 
     def __init__(self, url: str, parameters: Mapping[str, str], authorization: str = "") -> None:
@@ -56,7 +56,7 @@ class Server(AuthorizationServer[Any, Any, Response], Generic[Context]):
     def query_client(self, client_id: str) -> ClientMixin | None:
         return self._clients.get(client_id)
 
-    def create_oauth2_request(self, request: Message) -> Message:
+    def create_oauth2_request(self, request: ClientRequest) -> ClientRequest:
         return request
 
     def send_signal(self, name: str, *args: Any, **kwargs: Any) -> None:
@@ -105,7 +105,7 @@ def narrowed(scopes: Iterable[str], request: OAuth2Request[Any, Any]) -> tuple[s
     return tuple(scope for scope in scopes if scope in asked or not asked)
 
 
-def token_answer(access: Access, keyring: Keyring, now: float) -> Object:
+def token_answer(access: AccessTokenClaims, keyring: Keyring, now: float) -> Object:
     return {
         "access_token": access.as_token(keyring),
         "token_type": "Bearer",

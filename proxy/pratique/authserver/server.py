@@ -6,7 +6,7 @@ Hosts register and sign in here, so the provider needs to know only one client: 
 from starlette.requests import Request
 from starlette.responses import Response
 
-from pratique.authserver.consent import Consent
+from pratique.authserver.consent import ConsentPage
 from pratique.authserver.documents import Documents
 from pratique.authserver.endpoints import Endpoints
 from pratique.authserver.lifecycle import Lifecycle
@@ -28,7 +28,7 @@ class AuthorizationRoutes:
             raise _nothing_here()
         sign_in = live.authenticator.browser_sign_in(issuer.issuer)
         lifecycle = Lifecycle(services, issuer, sign_in)
-        consent = Consent(live, lifecycle, sign_in, self._documents)
+        consent = ConsentPage(live, lifecycle, sign_in, self._documents)
         endpoints = Endpoints(live, services, lifecycle)
         pages = {
             ("GET", "/oauth/authorize"): consent.authorize,

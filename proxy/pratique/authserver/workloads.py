@@ -24,7 +24,7 @@ from pratique.authserver.protocol import Server, narrowed, token_answer
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.strictjson import Object
 from pratique.identity import access_tokens
-from pratique.identity.access_tokens import Access
+from pratique.identity.access_tokens import AccessTokenClaims
 from pratique.identity.access_verifier import AccessVerifier
 from pratique.identity.authenticator import MAX_TOKEN
 from pratique.runtime.services import Services
@@ -100,7 +100,7 @@ class _WorkloadGrant(BaseGrant[Any, Any], TokenEndpointMixin[Any, Any]):
     async def issue(self) -> Object:
         checks, now = self.server.context, time.time()
         resource, longest = self.server.resource(self.request), now + access_tokens.LIFETIME
-        access = Access(self.server.url, resource, (), int(longest), **self.grounds)
+        access = AccessTokenClaims(self.server.url, resource, (), int(longest), **self.grounds)
         try:
             caller = await checks.verifier.caller_for(access)
             await checks.services.revocations.require_not_barred(caller)

@@ -42,7 +42,7 @@ _MEANINGS = {
 
 
 @dataclass(frozen=True)
-class Section:
+class UpstreamSummary:
     """Holds what is shown of one upstream."""
 
     review: Review
@@ -85,7 +85,7 @@ class Section:
         )
 
 
-def print_sections(sections: Sequence[Section]) -> None:
+def print_sections(sections: Sequence[UpstreamSummary]) -> None:
     _print_warnings(sections)
     for index, section in enumerate(sections):
         if index:
@@ -101,7 +101,7 @@ def print_sections(sections: Sequence[Section]) -> None:
             print_entries(entries, section.requested)
 
 
-def _print_warnings(sections: Sequence[Section]) -> None:
+def _print_warnings(sections: Sequence[UpstreamSummary]) -> None:
     """Print the first note on each entry, with the serious warnings at the top."""
     noted = [
         (section.review.upstream, entry, notes)
@@ -121,7 +121,7 @@ def _print_warnings(sections: Sequence[Section]) -> None:
         say()
 
 
-def _print_summary(section: Section) -> None:
+def _print_summary(section: UpstreamSummary) -> None:
     review = section.review
     _print_heading(review)
     if section.entries or section.terms:
@@ -167,7 +167,7 @@ def _print_instructions(upstream: str, text: str) -> None:
         _print_row("", (cut, "yellow"), (f"pratique review {upstream} instructions", "cyan"))
 
 
-def _print_by_effect(section: Section) -> None:
+def _print_by_effect(section: UpstreamSummary) -> None:
     """Print a row for each effect, set of labels and reason for being irreversible."""
     for effect in Effect:
         rows: dict[tuple[tuple[str, ...], str], list[str]] = {}
@@ -185,7 +185,7 @@ def _print_by_effect(section: Section) -> None:
             )
 
 
-def _print_others(section: Section) -> None:
+def _print_others(section: UpstreamSummary) -> None:
     """Print what has no effect. Of what only describes the connection, print what has labels."""
     rows: dict[tuple[str, ...], list[str]] = {}
     for key, terms in section.terms.items():
@@ -201,7 +201,7 @@ def _labels(labels: Sequence[str]) -> Part:
     return f"[{' '.join(labels)}] " if labels else "", "cyan"
 
 
-def _describe(section: Section, key: Key) -> str:
+def _describe(section: UpstreamSummary, key: Key) -> str:
     """Return the name, with what an approval would change about its pin."""
     name = name_of(key.name) if key.kind is Kind.TOOL else title(key)
     terms, pin = section.terms[key], section.review.pins.get(key)
@@ -213,7 +213,7 @@ def _describe(section: Section, key: Key) -> str:
     return f"{name} ({'; '.join(notes)})" if notes else name
 
 
-def _reason(section: Section, key: Key) -> str:
+def _reason(section: UpstreamSummary, key: Key) -> str:
     """Return why the descriptor gets its effect, unless that is the preset, which is named once."""
     effect, pin = section.terms[key].effect, section.review.pins.get(key)
     for entry in section.entries:
@@ -222,7 +222,7 @@ def _reason(section: Section, key: Key) -> str:
     return "as approved before" if pin and pin.effect is effect else "as you chose"
 
 
-def _print_basis(section: Section) -> None:
+def _print_basis(section: UpstreamSummary) -> None:
     """Say where the tools' effects and labels come from, unless a person has set them."""
     tools = [
         entry

@@ -6,7 +6,7 @@ from datetime import UTC
 from msgspec.structs import asdict
 
 from pratique.cli.output import say
-from pratique.core.people import Names, author_of
+from pratique.core.people import PeopleNames, author_of
 from pratique.core.text import one_line
 from pratique.evidence.people import People
 from pratique.evidence.queries import StoredRecord, finished
@@ -53,7 +53,7 @@ def print_damaged(stored: StoredRecord) -> None:
     say((text, "red"))
 
 
-def _print_entry(record: Record, arguments: Mapping[str, str], names: Names) -> None:
+def _print_entry(record: Record, arguments: Mapping[str, str], names: PeopleNames) -> None:
     what = "running" if record.kind is RecordKind.INTENT else record.act or record.outcome or "task"
     host = " ".join(filter(None, (record.host.name, record.host.version))) or record.who.client
     name = (record.target and record.target.name) or record.method or record.approval_id

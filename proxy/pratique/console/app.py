@@ -25,7 +25,7 @@ from pratique.console.passes import ENTER, Role
 from pratique.console.request import ApiRequest
 from pratique.core import strictjson
 from pratique.core.errors import UsageError
-from pratique.core.people import Names
+from pratique.core.people import PeopleNames
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.strictjson import Object
 from pratique.credentials.service import CALLBACK
@@ -177,7 +177,7 @@ async def _as_page(
         template,
         400 if mistake else 200,
         it=answer,
-        names=Names(answer.get("people", ())),
+        names=PeopleNames(answer.get("people", ())),
         me=(await runtime.services.people.named_in([{"person": me}])).of(me),
         visitor=visitor,
         section=section,

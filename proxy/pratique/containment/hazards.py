@@ -7,7 +7,7 @@ from pathlib import Path
 import platformdirs
 
 from pratique.containment.locations import comparable
-from pratique.containment.paths import Use
+from pratique.containment.paths import PathUse
 from pratique.workspace.folder import Workspace
 from pratique.workspace.journal import read_journal
 from pratique.workspace.problems import BrokenWorkspace
@@ -61,16 +61,16 @@ class SensitiveFiles:
         ):
             self._placed[comparable(folder.resolve())] = "this changes pratique's own programs"
 
-    def hazards(self, changed: Mapping[str, Use]) -> list[str]:
+    def hazards(self, changed: Mapping[str, PathUse]) -> list[str]:
         """Return a sentence for each sensitive file that is changed. The paths are `comparable`."""
         placed = {**self._placed, **self._host_files()}
         found = (next(self._of(path, use, placed), None) for path, use in changed.items())
         return list(dict.fromkeys(filter(None, found)))
 
-    def _of(self, path: str, use: Use, placed: Mapping[str, str]) -> Iterator[str]:
+    def _of(self, path: str, use: PathUse, placed: Mapping[str, str]) -> Iterator[str]:
         yield from (hazard for name, hazard in self._anywhere.items() if name in path)
         yield from (hazard for name, hazard in placed.items() if path.startswith(name))
-        if use >= Use.FILL and "/." in path:
+        if use >= PathUse.FILL and "/." in path:
             # A folder such as `.config` is moved with all that it holds.
             hidden = path[path.rindex("/.") :]
             yield from (why for name, why in self._anywhere.items() if name.startswith(hidden))

@@ -15,7 +15,7 @@ MAX_COMMAND = 1 << 16
 """Only this many characters of a call's shell commands are looked at."""
 
 
-class Use(IntEnum):
+class PathUse(IntEnum):
     """Says what a call does to a path, from least to most."""
 
     READ = 0
@@ -28,7 +28,7 @@ class Use(IntEnum):
 
 class Mention(NamedTuple):
     text: str
-    use: Use
+    use: PathUse
     is_certain: bool = False
     """Whether the argument's name says that it is a path."""
     is_base: bool = False
@@ -88,11 +88,11 @@ def mentions(tool: str, arguments: Object, *, is_read: bool) -> Iterator[Mention
         kind = _kind(key)
         if kind == "command" and room > 0:
             for mention in _in_command(text[:room]):
-                yield mention._replace(use=Use.READ) if is_read else mention
+                yield mention._replace(use=PathUse.READ) if is_read else mention
             room -= len(text)
         elif kind == "path" or (kind == "unknown" and _LOOKS_LIKE_A_PATH.fullmatch(text)):
             words = _words(key)
-            use = Use.READ if is_read else _use(verbs, words)
+            use = PathUse.READ if is_read else _use(verbs, words)
             is_base = key == "path" or not words.isdisjoint(_BASE | _FOLDER)
             yield Mention(text, use, kind == "path", is_base)
 
@@ -116,14 +116,14 @@ def _strings(key: str, value: Any) -> Iterator[tuple[str, str]]:
                 yield from _strings(key, item)
 
 
-def _use(verbs: frozenset[str], key: frozenset[str]) -> Use:
+def _use(verbs: frozenset[str], key: frozenset[str]) -> PathUse:
     if not key.isdisjoint(_BASE):
-        return Use.CHANGE
+        return PathUse.CHANGE
     if not verbs.isdisjoint(_PLACING) and not key.isdisjoint(_DESTINATION | {"target"}):
-        return Use.FILL
+        return PathUse.FILL
     if not verbs.isdisjoint(_REMOVING):
-        return Use.REMOVE
-    return Use.CHANGE if verbs.isdisjoint(_COPYING) or key.isdisjoint(_SOURCE) else Use.READ
+        return PathUse.REMOVE
+    return PathUse.CHANGE if verbs.isdisjoint(_COPYING) or key.isdisjoint(_SOURCE) else PathUse.READ
 
 
 def _in_command(command: str) -> Iterator[Mention]:
@@ -135,12 +135,12 @@ def _in_command(command: str) -> Iterator[Mention]:
         changes = not programs.isdisjoint(_CHANGING) or programs >= {"sed", "-i"}
         for number, (redirection, word) in enumerate(words, 1):
             if redirection:
-                yield Mention(word, Use.CHANGE)
+                yield Mention(word, PathUse.CHANGE)
             elif changes:
                 place = _DESTINATION if number == len(words) else _SOURCE
                 yield Mention(word.removesuffix("*") or ".", _use(programs, place))
             elif _LOOKS_LIKE_A_PATH.fullmatch(word):
-                yield Mention(word, Use.READ)
+                yield Mention(word, PathUse.READ)
 
 
 def _kind(key: str) -> str:

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 from pratique.containment.hazards import SensitiveFiles
 from pratique.containment.locations import PATH_MAX, Locator, comparable
-from pratique.containment.paths import Mention, Use, mentions
+from pratique.containment.paths import Mention, PathUse, mentions
 from pratique.containment.roots import HostRoots
 from pratique.core.descriptors import Effect
 from pratique.core.exchange import Operation, Target
@@ -53,14 +53,14 @@ class ProtectedFiles:
         """These take long to find, so a host's start does not wait for them."""
         return SensitiveFiles(self._workspace)
 
-    def refusal(self, path: str, use: Use) -> str | None:
+    def refusal(self, path: str, use: PathUse) -> str | None:
         """Return why a path may not be used in this way. The path must be `comparable`."""
         if path.startswith(self._private) or f"/{STATE}/" in path:
             return _PRIVATE
-        if use >= Use.CHANGE and path.startswith(self._own):
+        if use >= PathUse.CHANGE and path.startswith(self._own):
             return _OWN
         parts = (self._private, *self._own)
-        if use is Use.REMOVE and any(part.startswith(path) for part in parts):
+        if use is PathUse.REMOVE and any(part.startswith(path) for part in parts):
             return _OWN
         return None
 
@@ -97,7 +97,7 @@ class PathCheck:
         return await asyncio.to_thread(self._examine, found, roots)
 
     def _examine(self, found: set[Mention], roots: Sequence[str]) -> list[str]:
-        changed: dict[str, Use] = {}
+        changed: dict[str, PathUse] = {}
         lookups = 0
         for mention, paths in self._located(found, roots):
             lookups += 1 + sum(path.count("/") + len(path) // 64 for path in paths)
@@ -110,8 +110,8 @@ class PathCheck:
             for path in sorted(map(comparable, forms)):
                 if why := self._files.refusal(path, mention.use):
                     raise Refusal(RefusalType.PROTECTED, why)
-                if mention.use >= Use.CHANGE:
-                    changed[path] = max(mention.use, changed.get(path, Use.CHANGE))
+                if mention.use >= PathUse.CHANGE:
+                    changed[path] = max(mention.use, changed.get(path, PathUse.CHANGE))
         return self._files.sensitive.hazards(changed) if changed else []
 
     def _located(

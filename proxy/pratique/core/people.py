@@ -31,7 +31,7 @@ def name_in(claims: Object) -> Name:
     return Name(name or None, email or text("upn") or text("preferred_username"))
 
 
-class Names:
+class PeopleNames:
     """Holds the names of some people. Each has the fields of `IDENTITY`, `name` and `address`."""
 
     def __init__(self, people: Iterable[Object] = ()) -> None:

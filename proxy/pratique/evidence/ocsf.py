@@ -4,7 +4,7 @@ import re
 import time
 
 from pratique import VERSION
-from pratique.core.people import Names, author_of
+from pratique.core.people import PeopleNames, author_of
 from pratique.core.strictjson import Object
 from pratique.evidence.queries import StoredRecord
 from pratique.evidence.reading import Record, read
@@ -40,7 +40,7 @@ _ALLOWED = (1, "Allowed")
 _DENIED = (2, "Denied")
 
 
-def event_of(stored: StoredRecord, names: Names, arguments: str | None) -> Object:
+def event_of(stored: StoredRecord, names: PeopleNames, arguments: str | None) -> Object:
     """Return a record's event. `arguments` is JSON text, and is cut if it is too long."""
     record = read(stored.fields)
     person = names.of(author_of(stored.fields) or "")

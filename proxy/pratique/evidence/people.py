@@ -10,7 +10,7 @@ from pratique.core import strictjson
 from pratique.core.cache import Cache
 from pratique.core.caller import Caller
 from pratique.core.digests import value_digest
-from pratique.core.people import IDENTITY, Name, Names, mentions_in, name_in, subject_of
+from pratique.core.people import IDENTITY, Name, PeopleNames, mentions_in, name_in, subject_of
 from pratique.core.refusals import Refusal
 from pratique.core.strictjson import Object
 from pratique.core.tasks import TaskSet
@@ -45,13 +45,15 @@ class People:
             self._noted.put((caller.key, name), True, renew_at)
             self._writing.start(self._write(caller, name))
 
-    async def named_in(self, entries: Iterable[Object]) -> Names:
+    async def named_in(self, entries: Iterable[Object]) -> PeopleNames:
         """Return the names of the people in these records, approvals or allowances."""
         mentions = [each for entry in entries for each in mentions_in(entry)]
         subjects = {subject_of(each) for each in mentions}
-        known = Names(await self.with_subjects(subjects))
+        known = PeopleNames(await self.with_subjects(subjects))
         # Somebody at another issuer or tenant may have the same subject, and is left out.
-        return Names({id(found): found for each in mentions if (found := known.of(each))}.values())
+        return PeopleNames(
+            {id(found): found for each in mentions if (found := known.of(each))}.values()
+        )
 
     async def with_subjects(self, subjects: set[str]) -> list[Object]:
         rows = await self._store.read(lambda tx: table.with_subjects(tx, subjects), searching=True)

@@ -13,7 +13,7 @@ LIFETIME = 600
 """The seconds that a token lasts, and so the longest that a disabled person keeps access."""
 
 
-class Access(msgspec.Struct, frozen=True, omit_defaults=True):
+class AccessTokenClaims(msgspec.Struct, frozen=True, omit_defaults=True):
     server: str
     resource: str
     scopes: tuple[str, ...]
@@ -31,7 +31,7 @@ class Access(msgspec.Struct, frozen=True, omit_defaults=True):
         return PREFIX + keys.seal("access", msgspec.json.encode(self), "")
 
 
-def read_access(token: str, keys: Keys) -> Access | None:
+def read_access(token: str, keys: Keys) -> AccessTokenClaims | None:
     """Return what an authentic token holds. It may have expired."""
     document = keys.unseal("access", token.removeprefix(PREFIX), "")
-    return msgspec.json.decode(document, type=Access) if document else None
+    return msgspec.json.decode(document, type=AccessTokenClaims) if document else None

@@ -7,11 +7,11 @@ from dataclasses import replace
 from pratique.core.cache import Cache
 from pratique.core.caller import CLIENT_ISSUER, Caller
 from pratique.core.jsonrpc import without
-from pratique.identity.access_tokens import Access, read_access
+from pratique.identity.access_tokens import AccessTokenClaims, read_access
 from pratique.identity.challenges import invalid_token
 from pratique.identity.claims import read_person
 from pratique.identity.verifier import Verifier
-from pratique.store.grants import Grant, Grants
+from pratique.store.grants import Grants, HostGrant
 from pratique.workspace.access import AuthSettings, IssuerSettings
 
 REREAD_INTERVAL = 1
@@ -55,7 +55,7 @@ class AccessVerifier:
         self._verified.put((token, resource), caller, min(access.expires_at, now + REREAD_INTERVAL))
         return caller
 
-    async def caller_for(self, access: Access) -> Caller:
+    async def caller_for(self, access: AccessTokenClaims) -> Caller:
         """Verify the grounds of a token, and return the caller with all the scopes they allow."""
         if access.grant:
             grant, issuer = await self._grants.get(access.grant), self._auth.behind_server
@@ -74,7 +74,7 @@ class AccessVerifier:
             expires_at=min(ends, default=None),
         )
 
-    async def _workload(self, access: Access) -> Caller:
+    async def _workload(self, access: AccessTokenClaims) -> Caller:
         if access.assertion:
             caller = await self._verifier.verify(access.assertion, access.server)
             if not any(
@@ -96,7 +96,7 @@ class AccessVerifier:
         )
 
 
-def person_in(grant: Grant, issuer: IssuerSettings) -> Caller:
+def person_in(grant: HostGrant, issuer: IssuerSettings) -> Caller:
     """Return a grant's person, with the claims that an access token for the host would have."""
     scopes = [scope for scope in grant.scopes if scope in grant.session.scopes]
     claims = {

@@ -7,7 +7,7 @@ markup, so they can't mention, link or format. The link to the console is the on
 import html
 from dataclasses import dataclass
 
-from pratique.core.people import Names
+from pratique.core.people import PeopleNames
 from pratique.core.strictjson import Object
 from pratique.core.text import one_line
 from pratique.outbox.announcements import PENDING, Resolution
@@ -34,7 +34,7 @@ class Message:
     url: str | None
 
 
-def message_for(event: Object, names: Names) -> Message:
+def message_for(event: Object, names: PeopleNames) -> Message:
     data = event["data"]
     title = "A call to {} waits for approval" if event["type"] == PENDING else None
     outcome, needs = data.get("outcome"), data["needs"]

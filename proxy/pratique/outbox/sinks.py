@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
 from pratique.core import strictjson
-from pratique.core.people import Names
+from pratique.core.people import PeopleNames
 from pratique.core.refusals import Refusal
 from pratique.evidence import ocsf, queries
 from pratique.evidence.people import People
@@ -147,7 +147,7 @@ class Sinks:
 
 
 def _body(
-    form: str, batch: Sequence[StoredRecord], names: Names, arguments: Mapping[str, str]
+    form: str, batch: Sequence[StoredRecord], names: PeopleNames, arguments: Mapping[str, str]
 ) -> bytes:
     events = [ocsf.event_of(each, names, arguments.get(each.call_id or "")) for each in batch]
     if form == "otlp":

@@ -13,7 +13,7 @@ from functools import partial
 from typing import NamedTuple
 
 from pratique.core import strictjson
-from pratique.core.people import Name, Names
+from pratique.core.people import Name, PeopleNames
 from pratique.core.refusals import Refusal
 from pratique.core.strictjson import Object
 from pratique.core.tasks import cancel
@@ -120,7 +120,7 @@ class WebhookSink:
         return _Failure(f"it answered HTTP {answer.status}", seconds)
 
 
-def _with_names(event: Object, names: Names) -> Object:
+def _with_names(event: Object, names: PeopleNames) -> Object:
     data = dict(event["data"])
     for role in ("caller", "by"):
         if person := data.get(role):

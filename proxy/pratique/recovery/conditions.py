@@ -20,7 +20,7 @@ from pratique.workspace.probes import (
 )
 
 
-class Found(StrEnum):
+class ProbeOutcome(StrEnum):
     HAPPENED = "happened"
     DID_NOT_HAPPEN = "did-not-happen"
     UNKNOWN = "unknown"

@@ -13,8 +13,8 @@ from pratique.core.tasks import aside
 from pratique.core.text import one_line
 from pratique.gate.gateway import Gateway
 from pratique.mcp.methods import CALL
-from pratique.recovery.conditions import Found, Unclear, filled, shows_effect
-from pratique.recovery.plans import Plan
+from pratique.recovery.conditions import ProbeOutcome, Unclear, filled, shows_effect
+from pratique.recovery.plans import ProbePlan
 from pratique.workspace.probes import ProbeSettings
 
 MARGIN = 0.01
@@ -23,7 +23,7 @@ MARGIN = 0.01
 
 @dataclass(frozen=True)
 class Conclusion:
-    found: Found
+    found: ProbeOutcome
     probes: list[str]
     """The id of each try's operation."""
     reason: str | None = None
@@ -35,7 +35,7 @@ class Inquiry:
     """All the tries of one probe."""
 
     gateway: Gateway
-    plan: Plan
+    plan: ProbePlan
     probe: ProbeSettings
     client: ClientContext
     ended_at: float
@@ -46,16 +46,16 @@ class Inquiry:
 
     async def run(self) -> Conclusion:
         if missing := self.probe.placeholders - self.plan.values.keys():
-            return Conclusion(Found.UNKNOWN, [], f"the call has no value for {min(missing)}")
+            return Conclusion(ProbeOutcome.UNKNOWN, [], f"the call has no value for {min(missing)}")
         settles_at, pause, reason = self.ended_at + self.probe.settle, 0.0, ""
         for _ in range(self.probe.tries):
             await asyncio.sleep(pause)
             has_settled = time.time() >= settles_at
             try:
                 if await self._shows_effect():
-                    return Conclusion(Found.HAPPENED, self._operation_ids)
+                    return Conclusion(ProbeOutcome.HAPPENED, self._operation_ids)
                 if has_settled:
-                    return Conclusion(Found.DID_NOT_HAPPEN, self._operation_ids)
+                    return Conclusion(ProbeOutcome.DID_NOT_HAPPEN, self._operation_ids)
                 reason = "the settling time had not passed"
             except Unclear as unclear:
                 reason = str(unclear)
@@ -64,7 +64,7 @@ class Inquiry:
                 if not refusal.type.retry:
                     break
             pause = self.probe.pause if has_settled else settles_at - time.time() + MARGIN
-        return Conclusion(Found.UNKNOWN, self._operation_ids, reason)
+        return Conclusion(ProbeOutcome.UNKNOWN, self._operation_ids, reason)
 
     async def _shows_effect(self) -> bool:
         operation = self._operation()

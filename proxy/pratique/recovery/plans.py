@@ -25,7 +25,7 @@ PART = "probe"
 
 
 @dataclass(frozen=True)
-class Plan:
+class ProbePlan:
     operation_id: str
     upstream: str
     tool: str
@@ -62,17 +62,17 @@ class Plans:
     payloads: Payloads
     proofs: Proofs
 
-    def read(self, operation_id: str, tx: Transaction) -> Plan | None:
+    def read(self, operation_id: str, tx: Transaction) -> ProbePlan | None:
         document = self.payloads.read(tx, operation_id, PART)
-        return Plan(**strictjson.loads(document)) if document else None
+        return ProbePlan(**strictjson.loads(document)) if document else None
 
-    def write(self, plan: Plan, tx: Transaction) -> None:
+    def write(self, plan: ProbePlan, tx: Transaction) -> None:
         self.payloads.replace(tx, plan.operation_id, PART, strictjson.dumps(asdict(plan)))
 
     def remove(self, operation_id: str, tx: Transaction) -> None:
         self.payloads.remove(tx, operation_id, PART)
 
-    async def take_over(self, plan: Plan, writer: str) -> bool:
+    async def take_over(self, plan: ProbePlan, writer: str) -> bool:
         """Make a plan this writer's. Return False if another process came first."""
         return await self.payloads.store.write(partial(self._take_over, plan, writer))
 
@@ -84,7 +84,7 @@ class Plans:
         claims.resolve(tx, self.proofs, operation_id, happened=happened, lifetime=lifetime)
         self.remove(operation_id, tx)
 
-    def _take_over(self, plan: Plan, writer: str, tx: Transaction) -> bool:
+    def _take_over(self, plan: ProbePlan, writer: str, tx: Transaction) -> bool:
         is_unchanged = self.read(plan.operation_id, tx) == plan
         if is_unchanged:
             self.write(replace(plan, writer=writer), tx)
@@ -96,7 +96,7 @@ class PlanHold:
     """Stores a plan with the intent, and removes it with the receipt unless the probe must run."""
 
     plans: Plans
-    plan: Plan
+    plan: ProbePlan
     verifies: bool
 
     def place(self, tx: Transaction) -> None:

@@ -22,9 +22,9 @@ from pratique.core.strictjson import Object
 from pratique.core.tasks import TaskSet
 from pratique.gate.gateway import Gates, Gateway
 from pratique.mcp.methods import CALL
-from pratique.recovery.conditions import Found, values_for
+from pratique.recovery.conditions import ProbeOutcome, values_for
 from pratique.recovery.inquiry import Conclusion, Inquiry
-from pratique.recovery.plans import PART, Plan, PlanHold, Plans, site_of
+from pratique.recovery.plans import PART, PlanHold, Plans, ProbePlan, site_of
 from pratique.store import records
 from pratique.store.clients import kept_client, restored_client
 from pratique.store.reservations import LostRace
@@ -74,7 +74,7 @@ class Probes:
         probe = settings.probes.get(operation.name) if operation.method is CALL.method else None
         if probe is None or pinned.target.effect is Effect.READ:
             return None
-        plan = Plan(
+        plan = ProbePlan(
             operation.id,
             upstream,
             operation.name,
@@ -114,7 +114,9 @@ class Probes:
             return conclusion
         return None
 
-    async def _record(self, plan: Plan, conclusion: Conclusion, *, reported_success: bool) -> None:
+    async def _record(
+        self, plan: ProbePlan, conclusion: Conclusion, *, reported_success: bool
+    ) -> None:
         """Only an unknown outcome is resolved. A reported success stands, whatever is found."""
         found, hooks = conclusion.found, []
         fields: Object = {
@@ -129,19 +131,19 @@ class Probes:
             fields["reason"] = f"The probe could not tell, because {conclusion.reason}."
         if reported_success:
             hooks = [partial(self.plans.remove, plan.operation_id)]
-        elif found is not Found.UNKNOWN:
+        elif found is not ProbeOutcome.UNKNOWN:
             fields["outcome"] = found
             happened, keys = (
-                found is Found.HAPPENED,
+                found is ProbeOutcome.HAPPENED,
                 self._gateway.release().settings.idempotency.keys,
             )
             hooks = [partial(self.plans.resolve, plan.operation_id, happened, keys)]
-        if reported_success and found is Found.DID_NOT_HAPPEN:
+        if reported_success and found is ProbeOutcome.DID_NOT_HAPPEN:
             fields["reason"] = "The call reported success, but the probe found no effect."
             log.warning("%s Run: pratique log show %s", fields["reason"], plan.operation_id)
         await self._ledger.append("act", plan.operation_id, fields, sync=True, hooks=hooks)
 
-    def _probe_for(self, plan: Plan, caller: Caller) -> ProbeSettings | None:
+    def _probe_for(self, plan: ProbePlan, caller: Caller) -> ProbeSettings | None:
         """Return a plan's probe, if it would go where the call went."""
         gates = self._newest(caller)
         if plan.upstream not in gates.by_name:
@@ -175,7 +177,7 @@ class Probes:
             ):
                 self.start(plan.operation_id, client)
 
-    def _unprobed(self, tx: Transaction) -> list[Plan]:
+    def _unprobed(self, tx: Transaction) -> list[ProbePlan]:
         recent, own = timestamp_of(time.time() - HEAD_START), self._ledger.writer_id
         found = (
             (row, self.plans.read(str(row.operation_id), tx)) for row in records.unprobed(tx, PART)

@@ -7,19 +7,19 @@ from msgspec import structs
 from pratique.core.exchange import Outcome, Result
 from pratique.core.jsonrpc import with_meta
 from pratique.core.refusals import Refusal, RefusalType
-from pratique.recovery.conditions import Found
+from pratique.recovery.conditions import ProbeOutcome
 from pratique.recovery.inquiry import Conclusion
 
 ANSWERED_BY = "pratique/answered-by"
 VERIFIED = "pratique/verified"
-STILL_RUNNING = Conclusion(Found.UNKNOWN, [], "it is still running")
+STILL_RUNNING = Conclusion(ProbeOutcome.UNKNOWN, [], "it is still running")
 
 _CONCLUDED = {
-    Found.HAPPENED: (
+    ProbeOutcome.HAPPENED: (
         RefusalType.HAPPENED,
         "The call's answer was lost, but a check shows that it took effect. Do not repeat it.",
     ),
-    Found.DID_NOT_HAPPEN: (
+    ProbeOutcome.DID_NOT_HAPPEN: (
         RefusalType.DID_NOT_HAPPEN,
         "The call got no answer, and a check shows that it had no effect. You may repeat it.",
     ),
@@ -41,7 +41,7 @@ def verified(result: Result, conclusion: Conclusion | None) -> Result:
     if conclusion is None:
         return result
     body = with_meta(result.body, {VERIFIED: conclusion.found.value})
-    if conclusion.found is Found.DID_NOT_HAPPEN and isinstance(body.get("content"), list):
+    if conclusion.found is ProbeOutcome.DID_NOT_HAPPEN and isinstance(body.get("content"), list):
         body = {**body, "content": [*body["content"], {"type": "text", "text": _CONTRADICTED}]}
     return structs.replace(result, body=body)
 

@@ -57,7 +57,7 @@ class SessionState:
         }
 
 
-class Unanswered:
+class UnansweredRequests:
     """Holds the requests on one link that have had no response, in both directions."""
 
     def __init__(self, session: SessionState) -> None:

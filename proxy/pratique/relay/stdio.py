@@ -14,7 +14,7 @@ from contextlib import suppress
 from pratique.relay.conversation import (
     Message,
     SessionState,
-    Unanswered,
+    UnansweredRequests,
     is_request,
     messages_in,
     refusal,
@@ -74,7 +74,7 @@ class Relay:
     def _use(self, link: Link) -> Link:
         self._link = link
         self._limit: int = link.greeting["request_size"]
-        self._unanswered = Unanswered(self._session)
+        self._unanswered = UnansweredRequests(self._session)
         self._reader = threading.Thread(
             target=self._read, args=(link, self._unanswered), daemon=True
         )
@@ -124,7 +124,7 @@ class Relay:
                 link.socket.sendall(piece)
         return True
 
-    def _read(self, link: Link, unanswered: Unanswered) -> None:
+    def _read(self, link: Link, unanswered: UnansweredRequests) -> None:
         for line in link.lines():
             if not line.startswith(CONTROL):
                 unanswered.from_proxy(messages_in(line))

@@ -25,7 +25,7 @@ from pratique.relay.link import SOCKET, STATE
 from pratique.runtime.building import ListenConfig
 from pratique.runtime.runtime import Runtime, running
 from pratique.runtime.services import open_services
-from pratique.server.clients import Client, ClientLog
+from pratique.server.clients import ClientLog, LocalPeer
 from pratique.server.health import ManagementApp
 from pratique.server.http import LOOPBACK, HttpServer
 from pratique.server.stdio import serve_stdio
@@ -50,7 +50,7 @@ class BackgroundProxy:
         self._listening = listening
         self._socket_file = workspace.root / STATE / SOCKET
         self._own_socket = _identity(self._socket_file)
-        self._clients: set[Client] = set()
+        self._clients: set[LocalPeer] = set()
         self._serving = TaskSet()
         self._has_started = asyncio.Event()
         self._outcome: Runtime | Exception | None = None
@@ -141,7 +141,7 @@ class BackgroundProxy:
                 self._serving.start(self._serve(connected))
 
     async def _serve(self, connected: socket.socket) -> None:
-        async with closing(await Client.open(connected)) as client:
+        async with closing(await LocalPeer.open(connected)) as client:
             self._clients.add(client)
             try:
                 if line := await client.read(MAX_HELLO):
@@ -154,7 +154,7 @@ class BackgroundProxy:
                 self._host_left_at = time.monotonic()
                 await asyncio.sleep(0)  # The last lines of its log are on their way.
 
-    async def _answer(self, client: Client, hello: Object) -> None:
+    async def _answer(self, client: LocalPeer, hello: Object) -> None:
         if hello["wants"] == "stop":
             os.dup(client.socket.fileno())  # The client then sees the end when this process ends.
         if hello["wants"] == "stop" or hello.get("version", pratique.VERSION) != pratique.VERSION:

@@ -17,7 +17,7 @@ MAX_BACKLOG = 64 << 20
 """A client that has left this many bytes unread gets no more of the log."""
 
 
-class Client:
+class LocalPeer:
     """A relay, or a command such as `pratique stop`."""
 
     def __init__(self, connected: socket.socket, lines: LineReader, writer: asyncio.StreamWriter):
@@ -26,7 +26,7 @@ class Client:
         self._writer = writer
 
     @classmethod
-    async def open(cls, connected: socket.socket) -> "Client":
+    async def open(cls, connected: socket.socket) -> "LocalPeer":
         reader, writer = await asyncio.open_unix_connection(sock=connected.dup(), limit=1 << 18)
         return cls(connected, LineReader(reader, writer.transport), writer)
 
@@ -64,7 +64,7 @@ class Client:
             await self._writer.wait_closed()
 
 
-SERVED: ContextVar[Client | None] = ContextVar("served", default=None)
+SERVED: ContextVar[LocalPeer | None] = ContextVar("served", default=None)
 """The client for which the running task works."""
 
 
@@ -74,7 +74,7 @@ class ClientLog(logging.Handler):
     Errors also go to stderr, which is the proxy's log file.
     """
 
-    def __init__(self, clients: set[Client]) -> None:
+    def __init__(self, clients: set[LocalPeer]) -> None:
         super().__init__()
         self._clients = clients
         self.loop: asyncio.AbstractEventLoop | None = None
@@ -88,6 +88,6 @@ class ClientLog(logging.Handler):
         if self.loop and not self.loop.is_closed():
             self.loop.call_soon_threadsafe(self._send, SERVED.get(), text)
 
-    def _send(self, served: Client | None, text: str) -> None:
+    def _send(self, served: LocalPeer | None, text: str) -> None:
         for client in [served] if served else self._clients:
             client.tell(log=text)

@@ -18,13 +18,13 @@ from pratique.net.environment import HOST_VARIABLES
 from pratique.runtime.building import StdioHost
 from pratique.runtime.hosts import HostGates
 from pratique.runtime.runtime import Runtime
-from pratique.server.clients import SERVED, Client
+from pratique.server.clients import SERVED, LocalPeer
 from pratique.workspace.load import load_settings
 
 log = logging.getLogger(__name__)
 
 
-async def serve_stdio(runtime: Runtime, client: Client, hello: Object) -> None:
+async def serve_stdio(runtime: Runtime, client: LocalPeer, hello: Object) -> None:
     """Serve until the relay's input ends. This must have a task of its own."""
     name = hello["upstream"]
     release = runtime.live.release

@@ -43,7 +43,7 @@ class ProviderSession(msgspec.Struct, frozen=True):
     """This is the token that `claims` come from."""
 
 
-class Grant(msgspec.Struct, frozen=True):
+class HostGrant(msgspec.Struct, frozen=True):
     id: str
     secret: str
     """The grant's code and refresh tokens are derived from this."""
@@ -63,7 +63,7 @@ class Grant(msgspec.Struct, frozen=True):
     """Until this time, one process is asking the provider, and the others wait for it."""
 
 
-_decoder = msgspec.json.Decoder(Grant, float_hook=Decimal)
+_decoder = msgspec.json.Decoder(HostGrant, float_hook=Decimal)
 
 
 @dataclass(frozen=True)
@@ -72,19 +72,19 @@ class Grants:
     proofs: Proofs
     withdrawals: Withdrawals
 
-    async def get(self, grant_id: str) -> Grant | None:
+    async def get(self, grant_id: str) -> HostGrant | None:
         """Return a grant if it is authentic, has not expired and was not ended."""
         withdrawn = await self.withdrawals.current()
         return await self.store.read(lambda tx: self._find(grant_id, withdrawn, tx))
 
-    def add(self, grant: Grant, tx: Transaction) -> None:
+    def add(self, grant: HostGrant, tx: Transaction) -> None:
         """Store a new grant. If its owner has too many, those that expire first are dropped."""
         owned = select(grants.c.id).where(grants.c.owner == grant.owner)
         surplus = tx.scalars(owned.order_by(grants.c.expires_at.desc())).all()[MAX_GRANTS - 1 :]
         tx.execute(delete(grants).where(grants.c.id.in_(surplus)))
         self._put(grant, tx)
 
-    async def swap(self, old: Grant, new: Grant) -> bool:
+    async def swap(self, old: HostGrant, new: HostGrant) -> bool:
         """Replace a grant, or return False if it has changed or ended since it was read."""
 
         def swap(tx: Transaction) -> bool:
@@ -95,10 +95,10 @@ class Grants:
 
         return await self.store.write(swap, sync=True)
 
-    def remove(self, grant: Grant, tx: Transaction) -> None:
+    def remove(self, grant: HostGrant, tx: Transaction) -> None:
         tx.execute(delete(grants).where(grants.c.id == grant.id))
 
-    def withdraw(self, grant: Grant, tx: Transaction) -> None:
+    def withdraw(self, grant: HostGrant, tx: Transaction) -> None:
         """Enter a grant in the signed list. A person with too many entries loses every grant."""
         ended = self.withdrawals.read(tx).entries.get(_ONE, {})
         if sum(name.startswith(grant.owner) for name in ended) < MAX_GRANTS:
@@ -106,7 +106,7 @@ class Grants:
         else:
             end_earlier(tx, self.withdrawals, grant.owner)
 
-    def _find(self, grant_id: str, withdrawn: Withdrawn, tx: Transaction) -> Grant | None:
+    def _find(self, grant_id: str, withdrawn: Withdrawn, tx: Transaction) -> HostGrant | None:
         query = select(grants).where(grants.c.id == grant_id, grants.c.expires_at > time.time())
         row = tx.execute(query).first()
         if row is None or not self.proofs.is_authentic(grants, row):
@@ -118,7 +118,7 @@ class Grants:
             return None
         return grant
 
-    def _put(self, grant: Grant, tx: Transaction) -> None:
+    def _put(self, grant: HostGrant, tx: Transaction) -> None:
         sealed = self.proofs.keys.encrypt("grant", strictjson.dumps(grant), grant.id)
         row = {"id": grant.id, "owner": grant.owner, "expires_at": grant.expires_at}
         self.remove(grant, tx)
@@ -135,5 +135,5 @@ def cutoff(withdrawn: Withdrawn, name: str) -> float:
     return withdrawn.entries.get(_EARLIER, {}).get(name, 0) - LIFETIME
 
 
-def _entry(grant: Grant) -> str:
+def _entry(grant: HostGrant) -> str:
     return f"{grant.owner} {grant.id}"

@@ -45,7 +45,7 @@ _RELAYS = select(*relays.c[StoredRelay._fields])
 
 
 @dataclass(frozen=True)
-class Relay:
+class PushRelay:
     id: str
     upstream: str
     task_id: str | None
@@ -71,7 +71,7 @@ class Relays:
     store: Store
     keys: Keys
 
-    async def open(self, upstream: str, client: ClientContext, webhook: Object) -> Relay:
+    async def open(self, upstream: str, client: ClientContext, webhook: Object) -> PushRelay:
         relay_id, secret = secrets.token_hex(16), secrets.token_urlsafe(32)
         content = {"viewer": kept_client(client), "webhook": webhook, "secret": secret}
         stored = StoredRelay(relay_id, upstream, None, self._encrypt(relay_id, content), 0)
@@ -86,7 +86,7 @@ class Relays:
             tx.execute(insert(relays), {**row, "expires_at": time.time() + SHORT_LIFETIME})
 
         await self.store.write(add, sync=True)
-        return Relay(relay_id, upstream, None, client, webhook, secret)
+        return PushRelay(relay_id, upstream, None, client, webhook, secret)
 
     async def bind(self, relay_id: str, task_id: str, webhook_id: str) -> None:
         """Attach a relay to its task. Any pushes that came before the task was known are due."""
@@ -104,7 +104,7 @@ class Relays:
 
         await self.store.write(bind, sync=True)
 
-    async def find(self, upstream: str, relay_id: str) -> Relay | None:
+    async def find(self, upstream: str, relay_id: str) -> PushRelay | None:
         if not relay_id.isalnum():
             return None
         query = _RELAYS.filter_by(id=relay_id, upstream=upstream)
@@ -186,11 +186,11 @@ class Relays:
 
         await self.store.write(release)
 
-    def decrypted(self, stored: StoredRelay) -> Relay:
+    def decrypted(self, stored: StoredRelay) -> PushRelay:
         content = self._decrypt(stored.id, stored.sealed)
         client = restored_client(content["viewer"])
         webhook, secret = content["webhook"], content["secret"]
-        return Relay(stored.id, stored.upstream, stored.task_id, client, webhook, secret)
+        return PushRelay(stored.id, stored.upstream, stored.task_id, client, webhook, secret)
 
     def _encrypt(self, relay_id: str, value: Object) -> bytes:
         return self.keys.encrypt("relay", strictjson.dumps(value), relay_id)

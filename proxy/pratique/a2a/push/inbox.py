@@ -8,7 +8,7 @@ from pratique.core import strictjson
 from pratique.core.jsonrpc import member
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.net.asgi import Exchange
-from pratique.store.relays import Relay, Relays
+from pratique.store.relays import PushRelay, Relays
 
 
 async def receive(
@@ -44,7 +44,7 @@ async def receive(
     await exchange.respond(200)
 
 
-def _is_proved(exchange: Exchange, relay: Relay) -> bool:
+def _is_proved(exchange: Exchange, relay: PushRelay) -> bool:
     offered = (
         exchange.headers.get(PUSH_TOKEN, ""),
         exchange.headers.get("authorization", "").partition(" ")[2],

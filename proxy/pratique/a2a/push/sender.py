@@ -25,7 +25,7 @@ from pratique.core.refusals import Refusal, RefusalType
 from pratique.net.egress import Egress
 from pratique.net.http import Unreachable
 from pratique.outbox.runner import LEASE, JobRunner, next_attempt
-from pratique.store.relays import BATCH, Push, Relay, Relays, StoredRelay, due, lease
+from pratique.store.relays import BATCH, Push, PushRelay, Relays, StoredRelay, due, lease
 
 HOLD = 60
 """The longest time, in seconds, that a chunk waits for the rest of its artifact."""
@@ -85,7 +85,7 @@ class PushSender:
             await self._relays.release(relay.id, seen, 0, None)
 
     async def _deliver(
-        self, relay: Relay, webhook: "_HostWebhook", *, flush: bool
+        self, relay: PushRelay, webhook: "_HostWebhook", *, flush: bool
     ) -> Refusal | None:
         task_id = relay.task_id or ""
         pushes = list(webhook.waiting.values())
@@ -104,7 +104,9 @@ class PushSender:
 class _HostWebhook(SilentHost):
     """Posts each push that the gate lets through, and acknowledges it by its number."""
 
-    def __init__(self, relay: Relay, pushes: list[Push], egress: Egress, relays: Relays) -> None:
+    def __init__(
+        self, relay: PushRelay, pushes: list[Push], egress: Egress, relays: Relays
+    ) -> None:
         self.waiting = {push.number: push for push in pushes}
         """The pushes that have not been delivered yet, oldest first."""
         self._relay = relay

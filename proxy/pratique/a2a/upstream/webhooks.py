@@ -10,7 +10,7 @@ from pratique.core.exchange import ClientContext
 from pratique.core.jsonrpc import member, with_fields_of, without
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.strictjson import Object
-from pratique.store.relays import Relay, Relays
+from pratique.store.relays import PushRelay, Relays
 
 INLINE = "taskPushNotificationConfig"
 
@@ -23,7 +23,7 @@ class Webhooks:
     upstream: str
     client: ClientContext
     inbox: str
-    _unbound: Relay | None = None
+    _unbound: PushRelay | None = None
 
     @asynccontextmanager
     async def swapped(self, params: Object) -> AsyncIterator[Object]:

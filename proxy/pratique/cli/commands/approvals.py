@@ -13,7 +13,7 @@ from pratique.cli.values import print_value
 from pratique.cli.workspace import WorkspaceOption
 from pratique.core.approvals import ALWAYS, Period
 from pratique.core.errors import UsageError
-from pratique.core.people import Names
+from pratique.core.people import PeopleNames
 from pratique.core.strictjson import Object
 from pratique.core.text import with_currency
 
@@ -38,7 +38,7 @@ def answer_each(
     listed = approver.overview()
     waiting, names = (
         [each for each in listed["approvals"] if each["needs"]],
-        Names(listed["people"]),
+        PeopleNames(listed["people"]),
     )
     for approval in waiting:
         _print_approval(approval, names)
@@ -51,7 +51,7 @@ def answer_each(
         say("No call waits for approval.")
 
 
-def _answer(approver: Approver, approval: Object, names: Names) -> None:
+def _answer(approver: Approver, approval: Object, names: PeopleNames) -> None:
     answer = ""
     while answer not in ("y", "yes", "a", "always", "n", "no", "s", "skip"):
         answer = typer.prompt(f"Let it run?  {_ANSWERS}", default="s").strip().lower()
@@ -72,7 +72,7 @@ def list_approvals(
     if as_json:
         print_report(**listed)
         return
-    names = Names(listed["people"])
+    names = PeopleNames(listed["people"])
     for approval in listed["approvals"]:
         _print_approval(approval, names)
     for denial in listed["denials"]:
@@ -111,7 +111,7 @@ def grant(
         period = seconds_of("--for", allow_for)
     approver = approver_at(console, workspace)
     found = approver.to_grant(approval_id, period)
-    approval, names = found["approval"], Names(found["people"])
+    approval, names = found["approval"], PeopleNames(found["people"])
     _print_approval(approval, names)
     if period:
         tool, whose = approval["target"]["name"], names.label(approval["caller"])
@@ -124,7 +124,7 @@ def grant(
     _grant(approver, approval, period, names)
 
 
-def _grant(approver: Approver, approval: Object, period: Period | None, names: Names) -> None:
+def _grant(approver: Approver, approval: Object, period: Period | None, names: PeopleNames) -> None:
     granted = approver.grant(approval["id"], period, approval["version"])
     left = granted["needs"]
     say(
@@ -148,7 +148,7 @@ def end(
     if as_json:
         print_report(ended=ended)
         return
-    say(f"The allowance of {_subject(ended, Names())} has ended. Its calls ask again.")
+    say(f"The allowance of {_subject(ended, PeopleNames())} has ended. Its calls ask again.")
     _print_reasons(ended)
 
 
@@ -174,11 +174,11 @@ def lift(
     say(f"The denial is lifted. To let the call run: pratique approvals grant {approval_id}")
 
 
-def _subject(entry: Object, names: Names) -> str:
+def _subject(entry: Object, names: PeopleNames) -> str:
     return f"{entry['upstream']} {entry['target']['name']} for {names.label(entry['caller'])}"
 
 
-def _print_entry(entry: Object, state: str, colour: str, names: Names) -> None:
+def _print_entry(entry: Object, state: str, colour: str, names: PeopleNames) -> None:
     until = f"until {entry['expires_at'][:19]}Z" if entry["expires_at"] else ALWAYS
     say((entry["id"], "bold"), (f"  {state}  ", colour), f"{_subject(entry, names)}, {until}")
 
@@ -188,12 +188,12 @@ def _print_reasons(allowance: Object) -> None:
         say(reason, margin=(f"  {'reason':<10} ", "dim"))
 
 
-def _print_allowance(allowance: Object, names: Names) -> None:
+def _print_allowance(allowance: Object, names: PeopleNames) -> None:
     _print_entry(allowance, "allowed", "green", names)
     _print_reasons(allowance)
 
 
-def _print_approval(approval: Object, names: Names) -> None:
+def _print_approval(approval: Object, names: PeopleNames) -> None:
     target, caller = approval["target"], approval["caller"]
     state = (f"  {approval['state']}  ", "yellow" if approval["needs"] else "green")
     say(

@@ -18,7 +18,7 @@ from pratique.cli.options import (
 from pratique.cli.output import ask_person, count, exit_if, print_json, say, say_lines, warn
 from pratique.cli.progress import showing_progress
 from pratique.cli.running import warn_of_servers, with_services
-from pratique.cli.summary import Section, print_sections
+from pratique.cli.summary import UpstreamSummary, print_sections
 from pratique.cli.workspace import WorkspaceOption, find_workspace
 from pratique.core.descriptors import Effect
 from pratique.core.errors import UsageError
@@ -249,7 +249,7 @@ def _print_proposal(proposal: Proposal, words: Sequence[str], *, full: bool, aga
         if full
         or (entry not in already_read and any(named(word, [entry.descriptor]) for word in words))
     }
-    section = Section(proposal.review, entries, proposal.terms, requested, already_read)
+    section = UpstreamSummary(proposal.review, entries, proposal.terms, requested, already_read)
     print_sections([section])
     if not proposal.terms:
         return

@@ -18,7 +18,7 @@ from pratique.cli.values import print_value
 from pratique.cli.workspace import WorkspaceOption, find_workspace
 from pratique.core import strictjson
 from pratique.core.errors import UsageError
-from pratique.core.people import Names, author_of
+from pratique.core.people import PeopleNames, author_of
 from pratique.core.text import one_line
 from pratique.evidence import queries
 from pratique.evidence.people import People
@@ -265,7 +265,7 @@ async def _matching(
         say("No record matches." if until else "Nothing has been recorded yet.", err=True)
 
 
-def _print_line(record: StoredRecord, names: Names) -> None:
+def _print_line(record: StoredRecord, names: PeopleNames) -> None:
     fields = dict(_leaves(record.fields))
     if not fields:
         print_damaged(record)

@@ -16,7 +16,7 @@ from pratique.cli.options import (
 from pratique.cli.output import count, exit_if, print_report, say
 from pratique.cli.progress import showing_progress
 from pratique.cli.running import warn_of_servers, with_services
-from pratique.cli.summary import Section, print_sections
+from pratique.cli.summary import UpstreamSummary, print_sections
 from pratique.cli.workspace import WorkspaceOption
 from pratique.core.descriptors import Descriptor, Key, highest
 from pratique.core.errors import UsageError
@@ -134,7 +134,7 @@ def _print_reviews(found: list[Review], words: Sequence[str], *, full: bool) -> 
             entry for entry in each.entries if entry.form in named or (full and not entry.closed)
         }
         entries = [entry for entry in each.entries if entry in requested or not entry.closed]
-        sections.append(Section(each, entries, _plain_terms(each), requested))
+        sections.append(UpstreamSummary(each, entries, _plain_terms(each), requested))
     print_sections(sections)
     unapproved = {entry.form for entry in first.entries}
     for form, descriptor in named.items():
@@ -155,7 +155,7 @@ def _plain_terms(review: Review) -> dict[Key, Terms]:
     return terms
 
 
-def _print_next_steps(sections: list[Section]) -> None:
+def _print_next_steps(sections: list[UpstreamSummary]) -> None:
     reviews = [section.review for section in sections]
     waiting = [each for each in reviews if each.waiting]
     if not waiting:

@@ -12,14 +12,14 @@ from pratique.cli.options import FullOption, YesOption
 from pratique.cli.output import ask_person, count, exit_if, say, say_lines, warn
 from pratique.cli.progress import showing_progress
 from pratique.cli.running import warn_of_servers, with_services
-from pratique.cli.summary import Section, print_sections
+from pratique.cli.summary import UpstreamSummary, print_sections
 from pratique.cli.workspace import WorkspaceOption, absolute_folder, find_workspace
 from pratique.core.errors import UsageError
 from pratique.manage.access.acts import local_person
 from pratique.manage.review.approve import admit
 from pratique.manage.review.reviews import note_shown
 from pratique.manage.setup import guarding
-from pratique.manage.setup.guarding import Offer
+from pratique.manage.setup.guarding import SetupProposal
 from pratique.manage.setup.hosts import connecting, restoring
 from pratique.manage.setup.hosts.changes import Written
 from pratique.manage.setup.hosts.importing import GUARDED, found_files
@@ -85,7 +85,9 @@ def disconnect(
     exit_if(any(each.problem or each.written.left for each in results))
 
 
-async def _show_offer(services: Services, project: Path | None, full: bool) -> tuple[Offer, bool]:
+async def _show_offer(
+    services: Services, project: Path | None, full: bool
+) -> tuple[SetupProposal, bool]:
     """Import and review. Return the offer, and whether every host's file could be imported."""
     paths = guarding.host_files(services, project)
     with showing_progress() as progress:
@@ -98,14 +100,14 @@ async def _show_offer(services: Services, project: Path | None, full: bool) -> t
     if not imports:
         nothing = "No host lists a server yet. Add one to your host, and run this again."
         say("There is no server to take in." if results else nothing)
-        return Offer((), {}, ()), is_whole
+        return SetupProposal((), {}, ()), is_whole
 
     with showing_progress() as progress:
         offer = await guarding.offer(services, imports, progress)
     if new := [each for each in offer.proposals if each.terms]:
         say()
         print_sections(
-            [Section(it.review, it.entries, it.terms, set(it.entries * full)) for it in new]
+            [UpstreamSummary(it.review, it.entries, it.terms, set(it.entries * full)) for it in new]
         )
     for proposal in new:
         await note_shown(services, proposal.review, proposal.entries)
@@ -118,7 +120,9 @@ async def _show_offer(services: Services, project: Path | None, full: bool) -> t
     return offer, is_whole
 
 
-async def _print_question(services: Services, offer: Offer, new: Sequence[str], full: bool) -> None:
+async def _print_question(
+    services: Services, offer: SetupProposal, new: Sequence[str], full: bool
+) -> None:
     if new:
         say(("To approve: ", "bold"), ", ".join(new))
         if not full:
@@ -136,7 +140,7 @@ async def _print_question(services: Services, offer: Offer, new: Sequence[str], 
                 warn(warning)
 
 
-async def _carry_out(services: Services, offer: Offer) -> bool:
+async def _carry_out(services: Services, offer: SetupProposal) -> bool:
     """Approve and connect, and return whether all of it succeeded."""
     failing, changed, is_whole = {}, [], True
     for proposal in offer.proposals:

@@ -8,7 +8,7 @@ from typing import Any
 from pratique.core.digests import value_digest
 from pratique.core.errors import UsageError
 from pratique.core.jsonrpc import member
-from pratique.core.people import Names, is_same
+from pratique.core.people import PeopleNames, is_same
 from pratique.core.strictjson import Object
 from pratique.core.text import one_line
 from pratique.evidence.queries import Filter, StoredRecord, newest, operation_records, pages
@@ -30,7 +30,7 @@ class Account:
     """Maps `arguments` and `result` to their values, if those are still stored."""
     altered: list[str]
     """The names of the payloads whose digests differ from those in the evidence chain."""
-    names: Names
+    names: PeopleNames
 
     def to_json(self) -> Object:
         return {
@@ -110,7 +110,7 @@ async def erase_person(services: Services, who: str) -> tuple[int, int]:
         if not people:
             raise UsageError(f"Nobody has the subject, name or address {one_line(who)}.")
         if len({each["subject"] for each in people}) > 1:
-            listed = ", ".join(map(Names(people).label, people))
+            listed = ", ".join(map(PeopleNames(people).label, people))
             raise UsageError(f"That could be several people. Give the subject of one: {listed}")
         subject = people[0]["subject"]
     # The payloads go first, so that the name still finds them if this is interrupted.

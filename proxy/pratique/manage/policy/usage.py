@@ -17,7 +17,7 @@ MOST_NAMES = 60
 
 
 @dataclass(frozen=True)
-class Use:
+class GroupUsage:
     """Says that callers in these groups use these tools. With no groups, it is every caller."""
 
     upstream: str
@@ -95,7 +95,7 @@ class Usage:
             if name in arguments:
                 arguments[name].add(policy_input["target"], value)
 
-    def uses(self) -> Iterator[Use]:
+    def uses(self) -> Iterator[GroupUsage]:
         sizes = Counter(group for groups in self._groups.values() for group in groups)
         alike: dict[tuple[str, tuple[str, ...]], list[str]] = defaultdict(list)
         for (upstream, tool), users in sorted(self._users.items()):
@@ -103,7 +103,7 @@ class Usage:
         for (upstream, groups), tools in alike.items():
             calls = sum(self.calls[upstream, tool] for tool in tools)
             callers = set().union(*(self._users[upstream, tool] for tool in tools))
-            yield Use(upstream, tuple(tools), groups, calls, len(callers))
+            yield GroupUsage(upstream, tuple(tools), groups, calls, len(callers))
 
     def argument_names(self) -> Iterator[ArgumentNames]:
         """Without these, a new argument such as `bcc` would get round the bound on `to`."""

@@ -22,7 +22,7 @@ from pratique.workspace.problems import BrokenWorkspace
 
 
 @dataclass(frozen=True)
-class Offer:
+class SetupProposal:
     """Holds what a person is asked to agree to."""
 
     proposals: Sequence[Proposal]
@@ -65,7 +65,7 @@ async def import_unguarded(
     return told, [each for each in imports if (each.file, each.place) in taken]
 
 
-async def offer(services: Services, imports: Sequence[Import], progress: Progress) -> Offer:
+async def offer(services: Services, imports: Sequence[Import], progress: Progress) -> SetupProposal:
     """Ask each upstream what it offers, and set aside those that need more than a plain yes."""
     release = await connecting.checked_release(services.workspace)
     names = dict.fromkeys(each.upstream for each in imports)
@@ -75,7 +75,7 @@ async def offer(services: Services, imports: Sequence[Import], progress: Progres
             proposals.append(_plain_proposal(review))
         except UsageError as cause:
             left[review.upstream] = str(cause)
-    return Offer(proposals, left, [each for each in imports if each.upstream not in left])
+    return SetupProposal(proposals, left, [each for each in imports if each.upstream not in left])
 
 
 async def plans(services: Services, host: str, imports: Sequence[Import]) -> list[Plan]:

@@ -21,7 +21,7 @@ from pratique.workspace.problems import BrokenWorkspace
 
 
 @dataclass(frozen=True)
-class Disconnected:
+class RestoredFile:
     """Says what happened to one host's file. If it could not be restored, `problem` says why."""
 
     host: str
@@ -39,16 +39,16 @@ async def undo(workspace: Workspace, host: KnownHost, only: Path | None = None) 
         ]
 
 
-async def disconnect(workspace: Workspace, hosts: Sequence[str]) -> list[Disconnected]:
+async def disconnect(workspace: Workspace, hosts: Sequence[str]) -> list[RestoredFile]:
     """Undo every rewrite of these hosts' files. A file that fails does not stop the others."""
     results = []
     with journal_of(workspace) as journal:
         for path, rewrites in _by_file(journal, hosts).items():
             host = rewrites[-1].host
             try:
-                results.append(Disconnected(host, await _restore(workspace, journal, rewrites)))
+                results.append(RestoredFile(host, await _restore(workspace, journal, rewrites)))
             except BrokenWorkspace as broken:
-                results.append(Disconnected(host, Written(path, (), None, {}), str(broken)))
+                results.append(RestoredFile(host, Written(path, (), None, {}), str(broken)))
     return results
 
 
