@@ -73,4 +73,5 @@ async def test_answers_equal_the_direct_ones(proxy, sample, binding):
         proxied = await converse(await proxy.url("sample"), binding, streaming)
         assert proxied == await converse(sample, binding, streaming)
         assert "I'm doing great!" in str(proxied)
-    assert len(await proxy.records(kind="intent")) == 2
+    intents = await proxy.records(kind="intent")
+    assert [each["target"]["effect"] for each in intents].count("write") == 2

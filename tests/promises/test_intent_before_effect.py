@@ -17,19 +17,19 @@ UPSTREAMS = [
 ]
 
 
-def offer_payment(upstream):
+async def approve_payments(proxy, name, upstream):
     @upstream.tool("pay", effect="write")
     async def pay(call):
         upstream.effects.append("pay")
         await upstream.block(call)
         return "Paid"
 
-    return upstream
+    await proxy.approve(name)
+    await proxy.approve(name, "pay", effect="write")  # As irreversible, it would be held.
 
 
 async def test_the_intent_is_stored_when_the_upstream_gets_the_call(proxy, calendar):
-    offer_payment(calendar)
-    await proxy.approve("calendar")
+    await approve_payments(proxy, "calendar", calendar)
     host = await proxy.host("calendar", headers={"traceparent": f"00-{'ab' * 16}-{'cd' * 8}-01"})
     paying = host.start(host.call("pay", amount=5))
     await eventually(lambda: calendar.blocked)
@@ -69,9 +69,8 @@ async def test_a_read_that_reaches_the_outside_has_an_intent(proxy, calendar, la
 async def test_a_crash_in_mid_call_is_unknown_and_the_call_is_not_sent_again(
     proxy, start_upstream, transport, revision
 ):
-    bank = await proxy.add(
-        "bank", offer_payment(await start_upstream(transport, [revision])), approve=True
-    )
+    bank = await proxy.add("bank", await start_upstream(transport, [revision]))
+    await approve_payments(proxy, "bank", bank)
     host = await proxy.host("bank")
     paying = host.start(host.call("pay"))
     await eventually(lambda: bank.blocked)
@@ -98,6 +97,7 @@ async def test_a_gateway_error_after_a_write_is_unknown_but_after_a_read_only_an
     calendar.tool("pay", effect="write")(bad_gateway)
     calendar.tool("look")(bad_gateway)
     await proxy.approve("calendar")
+    await proxy.approve("calendar", "pay", effect="write")
 
     assert (await proxy.call("calendar", "pay")).refusal == "outcome-unknown"
     assert (await proxy.call("calendar", "look")).refusal == "upstream-unavailable"
@@ -117,8 +117,7 @@ async def test_a_call_that_could_not_connect_is_known_not_to_have_been_sent(prox
 
 
 async def test_a_cancelled_write_is_unknown(proxy, calendar, era):
-    offer_payment(calendar)
-    await proxy.approve("calendar")
+    await approve_payments(proxy, "calendar", calendar)
     host = await proxy.host("calendar", era)
     paying = host.start(host.call("pay"))
     await eventually(lambda: calendar.blocked)
@@ -141,8 +140,7 @@ async def test_a_call_of_several_rounds_has_one_intent_and_one_receipt(proxy, ca
 
 
 async def test_a_killed_proxy_has_left_its_intent(proxy, calendar):
-    offer_payment(calendar)
-    await proxy.approve("calendar")
+    await approve_payments(proxy, "calendar", calendar)
     served = await proxy.serve()
     host = await proxy.host("calendar")
     host.start(host.call("pay"))

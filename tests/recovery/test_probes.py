@@ -257,7 +257,7 @@ async def test_check_names_a_probe_that_cannot_work(proxy, bank):
     report = json.loads((await proxy.cli("check", "--json")).stdout)
 
     assert not report["ok"]
-    assert [each["problems"] for each in report["checks"] if each["name"] == "probes"] == [
+    assert [each["problems"] for each in report["checks"] if each["subject"] == "probes"] == [
         [
             "upstreams.bank.probes.pay: create_event is not an approved tool whose effect is read",
             "upstreams.bank.probes.pay: pay has no argument refrence",

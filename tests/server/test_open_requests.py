@@ -70,6 +70,22 @@ async def test_mcp_streams_and_calls_end_and_those_of_others_go_on(
     assert (await calls[1]).text == "Released" and not streams[1].done()
 
 
+async def test_a_call_that_has_just_begun_is_told_why_its_session_ends(
+    proxy, calendar, revoke, monkeypatch
+):
+    monkeypatch.setattr("pratique.server.open_requests.YOUNG", 2)
+    await proxy.approve("calendar")
+    alice = await proxy.host("calendar", "2025-11-25", token=await token_for(proxy, "alice"))
+    await alice.listen()
+    await asyncio.sleep(2)
+    call = alice.start(alice.call("wait"))
+    await eventually(lambda: calendar.blocked)
+
+    await revoke("alice")
+
+    assert (await asyncio.wait_for(call, PATIENCE)).refusal == "revoked"
+
+
 async def test_a_call_whose_stream_has_begun_ends_with_the_refusal(proxy, calendar, revoke):
     await proxy.approve("calendar")
     alice = await proxy.host("calendar", "2025-11-25", token=await token_for(proxy, "alice"))

@@ -138,6 +138,7 @@ async def test_a_clone_makes_keys_only_for_a_store_of_its_own(used, proxy):
 
 async def test_a_backup_is_restored_only_with_its_own_keys(used, proxy, tmp_path):
     (await proxy.cli("store", "export", tmp_path / "backup")).succeeded()
+    count = len(await proxy.records(loads=True))
     await proxy.stop()
     lose_store(proxy)
     copy = clone(proxy)
@@ -152,4 +153,5 @@ async def test_a_backup_is_restored_only_with_its_own_keys(used, proxy, tmp_path
     )
     shutil.copy(proxy.root / ".pratique/keys.json", copy / ".pratique")
     (await proxy.cli("store", "restore", tmp_path / "backup", cwd=copy)).succeeded()
-    assert (await proxy.cli("log", "verify", "--json", cwd=copy)).succeeded().json["records"] == 3
+    verified = (await proxy.cli("log", "verify", "--json", cwd=copy)).succeeded()
+    assert verified.json["records"] == count >= 3

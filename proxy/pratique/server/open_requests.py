@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pratique.core.caller import BUILT_IN_ISSUER, Caller
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.tasks import TaskSet
+from pratique.mcp.headers import SESSION
 from pratique.net.asgi import Exchange
 from pratique.runtime.runtime import Runtime
 
@@ -117,8 +118,17 @@ class OpenRequests:
             await asyncio.sleep(0)  # There may be thousands, and calls must get their turns.
 
     def _end(self, request: OpenRequest) -> None:
+        """The other requests of its session end too, and each of them must be told why."""
         if request in self._open and not request.cutoff.expired():
-            request.cutoff.reschedule(0)
+            session = _session_of(request)
+            for each in self._open if session else [request]:
+                if _session_of(each) == session and not each.cutoff.expired():
+                    each.cutoff.reschedule(0)
+
+
+def _session_of(request: OpenRequest) -> tuple[str, str] | None:
+    session = request.exchange.headers.get(SESSION)
+    return (request.caller.key, session) if request.caller and session else None
 
 
 def _has_expired(caller: Caller) -> bool:
