@@ -11,7 +11,7 @@ from pratique.core.descriptors import Effect
 from pratique.core.exchange import Target
 from pratique.core.jsonrpc import without
 from pratique.core.strictjson import dumps, loads
-from pratique.policy.input import PolicyInput, encoded_input, with_toolset
+from pratique.policy.input import PolicyInput, encoded, input_document, with_toolset
 from pratique.workspace.load import parse_settings
 from pratique.workspace.problems import BrokenWorkspace
 from tests.harness.waiting import eventually
@@ -89,7 +89,7 @@ async def test_policy_the_records_replay_and_explain_see_the_set(proxy, notes):
 
 def test_an_input_from_before_tool_sets_is_replayed_with_none():
     asked = PolicyInput("mcp", STATELESS, "tools/call", LOCAL_CALLER, "notes", toolset="desk")
-    today = encoded_input(asked, Target("tool", "echo", Effect.READ), {"toolset": "x"})
+    today = encoded(input_document(asked, Target("tool", "echo", Effect.READ), {"toolset": "x"}))
     earlier = without(loads(today), "toolset")
 
     assert with_toolset(today) == today
