@@ -81,7 +81,8 @@ def start_times(root, rounds):
     rows = {
         "A relay that starts the proxy and a stdio server": cold,
         "A relay that starts a stdio server": lambda: first_answer(relay(root, NAMES[0])),
-        "A relay to an HTTP server": lambda: first_answer(relay(root, "remote")),
+        "The first relay to any HTTP server": lambda: first_answer(relay(root, "remote")),
+        "A later relay to an HTTP server": lambda: first_answer(relay(root, "remote")),
         "That stdio server alone": lambda: first_answer([*STUB, "stdio"]),
         '`python -c "import mcp"`': import_mcp,
     }

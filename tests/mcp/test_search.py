@@ -259,6 +259,7 @@ async def test_arguments_are_checked_and_a_query_is_only_text(host):
 TOOLS = {
     "createPullRequest": "Opens one on GitHub.",
     "list_open_issues": "",
+    "lookup": "Reads an encyclopedia.",
     "getHTTPStatus": None,
     "tianqi": "查询城市的天气预报",
     "yoyaku": "会議室を予約します",
@@ -277,6 +278,7 @@ TOOLS = {
         ("github", "createPullRequest"),
         ("listOpenIssues", "list_open_issues"),
         ("show tickets", "list_open_issues"),
+        ("encyclo", "lookup"),
         ("http status", "getHTTPStatus"),
         ("北京天气", "tianqi"),
         ("会議室の予約", "yoyaku"),

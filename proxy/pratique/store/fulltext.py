@@ -2,7 +2,10 @@
 
 import sqlite3
 import weakref
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+
+SHORTEST_PREFIX = 4
+"""A term of at least this many characters also matches the words that begin with it."""
 
 
 class FullText:
@@ -25,14 +28,16 @@ class FullText:
                 ((number, *row) for number, row in enumerate(rows)),
             )
             database.execute("INSERT INTO texts(texts) VALUES ('optimize')")
-        order = f"bm25(texts, {', '.join(map(str, weights.values()))}), rowid"
-        self._query = f"SELECT rowid FROM texts WHERE texts MATCH ? ORDER BY {order}"
+        score = f"-bm25(texts, {', '.join(map(str, weights.values()))})"
+        self._query = f"SELECT rowid, {score} FROM texts WHERE texts MATCH ?"
 
-    def ranked(self, terms: Sequence[str]) -> Iterator[int]:
-        """Yield the number of each row that has any of the terms, best first.
+    def scores(self, terms: Sequence[str]) -> dict[int, float]:
+        """Return the score of each row that has any of the terms, by its number. Higher is better.
 
         Each term is quoted, so that none is read as FTS5's own syntax.
         """
-        if terms:
-            quoted = " OR ".join('"' + term.replace('"', '""') + '"' for term in terms)
-            yield from (number for (number,) in self._database.execute(self._query, (quoted,)))
+        quoted = (
+            '"' + term.replace('"', '""') + ('"*' if len(term) >= SHORTEST_PREFIX else '"')
+            for term in terms
+        )
+        return dict(self._database.execute(self._query, (" OR ".join(quoted),))) if terms else {}

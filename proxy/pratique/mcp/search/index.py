@@ -29,14 +29,25 @@ class ToolIndex:
     def __init__(self, tools: Sequence[IndexedTool]) -> None:
         self._tools = tools
         self._by_name = {tool.name: tool for tool in tools}
+        self._name_words = [_singular(words_in(tool.descriptor.name)) for tool in tools]
         self._text = FullText(WEIGHTS, map(_row, tools))
 
     def ranked(self, query: str) -> Iterator[IndexedTool]:
         """Yield the tools that match, best first. A tool whose name is the query is the best."""
         if named := self._by_name.get(query.strip()):
             yield named
-        matching = (self._tools[number] for number in self._text.ranked(query_terms(query)))
-        yield from (tool for tool in matching if tool is not named)
+        terms = query_terms(query)
+        scores, asked = self._text.scores(terms), _singular(terms)
+        # A tool's score is up to twice as high, by how much of its name the query has.
+        for number in scores:
+            words = self._name_words[number]
+            scores[number] *= 1 + len(words & asked) / max(len(words), 1)
+        best = (self._tools[number] for number in sorted(scores, key=lambda each: -scores[each]))
+        yield from (tool for tool in best if tool is not named)
+
+
+def _singular(words: Sequence[str]) -> set[str]:
+    return {word.removesuffix("s") for word in words}
 
 
 def _row(tool: IndexedTool) -> list[str]:

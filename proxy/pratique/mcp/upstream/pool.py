@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Hashable
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from weakref import WeakValueDictionary
 
 from msgspec import structs
 
@@ -58,6 +59,7 @@ class Pool:
         )
         self._channels: dict[Hashable, Channel] = {}
         self._connecting = Counter[str | None]()
+        self._starting = WeakValueDictionary[str | None, asyncio.Semaphore]()
         self._start_backoff = Backoff()
         self._failure: Exception | None = None
         self._background = TaskSet()
@@ -163,7 +165,8 @@ class Pool:
         self._require_room(channel.owner, make_room)
         self._connecting[channel.owner] += 1
         try:
-            return await connect(self._context, channel.users, auth)
+            async with self._turn_to_start(channel.owner):
+                return await connect(self._context, channel.users, auth)
         except (Unknown, Unpinned, Refusal) as failure:
             # A start is refused as quarantined if its package differs from the pinned hash.
             has_failed = (
@@ -177,6 +180,12 @@ class Pool:
             raise
         finally:
             self._connecting -= Counter([channel.owner])
+
+    def _turn_to_start(self, owner: str | None) -> asyncio.Semaphore:
+        """Children that start together would take the processors from other callers."""
+        turns = asyncio.Semaphore(shares.MOST_STARTING)
+        is_limited = owner and self._context.upstream.command
+        return self._starting.setdefault(owner, turns) if is_limited else turns
 
     def _require_room(self, owner: str | None, make_room: bool) -> None:
         connected = [channel for channel in self._channels.values() if channel.connection]

@@ -7,6 +7,8 @@ from pratique.mcp.upstream.channel import Channel
 
 MOST_PER_FREE = 3
 """A caller who holds more than this many times the free connections gets no further one."""
+MOST_STARTING = 2
+"""How many children of one upstream may be starting at once for one caller."""
 
 
 def has_room(owner: str | None, held: Counter[str | None], most: int) -> bool:
