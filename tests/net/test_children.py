@@ -1,4 +1,6 @@
 import asyncio
+import gc
+import os
 import signal
 import sys
 from contextlib import suppress
@@ -112,3 +114,32 @@ async def test_child_leaves_no_process_or_descriptor_behind(tmp_path):
 
     assert set(me.children()) <= before[0]
     assert me.num_fds() <= before[1]
+
+
+@pytest.mark.parametrize("run", [asyncio.run, uvloop.run])
+def test_a_cancelled_start_closes_no_descriptor_twice(run, tmp_path):
+    """A second close would hit whatever has the number by then, such as a host's connection."""
+
+    async def cancelled_after(turns):
+        starting = asyncio.create_task(shell("sleep 60", tmp_path))
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        starting.cancel()
+        try:
+            await (await starting).stop(reads_stdin=False)
+        except asyncio.CancelledError as cancelled:
+            return cancelled  # Its traceback keeps the child's files alive.
+
+    async def check():
+        for turns in range(1, 10):
+            kept = await cancelled_after(turns)
+            others = [os.open(os.devnull, os.O_RDONLY) for _ in range(12)]
+            del kept
+            await asyncio.sleep(0.01)
+            gc.collect()
+            for each in others:
+                os.close(each)
+
+    before = psutil.Process().num_fds()
+    run(check())
+    assert psutil.Process().num_fds() <= before + 2  # libuv keeps one pipe for signals.

@@ -1,6 +1,8 @@
 """Reads and writes pipes as asyncio streams of lines."""
 
 import asyncio
+import io
+import os
 from typing import IO
 
 from pratique.net.http import TooLarge
@@ -26,7 +28,7 @@ class LineReader:
         stream = asyncio.StreamReader(limit=_BUFFERED)
         loop = asyncio.get_running_loop()
         transport, _ = await loop.connect_read_pipe(
-            lambda: asyncio.StreamReaderProtocol(stream), pipe
+            lambda: asyncio.StreamReaderProtocol(stream), _for_the_loop(pipe)
         )
         return cls(stream, transport)
 
@@ -74,5 +76,16 @@ class LineReader:
 async def open_writer(pipe: IO[bytes]) -> asyncio.StreamWriter:
     loop = asyncio.get_running_loop()
     protocol = asyncio.StreamReaderProtocol(asyncio.StreamReader())
-    transport, _ = await loop.connect_write_pipe(lambda: protocol, pipe)
+    transport, _ = await loop.connect_write_pipe(lambda: protocol, _for_the_loop(pipe))
     return asyncio.StreamWriter(transport, protocol, None, loop)
+
+
+def _for_the_loop(pipe: IO[bytes]) -> IO[bytes]:
+    """Close a pipe, and return a copy of it whose descriptor is closed exactly once.
+
+    asyncio closes a pipe's file. uvloop closes its descriptor itself, so a file that did so too
+    would close whatever has that number by then, such as another host's connection.
+    """
+    closes_file = isinstance(asyncio.get_running_loop(), asyncio.BaseEventLoop)
+    with pipe:
+        return io.FileIO(os.dup(pipe.fileno()), pipe.mode, closefd=closes_file)

@@ -4,6 +4,7 @@ Each is a replica: it shares the store, and forwards a request whose session ano
 """
 
 import asyncio
+import io
 import logging
 import socket
 import sys
@@ -65,5 +66,5 @@ class Workers:
 
 async def until_dismissed() -> None:
     """Wait in a worker until the first process closes its input, as it also does when killed."""
-    lines = await LineReader.open(sys.stdin.buffer)
+    lines = await LineReader.open(io.FileIO(sys.stdin.fileno(), closefd=False))
     await lines.read(1)
