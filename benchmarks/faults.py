@@ -10,165 +10,15 @@ import contextlib
 import json
 import logging
 import random
-import tempfile
 from collections import Counter
-from pathlib import Path
-
-import aiohttp
-import psutil
 
 from benchmarks.mishaps import FAULTS
-from benchmarks.stage import family
-from fixtures.agent import Agent
-from fixtures.provider import Provider
-from fixtures.upstream import Upstream
-from fixtures.upstream.call import text_result
-from tests.harness.delegator import Delegator, message
-from tests.harness.host import Host
-from tests.harness.postgresql import Postgresql
-from tests.harness.processes import free_port
-from tests.harness.proxy import Proxy
+from benchmarks.traffic import Traffic
+from benchmarks.world import World
 from tests.harness.waiting import eventually
-from tests.harness.wires import HttpWire
 
 CALLERS = 12
-POLICY = 'deny contains "forbidden" if contains(json.marshal(input.arguments), "forbidden")'
-KINDS = {
-    "echo": 45,
-    "create_event": 30,
-    "agent": 8,
-    "forbidden": 8,
-    "forbidden agent": 2,
-    "delete_event": 2,
-    "fail": 5,
-}
-"""By weight. `delete_event` is never granted, and `fail` is revoked."""
-PROBE = {
-    "tool": "find_events",
-    "arguments": {"text": "$arguments.title"},
-    "happened": {"field": "titles.*", "equals": "$arguments.title"},
-    "settle": "3s",
-    "pause": "1s",
-}
-"""The settling time is longer than any fault, since a server that hangs may act when it wakes."""
-FINAL = ("ok", "denied", "revoked", "approval-pending", "happened")
-
-
-async def find_events(call):
-    titles = [its["title"] for _, its in call.upstream.effects]
-    return text_result("", structuredContent={"titles": list({call.arguments["text"]} & {*titles})})
-
-
-class World(contextlib.AsyncExitStack):
-    async def build(self, store):
-        self.root = Path(self.enter_context(tempfile.TemporaryDirectory())) / "workspace"
-        self.provider, self.port, self.seen = self.enter_context(Provider()), free_port(), set()
-        self.provider.lifetime = 4
-        self.servers = [
-            await self.enter_async_context(Upstream(*each))
-            for each in (["http"], ["stdio", ["2025-11-25"]], ["http"])
-        ]
-        for server in self.servers:
-            server.tool("find_events")(find_events)
-        self.agent = await self.enter_async_context(Agent())
-        self.postgresql = store == "postgresql" and self.enter_context(Postgresql())
-        self.proxy = proxy = await self.enter_async_context(contextlib.aclosing(Proxy(self.root)))
-        await proxy.configure(
-            store={"url": self.postgresql.new_database()} if self.postgresql else None,
-            policy={"timeout": "1s"},
-        )
-        await proxy.trust(self.provider, audiences=["gate"])
-        await proxy.policy(POLICY)
-        client = {
-            "token_url": self.provider.token_url,
-            "client_id": "pratique",
-            "client_secret": self.provider.client_secret,
-        }
-        exchanged = {
-            "credential": {"type": "exchange", "audience": "web", **client},
-            "survey_credential": {"type": "static", "headers": {"x": "y"}},
-        }
-        terms = {"deadline": "2s", "breaker": {"pause": "300ms"}, "approve": True}
-        probed = {**terms, "probes": {"create_event": PROBE}}
-        await proxy.add("spare", self.servers[2], **probed)
-        await proxy.add("web", self.servers[0], fallback=["spare"], **exchanged, **probed)
-        await proxy.add("child", self.servers[1], fallback=["spare"], shared=True, **probed)
-        await proxy.add("agent", self.agent, **terms)
-        for name in ("web", "child"):
-            await proxy.revoke(name, "fail")
-        await proxy.stop()
-        await self.serve()
-
-    async def serve(self):
-        self.served = await self.proxy.serve("--port", str(self.port))
-
-    def family(self, name=None):
-        members = family(self.served.process.pid)
-        self.seen.update(members)
-        with contextlib.suppress(psutil.NoSuchProcess):
-            return [each for each in members if name in (None, each.name())]
-        return self.family(name)
-
-
-class Traffic:
-    def __init__(self, world, seed, operations):
-        self.outcomes, self.answered, self.left = Counter(), set(), operations
-        self._world, self._seed = world, seed
-
-    async def caller(self, number):
-        chance, hosts = random.Random(f"{self._seed} {number}"), {}
-        token = self._world.provider.token(f"caller-{number}", "gate")
-        while self.left > 0:
-            self.left -= 1
-            trace, [kind] = (
-                f"{chance.getrandbits(128):032x}",
-                chance.choices(list(KINDS), KINDS.values()),
-            )
-            name = "agent" if "agent" in kind else chance.choice(["web", "child"])
-            # An impatient host sends a failed call again, under the same key.
-            for _ in range(3):
-                try:
-                    outcome = await self._send(hosts, token, number, name, kind, trace)
-                except (aiohttp.ClientError, AssertionError, ValueError, OSError):
-                    outcome = "no answer"
-                self.outcomes[outcome] += 1
-                if outcome in FINAL:
-                    break
-                if outcome in ("no answer", "not-found") and name in hosts:
-                    await hosts.pop(name).close()
-                await asyncio.sleep(0.1)
-            if outcome == "ok":
-                self.answered.add(trace)
-        await asyncio.gather(*(host.close() for host in hosts.values()))
-
-    async def _send(self, hosts, token, number, name, kind, trace):
-        url, text, context = (
-            f"http://127.0.0.1:{self._world.port}",
-            f"{kind} {trace}",
-            {"traceparent": f"00-{trace}-{'1' * 16}-01"},
-        )
-        if name == "agent":
-            delegator = Delegator(
-                f"{url}/a2a/agent", ("JSONRPC", "HTTP+JSON")[number % 2], token=token
-            )
-            sent = {"message": message(text if trace[0] == "0" else f"say {text}", messageId=trace)}
-            answer = await delegator.call(
-                "SendMessage", sent, headers=context | {"idempotency-key": trace}
-            )
-            return answer.refusal or ("error" if answer.error else "ok")
-        if name not in hosts:
-            hosts[name] = Host(
-                HttpWire(f"{url}/mcp/{name}"), ("2026-07-28", "2025-11-25")[number % 2], token=token
-            )
-            await hosts[name].open()
-        call = {
-            "name": "create_event" if kind == "forbidden" else kind,
-            "arguments": {"title": text, "text": text},
-        }
-        keyed = {"pratique/idempotency-key": trace} if kind != "echo" else {}
-        reply = await hosts[name].request("tools/call", call, meta=context | keyed)
-        assert reply.refusal or trace in reply.text
-        return reply.refusal or "ok"
+PERMITTED = ("echo", "create_event", "find_events", "read_page")
 
 
 async def break_things(world, traffic, seed, store, count):
@@ -235,10 +85,10 @@ def wrong_conclusions(records, effects):
     return wrong
 
 
-async def run(seed, operations, faults, store):
+async def run(seed, operations, faults, store, workers):
     """What happened, and the violations, all of which should be 0."""
     async with World() as world:
-        await world.build(store)
+        await world.build(store, workers)
         traffic = Traffic(world, seed, operations)
         (done, memory), *_ = await asyncio.gather(
             break_things(world, traffic, seed, store, faults), *map(traffic.caller, range(CALLERS))
@@ -267,7 +117,12 @@ async def run(seed, operations, faults, store):
         }
         violations = {
             "unauthorized calls": sum("forbidden" in text for text in texts)
-            + sum(c["name"] not in ("echo", "create_event", "find_events") for c in calls),
+            + sum(c["name"] not in PERMITTED for c in calls),
+            "calls that ran after a denial": len(effects.keys() & traffic.denied),
+            "held calls that ran without an answer": len(
+                effects.keys() & (traffic.held - traffic.granted - traffic.denied)
+            ),
+            "answers to a revoked caller": traffic.served_while_revoked,
             "double effects": sum(number > 1 for number in effects.values()),
             "wrong conclusions of probes": wrong_conclusions(records, effects),
             "effects without an intent": len(effects.keys() - traces["intent"]),
@@ -285,6 +140,8 @@ async def run(seed, operations, faults, store):
             "faults": dict(done),
             "attempts": dict(traffic.outcomes.most_common()),
             "effects": effects.total(),
+            "granted calls that ran": len(effects.keys() & traffic.granted),
+            "denials": len(traffic.denied),
             "probes": dict(Counter(each["found"] for each in records if "found" in each)),
             "answers of the fallback": sum(
                 "fallback_for" in each and each.get("outcome") == "ok" for each in records
@@ -304,6 +161,7 @@ def main():
     parser.add_argument("--operations", type=int, default=100_000)
     parser.add_argument("--faults", type=int, default=200)
     parser.add_argument("--store", choices=["sqlite", "postgresql"], default="sqlite")
+    parser.add_argument("--workers", type=int, default=1)
     logging.disable(logging.ERROR)
     with contextlib.redirect_stdout(None):  # The harness prints each server's log.
         facts, violations = asyncio.run(run(**vars(parser.parse_args())))

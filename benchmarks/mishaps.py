@@ -12,7 +12,9 @@ import sqlite3
 import psutil
 from starlette.responses import Response
 
+from benchmarks.world import POLICY
 from fixtures.upstream import Raw
+from pratique.manage.review.withdrawal import revoke_caller
 
 GARBAGE = (
     b"",
@@ -144,9 +146,45 @@ async def proxy_hangs(world, chance):
 
 @fault()
 async def proxy_is_killed(world, chance):
+    workers = world.other_workers()
     await world.served.stop(signal.SIGKILL)
+    await asyncio.to_thread(psutil.wait_procs, workers, 20)
     await world.serve()
     yield
+
+
+@fault()
+async def worker_is_killed(world, chance):
+    for process in world.other_workers()[:1]:
+        process.kill()
+    yield
+
+
+@fault()
+async def caller_is_revoked(world, chance):
+    number = chance.randrange(4)
+    await revoke_caller(world.services, f"caller-{number}")
+    world.revocations[number] = object()
+    yield
+    del world.revocations[number]
+    await revoke_caller(world.services, f"caller-{number}", lift=True)
+
+
+@fault()
+async def policy_is_reloaded(world, chance):
+    """The first edit is a new release or does not compile, and the second restores the file."""
+    edit = chance.choice([f"unused := {chance.getrandbits(32)}", "deny contains {"])
+    world.proxy.write("policies/extra.rego", POLICY + edit)
+    yield
+    world.proxy.write("policies/extra.rego", POLICY)
+
+
+@fault()
+async def keys_are_deleted(world, chance):
+    keys = world.root / ".pratique/keys.json"
+    backup = keys.rename(world.root.parent / "keys.json")
+    yield
+    backup.rename(keys)
 
 
 @fault("sqlite")

@@ -8,12 +8,13 @@ from benchmarks.mishaps import FAULTS
 
 @pytest.mark.slow
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize("store", ["sqlite", "postgresql"])
-async def test_the_promises_hold_while_things_break(store):
-    facts, violations = await run(seed=1, operations=3000, faults=22, store=store)
+@pytest.mark.parametrize(("store", "workers"), [("sqlite", 2), ("postgresql", 1)])
+async def test_the_promises_hold_while_things_break(store, workers):
+    facts, violations = await run(seed=1, operations=3000, faults=28, store=store, workers=workers)
 
     assert facts["faults"].keys() == {
         name for name, (_, stores) in FAULTS.items() if store in stores
     }
     assert facts["answers of the fallback"] and facts["probes"].get("did-not-happen"), facts
+    assert facts["granted calls that ran"] and facts["denials"], facts
     assert facts["effects"] > 300 and not any(violations.values()), (facts, violations)

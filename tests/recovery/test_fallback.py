@@ -198,6 +198,19 @@ async def test_an_approval_for_the_primary_is_needed_again_for_the_fallback(prox
     assert (await create(host)).text == "Created lunch"
 
 
+@pytest.mark.parametrize("held_at", ["main", "spare"])
+async def test_a_denial_holds_at_both(proxy, main, spare, held_at):
+    await proxy.policy(f'confirm contains "careful" if input.upstream.name == "{held_at}"')
+    hosts = [await proxy.host(name) for name in (held_at, "main", "spare")]
+    held = await create(hosts[0])
+    (await proxy.cli("approvals", "deny", held.refusal_details["approval_id"])).succeeded()
+
+    assert [(await create(host)).refusal for host in hosts] == ["denied"] * 3
+    await main.stop()
+    assert (await create(hosts[1])).refusal == "denied"
+    assert not (main.calls or spare.calls)
+
+
 async def test_the_fallback_gets_its_own_credential(proxy, main, spare):
     for name in ("main", "spare"):
         headers = {"authorization": f"Bearer key-of-{name}"}

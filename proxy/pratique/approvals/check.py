@@ -1,7 +1,7 @@
 """Holds a call until the people whom policy names have agreed, and refuses one that was denied."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
@@ -25,6 +25,8 @@ from pratique.workspace.settings import ApprovalSettings
 @dataclass(frozen=True)
 class ApprovalCheck:
     name: str
+    rivals: Sequence[str]
+    """The upstreams that a fallback ties to this one. A denial at any of them holds here."""
     settings: ApprovalSettings
     longest_wait: float
     approvals: Approvals
@@ -37,7 +39,7 @@ class ApprovalCheck:
         self, operation: Operation, target: Target, price: Decimal, verdict: Verdict, host: Host
     ) -> ApprovalUse | Wait | None:
         """Return the approval that the call uses up, a wait for one, or None if it needs none."""
-        await require_not_denied(self.approvals, self.name, operation, target)
+        await require_not_denied(self.approvals, (self.name, *self.rivals), operation, target)
         is_held = verdict.is_enforced and (verdict.decision.confirm or verdict.decision.escalate)
         if not is_held:
             return None
@@ -151,13 +153,13 @@ class ApprovalCheck:
 
 
 async def require_not_denied(
-    approvals: Approvals, upstream: str, operation: Operation, target: Target
+    approvals: Approvals, upstreams: Sequence[str], operation: Operation, target: Target
 ) -> None:
-    """Refuse a call that a person has denied, whatever policy says of it now."""
+    """Refuse a call that a person has denied at one of these, whatever policy says of it now."""
     if denied_calls := await approvals.denied_calls():
-        call = _call_of(upstream, operation, target)
-        if denied_calls.get(call, 0) > time.time():
-            raise _denied(await approvals.denial_of(call))
+        for call in (_call_of(upstream, operation, target) for upstream in upstreams):
+            if denied_calls.get(call, 0) > time.time():
+                raise _denied(await approvals.denial_of(call))
 
 
 def _call_of(upstream: str, operation: Operation, target: Target) -> str:

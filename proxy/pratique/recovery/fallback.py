@@ -5,7 +5,6 @@ from functools import partial
 
 from msgspec import structs
 
-from pratique.approvals.check import require_not_denied
 from pratique.core.descriptors import Descriptor, Effect, Key, Kind, Pin
 from pratique.core.digests import descriptor_digest
 from pratique.core.exchange import (
@@ -59,8 +58,7 @@ async def judged_by_primary(gate: Gate, call: CallState) -> Decision:
     """
     judge = replace(gate, pins=gate.pins.without_upstream())
     auth = CallerAuth(gate.credentials, call.operation.client, gate.pins.revisions)
-    pinned, verdict, _ = await judge.judge(call, auth)
-    await require_not_denied(gate.approvals.approvals, call.upstream, call.operation, pinned.target)
+    _, verdict, _ = await judge.judge(call, auth)
     return verdict.decision
 
 

@@ -261,6 +261,7 @@ class Builder:
         longest_wait = min(settings.approvals.wait, upstream.deadline / 2)
         approvals = ApprovalCheck(
             name,
+            settings.rivals_of(name),
             settings.approvals,
             longest_wait,
             services.approvals,

@@ -99,7 +99,8 @@ async def try_call(services: Services, release: Release, engine: Engine, trial: 
     upstream, refusal = _AbsentUpstream(operation.client, offered), None
     try:
         pinned, *_ = await _judge(services, release, engine, trial, upstream).judge(call, upstream)
-        await require_not_denied(services.approvals, trial.upstream, call.operation, pinned.target)
+        tied = trial.upstream, *release.settings.rivals_of(trial.upstream)
+        await require_not_denied(services.approvals, tied, call.operation, pinned.target)
     except Refusal as refused:
         refusal = refused
 
