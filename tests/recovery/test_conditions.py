@@ -4,6 +4,7 @@ import json
 from decimal import Decimal
 
 import pytest
+from msgspec import structs
 
 from pratique.core.exchange import Result, UpstreamError
 from pratique.core.masking import MASK
@@ -38,7 +39,12 @@ def text(value, **fields):
         (LISTED, None, data({"events": None}), False),
         (LISTED, None, data({"items": []}), Unclear),
         (LISTED, None, data({"events": [{"name": TITLE}]}), Unclear),
-        (LISTED, None, data({"events": [{"title": f"Café {MASK}"}]}), Unclear),
+        (
+            LISTED,
+            None,
+            structs.replace(data({"events": [{"title": f"Café {MASK}"}]}), is_masked=True),
+            Unclear,
+        ),
         (LISTED, None, text("Rate limit reached"), Unclear),
         (LISTED, None, text('{"events": []}', isError=True), Unclear),
         (LISTED, None, UpstreamError({"code": 1, "message": "no"}, None), Unclear),

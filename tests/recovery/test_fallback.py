@@ -211,6 +211,43 @@ async def test_a_denial_holds_at_both(proxy, main, spare, held_at):
     assert not (main.calls or spare.calls)
 
 
+@pytest.mark.parametrize(
+    ("at_spare", "approvers"),
+    [(["ops"], None), (["ops", "finance"], ["finance"]), ([], ["finance"])],
+)
+async def test_only_the_primarys_approvers_can_approve(proxy, main, spare, at_spare, approvers):
+    groups = json.dumps({"main": ["finance"], "spare": at_spare})
+    await proxy.policy(
+        'escalate contains "costly"\n\n'
+        f"groups := {groups}\n\n"
+        "approvers contains group if some group in groups[input.upstream.name]"
+    )
+    await main.stop()
+
+    reply = await create(await proxy.host("main"))
+
+    assert reply.refusal == ("approval-pending" if approvers else "upstream-unavailable")
+    pending = await (await proxy.services()).approvals.listed("pending")
+    assert [each.request["approvers"] for each in pending] == ([approvers] if approvers else [])
+
+
+async def test_a_fallback_must_taint_history_as_the_primary_would(proxy, main, spare):
+    await proxy.change("main", labels=["private"])
+    await main.stop()
+
+    assert (await create(await proxy.host("main"))).refusal == "upstream-unavailable"
+    assert "it lacks the label private" in (await proxy.cli("check", "--no-survey")).stderr
+
+
+async def test_a_tool_set_gets_the_fallback_of_its_tool_and_no_more(proxy, main, spare):
+    await proxy.configure(toolsets={"desk": {"tools": ["main/create_event"]}})
+    await main.stop()
+    host = await proxy.host("desk")
+
+    assert (await create(host, tool="main_create_event")).text == "Created lunch"
+    assert (await create(host, "k2", "spare_create_event")).refusal == "not-found"
+
+
 async def test_the_fallback_gets_its_own_credential(proxy, main, spare):
     for name in ("main", "spare"):
         headers = {"authorization": f"Bearer key-of-{name}"}

@@ -139,6 +139,26 @@ async def test_a_probe_that_cannot_tell_stops_and_a_repeat_asks_again(proxy, ban
     assert len(sent(bank, "pay")) == 1 and not await unresolved(proxy)
 
 
+async def test_a_redacted_result_shows_no_absence(proxy, bank):
+    await proxy.policy('redact contains "email" if input.target.name == "find_payments"')
+    bank.script = ["commit", "cut"]
+    host = await proxy.host("bank")
+
+    first = await pay(host, reference="ada@example.com")
+
+    assert first.refusal == "outcome-unknown" and "masked" in first.text
+    assert (await pay(host, reference="ada@example.com")).refusal == "outcome-unknown"
+    assert len(bank.effects) == 1
+
+
+async def test_a_probe_runs_through_a_tool_set_that_lacks_its_tool(proxy, bank):
+    await proxy.configure(toolsets={"till": {"tools": ["bank/pay"]}})
+    bank.script = ["commit", "cut"]
+
+    assert (await proxy.call("till", "bank_pay", reference="r-1")).refusal == "happened"
+    assert (await proxy.call("till", "bank_find_payments", reference="r-1")).refusal == "not-found"
+
+
 async def test_the_probe_runs_after_its_host_has_given_up(proxy, bank):
     bank.script = ["commit", "block"]
     host = await proxy.host("bank")

@@ -80,12 +80,19 @@ class Decision(Struct, frozen=True):
         )
 
     def narrowed_by(self, other: "Decision") -> "Decision":
-        """Return this decision, with the holds and the redactions of another as well."""
+        """Return this decision, with the holds and the redactions of another as well.
+
+        Only a group that both name may approve. If there is none, raise a refusal.
+        """
         rules = {
             rule: tuple(sorted({*getattr(self, rule), *getattr(other, rule)}))
             for rule in ("confirm", "escalate", "redact")
         }
-        return structs.replace(self, **rules, approvers=self.approvers or other.approvers)
+        named = [{*each.approvers} for each in (self, other) if each.escalate and each.approvers]
+        approvers = set.intersection(*named) if named else set()
+        if named and not approvers:
+            raise Refusal(RefusalType.NOT_OFFERED, "No group may approve it at both upstreams.")
+        return structs.replace(self, **rules, approvers=tuple(sorted(approvers)))
 
     def summary(self) -> Object:
         """Return the rules that fired, cut short for a record.
@@ -313,6 +320,8 @@ class Answer(Struct, frozen=True):
     """The tasks and contexts that this answer hands to the caller."""
     state_lost: bool = False
     """Whether an earlier connection has ended, so that the upstream has forgotten the caller."""
+    is_masked: bool = False
+    """Whether the screen has masked a part of the body."""
     given_by: str | None = None
     """The upstream that answered, where that may be another than the host called."""
 

@@ -162,7 +162,9 @@ class Screen(ScreenedHost):
                 self._call.attempt.refuse_unless_observing(refusal)
         vouches = is_result and not method.lists and body.get("isError") is not True
         await self._before_giving(body, self._terms, vouches)
-        return answer if body is answer.body else structs.replace(answer, body=body)
+        if body is answer.body:
+            return answer
+        return structs.replace(answer, body=body, is_masked=body != answer.body)
 
     def may_continue(self, text: str) -> bool:
         return self._redaction.is_active or self._auth.may_begin_secret(text)

@@ -25,7 +25,7 @@ class ToolsetCheck:
         for owned, terms in zip(operation.held, tasks, strict=True):
             if not self.has_task(operation.client, terms):
                 raise Refusal(RefusalType.NOT_FOUND, f"There is no such {owned.kind}.")
-        if not self._has_target(name, operation):
+        if not (operation.is_probe or self._has_target(name, operation)):
             raise not_in_set(name, target.kind)
         if highest(target.effect, operation.highest_effect) is not operation.highest_effect:
             raise Refusal(
@@ -44,7 +44,9 @@ class ToolsetCheck:
     def _has_target(self, name: str, operation: Operation) -> bool:
         toolset = self._release.toolset(name)
         if operation.pin is not None:
-            return toolset.has(self._name, operation.pin)
+            # A fallback answers for the primary, whose tool the set must have.
+            upstream = operation.follows.upstream if operation.follows else self._name
+            return toolset.has(upstream, operation.pin)
         match operation.method.target:
             case "resource":
                 return toolset.has_resources_of(self._name)

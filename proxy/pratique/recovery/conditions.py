@@ -9,7 +9,6 @@ from typing import Any
 from pratique.core import strictjson
 from pratique.core.exchange import Answer, UpstreamError
 from pratique.core.jsonrpc import member
-from pratique.core.masking import MASK
 from pratique.core.strictjson import Object
 from pratique.workspace.probes import (
     ARGUMENT,
@@ -60,13 +59,14 @@ def shows_effect(probe: ProbeSettings, answer: Answer, values: Object) -> bool:
     if is_absent:
         if not has_failed and _surely_holds(probe.happened, answer, values):
             raise Unclear("its result fits both happened and absent")
-        return False
-    if has_failed:
+    elif has_failed:
         raise Unclear("it answered with an error")
-    if _holds(probe.happened, answer, values):
+    elif _holds(probe.happened, answer, values):
         return True
-    if probe.absent is not None:
+    elif probe.absent is not None:
         raise Unclear("its result fits neither happened nor absent")
+    if answer.is_masked:
+        raise Unclear("a part of its result was masked")
     return False
 
 
@@ -88,11 +88,7 @@ def _holds(condition: ConditionSettings, answer: Answer, values: Object) -> bool
         found = [value for each in documents for value in _at(each, condition.field.split("."))]
     else:
         raise Unclear("its result is not JSON")
-    if any(_matches(condition, value, values) for value in found):
-        return True
-    if any(MASK in _as_text(value) for value in found):
-        raise Unclear("a part of its result was masked")
-    return False
+    return any(_matches(condition, value, values) for value in found)
 
 
 def _matches(condition: ConditionSettings, value: Any, values: Object) -> bool:

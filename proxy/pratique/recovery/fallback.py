@@ -5,7 +5,7 @@ from functools import partial
 
 from msgspec import structs
 
-from pratique.core.descriptors import Descriptor, Effect, Key, Kind, Pin
+from pratique.core.descriptors import PRIVATE, UNTRUSTED, Descriptor, Effect, Key, Kind, Pin
 from pratique.core.digests import descriptor_digest
 from pratique.core.exchange import (
     Decision,
@@ -47,6 +47,10 @@ def why_no_fallback(release: Release, primary: str, fallback: str, key: Key) -> 
     own, other = release.registry[primary].get(key), release.registry[fallback].get(key)
     if own is None or other is None:
         return "no tool of that name is approved"
+    upstreams = release.settings.upstreams
+    tainting = {UNTRUSTED, PRIVATE} & {*own.labels, *upstreams[primary].labels}
+    if lacking := tainting - {*other.labels, *upstreams[fallback].labels}:
+        return f"it lacks the label {min(lacking)}"
     differences = [_difference(own, other.effect, form.descriptor) for form in other.forms.values()]
     return differences[-1] if all(differences) else None
 

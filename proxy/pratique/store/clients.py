@@ -10,7 +10,7 @@ from pratique.core.strictjson import Object
 def kept_client(client: ClientContext) -> Object:
     # Every token is a field that `repr` leaves out.
     caller = {each.name: getattr(client.caller, each.name) for each in fields(Caller) if each.repr}
-    return {"caller": caller, "revision": client.revision}
+    return {"caller": caller, "revision": client.revision, "toolset": client.toolset}
 
 
 def restored_client(stored: Object) -> ClientContext:
@@ -19,4 +19,5 @@ def restored_client(stored: Object) -> ClientContext:
     lists = {name: tuple(caller[name]) for name in ("scopes", "groups", "roles")}
     restored = Caller(**{**caller, **lists, "expires_at": expires_at})
     # The local caller is known by its identity.
-    return ClientContext(LOCAL_CALLER if restored == LOCAL_CALLER else restored, stored["revision"])
+    restored = LOCAL_CALLER if restored == LOCAL_CALLER else restored
+    return ClientContext(restored, stored["revision"], toolset=stored.get("toolset"))
