@@ -9,6 +9,8 @@ from pratique.a2a import tracking
 from pratique.core.digests import value_digest
 from tests.harness.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 
 async def story(proxy, task):
     return await proxy.records(kind="task", target=task)
@@ -64,7 +66,6 @@ async def test_a_cancel_and_its_answer_are_in_the_tasks_story(proxy, planner, al
     (await proxy.cli("log", "verify")).succeeded()
 
 
-@pytest.mark.slow
 async def test_restart_in_mid_task_loses_nothing(
     proxy, either_store, start_agent, provider, receiver
 ):

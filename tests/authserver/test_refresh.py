@@ -14,6 +14,8 @@ from pratique.store import grants
 from tests.harness.oauth_host import OAuthHost, query_in
 from tests.harness.sql import bytes_on_disk, saved, sql
 
+pytestmark = pytest.mark.slow
+
 
 async def test_a_refresh_rotates_and_brings_the_persons_new_groups(
     either_store, host, authorizer, seen

@@ -149,3 +149,10 @@ async def test_output_survives_a_terminal_that_has_only_ascii(proxy):
         *PRATIQUE, "status", "--full", cwd=proxy.root, env={"PYTHONIOENCODING": "ascii"}
     )
     assert "zo\\xeb" in done.stdout
+
+
+async def test_a_url_is_not_taken_for_a_command(proxy):
+    done = await proxy.cli("add", "bank", "https://bank.example/mcp")
+
+    assert done.status == 2 and "--url" in done.stderr
+    assert "bank" not in proxy.workspace.settings_file.read_text()

@@ -210,3 +210,13 @@ def test_unquoted_values_have_their_json_types_and_comments_change_no_digest():
 def test_a_slip_in_a_corpus_is_named_with_its_line(line, fault):
     with pytest.raises(BrokenWorkspace, match=f"^c.yaml:4: .*{fault}"):
         parse_corpus("c.yaml", f"version: 1\ncalls:\n- tool: a\n  {line}\n")
+
+
+@slow
+async def test_a_comparison_leaves_the_budget_of_a_hosts_task_alone(proxy, successor):
+    await approve_both(proxy)
+    await proxy.configure(budgets={"task": {"per": "trace", "period": "day", "calls": 1}})
+    lock(proxy, [{"tool": "echo", "arguments": {"text": text}} for text in "ab"])
+
+    assert (await compare(proxy))["ok"]
+    assert (await proxy.call("calendar", "echo")).refusal is None

@@ -7,6 +7,8 @@ import pytest
 
 from tests.harness.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 ANSWERED_BY = "pratique/answered-by"
 
 
@@ -272,7 +274,6 @@ async def test_a_fallback_begins_no_task_that_the_host_could_not_follow(proxy, s
     assert (await host.call("report")).text == "Report for everybody"
 
 
-@pytest.mark.slow
 async def test_a_host_on_stdio_that_is_given_one_upstream_gets_its_fallback(proxy, main, spare):
     await main.stop()
     host = await proxy.host("main", "2025-11-25", over="stdio")

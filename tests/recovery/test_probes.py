@@ -15,6 +15,8 @@ from pratique.store.tables import writers
 from tests.harness.sql import bytes_on_disk
 from tests.harness.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 PROBE = {
     "tool": "find_payments",
     "arguments": {"reference": "$arguments.reference"},
@@ -159,6 +161,15 @@ async def test_a_probe_runs_through_a_tool_set_that_lacks_its_tool(proxy, bank):
     assert (await proxy.call("till", "bank_find_payments", reference="r-1")).refusal == "not-found"
 
 
+async def test_a_tasks_last_permitted_call_is_still_probed(proxy, bank):
+    await proxy.configure(budgets={"task": {"per": "trace", "period": "day", "calls": 1}})
+    bank.script = ["commit", "cut"]
+    host = await proxy.host("bank")
+
+    assert (await pay(host)).refusal == "happened"
+    assert (await pay(host, "k2", reference="r-2")).refusal == "budget-exceeded"
+
+
 async def test_the_probe_runs_after_its_host_has_given_up(proxy, bank):
     bank.script = ["commit", "block"]
     host = await proxy.host("bank")
@@ -293,7 +304,6 @@ async def lapse_lease(proxy):
     await proxy.restart()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("script", "found"), [(["commit", "block"], "happened"), (["block"], "did-not-happen")]
 )
@@ -315,7 +325,6 @@ async def test_after_sigkill_the_next_process_finds_out(either_store, proxy, ban
     (await proxy.cli("log", "verify")).succeeded()
 
 
-@pytest.mark.slow
 async def test_after_a_restart_a_token_exchange_waits_for_the_callers_repeat(proxy, bank, provider):
     await proxy.trust(provider)
     client = {"token_url": provider.token_url, "client_id": "pratique"}
@@ -336,7 +345,6 @@ async def test_after_a_restart_a_token_exchange_waits_for_the_callers_repeat(pro
     assert len(bank.effects) == 1
 
 
-@pytest.mark.slow
 async def test_a_hosts_own_child_is_probed_only_from_its_folder(proxy, start_upstream, tmp_path):
     await proxy.policy("allow := true", file="main.rego")
     bank = make_bank(await start_upstream("stdio"))

@@ -90,6 +90,7 @@ class Admission:
             and (budget.calls is not None or pinned.price)
             and self._name in (budget.upstreams or [self._name])
             and tenant in (budget.tenants or [tenant])
+            and not (operation.is_probe and budget.per == "trace")  # A probe is no agent's loop.
         ]
 
     def _limits(self, caller: Caller) -> list[Limit]:

@@ -38,6 +38,8 @@ def add(
     as_json: JsonOption = False,
     workspace: WorkspaceOption = None,
 ) -> None:
+    if command and command[0].lower().startswith(("http://", "https://")):
+        raise typer.BadParameter("That is a URL and no command, so put --url before it.")
     variables, headers = _pairs("--env", env, "="), _pairs("--header", header, ":")
     new = NewUpstream(
         command or (), url, cwd, variables, headers, is_agent=a2a, oauth={} if oauth else None

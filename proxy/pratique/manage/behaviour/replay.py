@@ -1,11 +1,14 @@
 """Replays a corpus at two upstreams. Each call is an operation that passes the whole gate."""
 
+import secrets
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Literal, NamedTuple
+
+from msgspec import structs
 
 from pratique import VERSION
 from pratique.core.caller import LOCAL_CALLER
@@ -150,7 +153,10 @@ async def _offered(gateway: Gateway, side: Side) -> dict[Key, Descriptor]:
 
 async def _send(gateway: Gateway, name: str, call: CorpusCall) -> tuple[SentCall, Outcome]:
     params = {"name": call.tool, "arguments": call.arguments}
-    operation, began = CALL.operation(CALL.method, _CLIENT, params), time.perf_counter()
+    # With a trace of its own, the call takes nothing from the budget of a host's task.
+    trace = {"traceparent": f"00-{secrets.token_hex(16)}-{secrets.token_hex(8)}-00"}
+    operation = structs.replace(CALL.operation(CALL.method, _CLIENT, params), trace=trace)
+    began = time.perf_counter()
     outcome = await gateway.run(name, operation, SilentHost())
     ms = round((time.perf_counter() - began) * 1000, 1)
     return SentCall(operation.id, ending_of(outcome), ms), outcome

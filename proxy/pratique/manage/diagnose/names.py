@@ -53,8 +53,8 @@ def unmatched(release: Release, name: str) -> Iterator[str]:
     for field, among, what in (
         ("tools", tools, "approved tool"),
         ("exclude", matched, "tool that the set would have"),
-        ("rename", in_set, "tool of the set"),
-        ("favourites", in_set, "tool of the set"),
+        ("rename", in_set, "approved tool of the set"),
+        ("favourites", in_set, "approved tool of the set"),
         ("prompts", approved(Kind.PROMPT), "approved prompt"),
     ):
         written = ["/".join(each) for each in among]
