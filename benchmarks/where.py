@@ -21,7 +21,7 @@ PARTS = {
         r"\(sqlalchemy/"
     ),
     "Asking OPA": r"pratique/policy/",
-    "Pins, schema, limits, screening": (
+    "Pins, schema, limits, containment, screening": (
         r"pratique/(gate|registry|limits|containment|idempotency|approvals)/"
     ),
     "Tokens in and out": r"pratique/(identity|credentials)/",
