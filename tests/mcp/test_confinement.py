@@ -170,6 +170,7 @@ async def test_a_path_that_is_relative_to_the_hosts_root_is_refused(proxy, tmp_p
     host = await proxy.host(
         "files", "2025-11-25", capabilities={"roots": {}}, answer=lambda *_: roots
     )
+    await host.listen()  # The server asks once, and that may be between two calls.
 
     async def has_the_root():
         return str(tmp_path) in (await host.call("list_allowed_directories")).text
