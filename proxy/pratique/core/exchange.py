@@ -321,7 +321,7 @@ class Answer(Struct, frozen=True):
     state_lost: bool = False
     """Whether an earlier connection has ended, so that the upstream has forgotten the caller."""
     is_masked: bool = False
-    """Whether the screen has masked a part of the body."""
+    """For a probe's answer, whether the screen has masked a part of the body."""
     given_by: str | None = None
     """The upstream that answered, where that may be another than the host called."""
 

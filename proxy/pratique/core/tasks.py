@@ -5,6 +5,7 @@ import logging
 from collections.abc import AsyncIterator, Callable, Coroutine, Hashable
 from contextlib import asynccontextmanager, suppress
 from typing import Any, Generic, Protocol, TypeVar
+from weakref import WeakValueDictionary
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
@@ -48,6 +49,19 @@ class SingleFlight(Generic[K, V]):
             del self._running[key]
         if not task.cancelled():
             task.exception()  # Its waiters have been told, or are gone.
+
+
+class Turns:
+    """Gives each owner a semaphore, which is forgotten when nobody holds or awaits it."""
+
+    def __init__(self, most: int) -> None:
+        self._most = most
+        self._in_use = WeakValueDictionary[str, asyncio.Semaphore]()
+
+    def of(self, owner: str | None) -> asyncio.Semaphore:
+        """With no owner, the semaphore is a new one, so there is no wait."""
+        new = asyncio.Semaphore(self._most)
+        return self._in_use.setdefault(owner, new) if owner else new
 
 
 class TaskSet:

@@ -164,7 +164,9 @@ class Screen(ScreenedHost):
         await self._before_giving(body, self._terms, vouches)
         if body is answer.body:
             return answer
-        return structs.replace(answer, body=body, is_masked=body != answer.body)
+        # Comparing large bodies is slow, and only a probe needs to know.
+        is_masked = self._call.operation.is_probe and body != answer.body
+        return structs.replace(answer, body=body, is_masked=is_masked)
 
     def may_continue(self, text: str) -> bool:
         return self._redaction.is_active or self._auth.may_begin_secret(text)

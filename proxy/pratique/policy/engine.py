@@ -4,13 +4,12 @@ import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
-from weakref import WeakValueDictionary
 
 from pratique.core.batches import Batches
 from pratique.core.exchange import SET_RULES, Decision, Target
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.strictjson import Object, dumps
-from pratique.core.tasks import closing
+from pratique.core.tasks import Turns, closing
 from pratique.net.http import HttpClient, Unreachable
 from pratique.policy.answers import OpaServer, policy_error, read_decision, read_flag
 from pratique.policy.binary import MissingProgram, find_opa
@@ -47,7 +46,7 @@ class Engine:
         self._server = server
         self._parts: Parts = None
         self._parts_for_hiding: Parts = None
-        self._turns = WeakValueDictionary[str, asyncio.Semaphore]()
+        self._turns = Turns(MAX_ALONE)
         self._timeout = timeout
         self._batches = Batches(self._ask)
 
@@ -68,8 +67,7 @@ class Engine:
 
     async def decide_on(self, document: bytes, caller: str | None = None) -> Decision:
         """Decide on an input. A caller whose earlier decisions are still running waits its turn."""
-        turns = asyncio.Semaphore(MAX_ALONE)
-        turns = self._turns.setdefault(caller, turns) if caller else turns
+        turns = self._turns.of(caller)
         may_share = len(document) <= MAX_SHARED_INPUT and not turns.locked()
         answer = await self._batches.shared_answer(document) if may_share else None
         if answer is None:

@@ -133,10 +133,8 @@ class Probes:
             hooks = [partial(self.plans.remove, plan.operation_id)]
         elif found is not ProbeOutcome.UNKNOWN:
             fields["outcome"] = found
-            happened, keys = (
-                found is ProbeOutcome.HAPPENED,
-                self._gateway.release().settings.idempotency.keys,
-            )
+            happened = found is ProbeOutcome.HAPPENED
+            keys = self._gateway.release().settings.idempotency.keys
             hooks = [partial(self.plans.resolve, plan.operation_id, happened, keys)]
         if reported_success and found is ProbeOutcome.DID_NOT_HAPPEN:
             fields["reason"] = "The call reported success, but the probe found no effect."

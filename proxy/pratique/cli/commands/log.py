@@ -281,15 +281,9 @@ def _print_line(record: StoredRecord, names: PeopleNames) -> None:
         first("upstream"),
         first("target.name", "method"),
     ]
-    why = ": ".join(
-        filter(
-            None,
-            [
-                detail,
-                first("reason", "changes"),
-            ],
-        )
-    ) or (first("observed") and f"would {first('observed')}")
+    why = ": ".join(filter(None, [detail, first("reason", "changes")])) or (
+        first("observed") and f"would {first('observed')}"
+    )
     say(
         (f"{first('time')[:19]}Z  {first('operation_id') or '-'}  ", "dim"),
         (f"{what:<10}  ", STYLES.get(what, "")),

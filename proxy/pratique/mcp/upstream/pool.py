@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Hashable
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from weakref import WeakValueDictionary
 
 from msgspec import structs
 
@@ -26,7 +25,7 @@ from pratique.core.exchange import (
 )
 from pratique.core.jsonrpc import without
 from pratique.core.refusals import Refusal, RefusalType
-from pratique.core.tasks import TaskSet
+from pratique.core.tasks import TaskSet, Turns
 from pratique.limits.breaker import is_outage
 from pratique.mcp.revisions import STATELESS, by_preference, is_stateless
 from pratique.mcp.upstream import shares
@@ -59,7 +58,7 @@ class Pool:
         )
         self._channels: dict[Hashable, Channel] = {}
         self._connecting = Counter[str | None]()
-        self._starting = WeakValueDictionary[str | None, asyncio.Semaphore]()
+        self._starting = Turns(shares.MOST_STARTING)
         self._start_backoff = Backoff()
         self._failure: Exception | None = None
         self._background = TaskSet()
@@ -165,7 +164,8 @@ class Pool:
         self._require_room(channel.owner, make_room)
         self._connecting[channel.owner] += 1
         try:
-            async with self._turn_to_start(channel.owner):
+            # Children that start together would take the processors from other callers.
+            async with self._starting.of(channel.owner if self._context.upstream.command else None):
                 return await connect(self._context, channel.users, auth)
         except (Unknown, Unpinned, Refusal) as failure:
             # A start is refused as quarantined if its package differs from the pinned hash.
@@ -180,12 +180,6 @@ class Pool:
             raise
         finally:
             self._connecting -= Counter([channel.owner])
-
-    def _turn_to_start(self, owner: str | None) -> asyncio.Semaphore:
-        """Children that start together would take the processors from other callers."""
-        turns = asyncio.Semaphore(shares.MOST_STARTING)
-        is_limited = owner and self._context.upstream.command
-        return self._starting.setdefault(owner, turns) if is_limited else turns
 
     def _require_room(self, owner: str | None, make_room: bool) -> None:
         connected = [channel for channel in self._channels.values() if channel.connection]
