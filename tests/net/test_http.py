@@ -1,11 +1,13 @@
 import asyncio
 import gzip
 import socket
+import zlib
 from contextlib import suppress
 
 import pytest
 
 from pratique.net.http import HttpClient, Unreachable
+from pratique.net.lean import LeanClient
 
 OK = b"HTTP/1.1 200 OK\r\n"
 EMPTY = b"content-length: 0\r\n\r\n"
@@ -17,14 +19,19 @@ class Peer:
     def __init__(self):
         self.answers = []
         self.requests = []
+        self.connections = 0
+        self.hangs_up = False
 
     async def serve(self, reader, writer):
+        self.connections += 1
         with suppress(asyncio.IncompleteReadError, ConnectionError):
             while True:
                 self.requests.append(await reader.readuntil(b"\r\n\r\n"))
                 if not self.answers:
                     break
                 writer.write(self.answers.pop(0))
+                if self.hangs_up:
+                    break
         writer.close()
 
 
@@ -38,9 +45,20 @@ async def peer():
     server.close()
 
 
-@pytest.fixture
-async def http(peer):
-    client = HttpClient()
+class Lean(HttpClient):
+    """Gives the lean client the general one's `fetch`."""
+
+    def __init__(self):
+        self.open = (lean := LeanClient()).open
+        self.disconnect = lean.disconnect
+
+    async def close(self):
+        self.disconnect()
+
+
+@pytest.fixture(params=[HttpClient, Lean])
+async def http(peer, request):
+    client = request.param()
     yield client
     await client.close()
 
@@ -139,3 +157,58 @@ async def test_refused_connection_was_not_sent(http):
 async def test_header_cannot_smuggle_another(peer, http):
     assert not (await failure(http.fetch("POST", peer.url, headers={"a": "hunter2\r\nb: c"}))).sent
     assert peer.requests == []
+
+
+def packed(encoding, body):
+    return OK + b"content-encoding: %b\r\ncontent-length: %d\r\n\r\n" % (encoding, len(body)) + body
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        OK + b"\r\nabc",
+        b"HTTP/1.0 200 OK\r\n\r\nabc",
+        b"HTTP/1.1 200\ncontent-length: 3\n\nabc",
+        b"HTTP/1.1 103 Early Hints\r\ncontent-length: 0\r\n\r\n" + OK + b"\r\nabc",
+        OK + b"transfer-encoding: chunked\r\n\r\n1 \r\na\r\n2\r\nbc\r\n0\r\nx: y\r\n\r\n",
+        packed(b"gzip", gzip.compress(b"a") + gzip.compress(b"bc")),
+        packed(b"deflate", zlib.compress(b"abc")),
+    ],
+)
+async def test_every_way_to_frame_a_body_is_read(peer, http, answer):
+    peer.answers, peer.hangs_up = [answer], True
+    assert (await http.fetch("POST", peer.url)).body == b"abc"
+
+
+@pytest.mark.parametrize("size", [1 << 18, (1 << 18) + 1, 3 << 20])
+async def test_a_large_body_is_read_whole_and_its_connection_kept(peer, http, size):
+    body = bytes(size)
+    plain = OK + b"content-length: %d\r\n\r\n" % size + body
+    peer.answers = [plain, packed(b"gzip", gzip.compress(body)), plain]
+    for _ in range(3):
+        assert (await http.fetch("POST", peer.url, limit=size)).body == body
+    assert peer.connections == 1
+
+
+@pytest.mark.parametrize(
+    "rest", [b"content-length: 9\r\n\r\nab", b"transfer-encoding: chunked\r\n\r\n2\r\nab\r\n"]
+)
+async def test_a_body_that_is_cut_short_is_no_answer(peer, http, rest):
+    peer.answers, peer.hangs_up = [OK + rest], True
+    assert (await failure(http.fetch("POST", peer.url))).sent
+
+
+@pytest.mark.parametrize("extra", [OK + b"content-length: 3\r\n\r\nold", OK, b"H"])
+async def test_a_second_answer_to_one_request_never_reaches_the_next(peer, extra):
+    peer.answers, http = [OK + EMPTY + extra, OK + b"content-length: 3\r\n\r\nnew"], Lean()
+    assert (await http.fetch("POST", peer.url)).body == b""
+    assert (await http.fetch("POST", peer.url)).body == b"new"
+    await http.close()
+
+
+async def test_a_given_header_replaces_the_default_in_any_case(peer, http):
+    peer.answers = [OK + EMPTY]
+    await http.fetch("POST", peer.url, headers={"User-Agent": "mine", "Host": "inner"})
+    head = peer.requests[0].lower()
+    assert (head.count(b"user-agent:"), head.count(b"host:")) == (1, 1)
+    assert b"mine" in head and b"inner" in head

@@ -2,10 +2,13 @@
 
 import asyncio
 import time
+from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from enum import StrEnum
-from functools import partial
+from functools import lru_cache, partial
 from typing import TypeAlias
+
+import msgspec
 
 from pratique.core import strictjson
 from pratique.core.batches import Batches
@@ -45,6 +48,7 @@ Sightings: TypeAlias = Mapping[Seen, Mapping[str, Object]]
 """For each label or value, this describes the newest operation that gave it."""
 
 _VALUES = (Seen.TRUSTED, Seen.UNTRUSTED, Seen.FIELD, Seen.HOST)
+_KINDS = {kind.value: kind for kind in Seen}
 _TALLY = "tally"
 
 
@@ -81,12 +85,12 @@ class History:
         The answer is never cached, because another process may have written since.
         """
         names, since = self._blinded(caller, values), _since(window)
-        found: dict[Seen, dict[str, Object]] = {kind: {} for kind in Seen}
+        found: dict[Seen, dict[str, Object]] = defaultdict(dict)
         is_small = len(names) <= MAX_SHARED_VALUES
         for row in await self._batches.answer((caller.key, names), is_small=is_small):
             is_asked = row.id in names if row.kind in _VALUES else row.kind != _TALLY
             if is_asked and row.seen_at > since:
-                found[Seen(row.kind)][names.get(row.id, row.id)] = _source(row, since)
+                found[_KINDS[row.kind]][names.get(row.id, row.id)] = _source(row, since)
         return found
 
     async def labels(self, window: float) -> list[Object]:
@@ -127,10 +131,10 @@ def _is_repeat(
     for label in labels:
         if label not in rows or rows[label].seen_at < newest:
             return False
-        stored = strictjson.loads(rows[label].source.encode())
+        stored = _stored(rows[label].source, newest)
         if any(stored.get(field) != source.get(field) for field in ("upstream", "name", "labels")):
             return False
-        if float(stored.get("earlier", {}).get(source.get("upstream"), 0)) <= recently:
+        if stored.get("earlier", {}).get(source.get("upstream"), 0) <= recently:
             return False
     return True
 
@@ -186,15 +190,22 @@ def _earlier(last: Sighting | None, source: Object) -> dict[str, float]:
     """Return when each upstream last gave a label, in operations before the one of `source`."""
     if last is None:
         return {}
-    before = strictjson.loads(last.source.encode())
-    earlier = {name: float(at) for name, at in before.get("earlier", {}).items()}
+    before = _stored(last.source, last.seen_at)
+    earlier: dict[str, float] = before.get("earlier", {})
     if source.get("operation_id") and before.get("operation_id") == source["operation_id"]:
         return earlier
     return {**earlier, before.get("upstream", ""): last.seen_at}
 
 
 def _source(row: Sighting, since: float) -> Object:
-    source = {"labels": [], **strictjson.loads(row.source.encode())}
-    if row.kind == Seen.LABEL:
-        source["earlier"] = [name for name, at in source.get("earlier", {}).items() if at > since]
-    return {**source, "time": timestamp_of(row.seen_at)}
+    source = _stored(row.source, row.seen_at)
+    if row.kind != Seen.LABEL:
+        return source
+    earlier = [name for name, at in source.get("earlier", {}).items() if at > since]
+    return {**source, "earlier": earlier}
+
+
+@lru_cache(maxsize=1024)
+def _stored(source: str, seen_at: float) -> Object:
+    """Parse a row's source. Calls read the same rows again and again, so nobody may change it."""
+    return {"labels": [], **msgspec.json.decode(source), "time": timestamp_of(seen_at)}

@@ -27,6 +27,15 @@ _EMPHASIS = re.compile(r"_(?<![\w/.]_)_*|\.{3,}")
 _UNSPACED = r"[\u0e00-\u1dff\u2e80-\U0003ffff]"
 _SCRIPT_CHANGE = re.compile(rf"(?<={_UNSPACED})(?=[!-~])(?![/.]\w)|(?<=[!-.0-~])(?={_UNSPACED})")
 
+_MARKS = (
+    (b"/@\\%&" + bytes(range(128, 256)), b"/"),
+    (b"0123456789", b"0"),
+    (b".:", b"."),
+    (b" \t\r\n", b" "),
+)
+"""The kinds of byte that `may_hold_identifier` tells apart. Any other counts as a letter."""
+_SHORTEST_ACCOUNT = 9
+
 _NAME = r"[\w-]{1,63}+(?:\.[\w-]{1,63}+){1,10}+"
 _TAIL = r"[^\s\"'<>`|(){}\[\],;]{0,2000}+"
 _PATTERN = re.compile(
@@ -46,7 +55,9 @@ _PATTERN = re.compile(
     )""",
     re.VERBOSE,
 )
-_INNER_DOT = re.compile(r"\.[\w-]")
+_SHAPE = b"".join(
+    next((mark for marked, mark in _MARKS if byte in marked), b"a") for byte in range(256)
+)
 _AROUND_HOST = re.compile(r"\A(?:[a-z0-9+]+://)?(?:[^/?#@]*@)?(?:www\.)?")
 _ONE_LINK = re.compile(r"(?i)(https?://|mailto:)[!-~]+")
 _BETWEEN_RECIPIENTS = re.compile(r"\W*+(?:(?:\w[\w'.-]*+[ ,\"]*+){1,4}+<)?+(?:mailto:)?\W*+")
@@ -82,9 +93,9 @@ class Identifier(NamedTuple):
 
 
 def identifiers_in(text: str, path: Path = ()) -> list[Identifier]:
-    plain = _plain(text)
-    if plain.isascii() and not _may_hold_one(plain):
+    if not may_hold_identifier(text):
         return []
+    plain = _plain(text)
     matches = [match for match in _PATTERN.finditer(plain) if match.lastgroup]
     is_whole = bool(_ONE_LINK.fullmatch(text)) or all(
         map(_BETWEEN_RECIPIENTS.fullmatch, _between(plain, matches))
@@ -100,9 +111,15 @@ def identifiers_in(text: str, path: Path = ()) -> list[Identifier]:
     return found
 
 
-def _may_hold_one(plain: str) -> bool:
-    """Every identifier has a slash, an `@`, a digit, or a dot inside a word."""
-    return any(map(plain.__contains__, "/@0123456789")) or bool(_INNER_DOT.search(plain))
+def may_hold_identifier(text: str) -> bool:
+    """Rule out plain words and short numbers, many times faster than a search.
+
+    Every identifier has a slash, an `@`, an escape, a dot or a colon inside a word, or a digit.
+    """
+    shape = text.encode(errors="surrogatepass").translate(_SHAPE)
+    if b"/" in shape or (b"0" in shape and len(shape) >= _SHORTEST_ACCOUNT):
+        return True
+    return shape.count(b".") > shape.count(b". ") + shape.endswith(b".")
 
 
 def _plain(text: str) -> str:

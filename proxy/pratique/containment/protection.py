@@ -13,6 +13,7 @@ from pratique.containment.hazards import SensitiveFiles
 from pratique.containment.locations import PATH_MAX, Locator, comparable
 from pratique.containment.paths import Mention, PathUse, mentions
 from pratique.containment.roots import HostRoots
+from pratique.core.batches import Batches
 from pratique.core.descriptors import Effect
 from pratique.core.exchange import Operation, Target
 from pratique.core.refusals import Refusal, RefusalType
@@ -25,6 +26,9 @@ from pratique.workspace.settings import UpstreamSettings
 MOST_LOOKUPS = 100_000
 """The most names that one call may have looked up in the file system. A long name counts more."""
 MOST_BASES = 4
+FEW_PATHS = 8
+"""Calls that come together share one trip to a thread, unless they have more paths than this."""
+SHARED_TIMEOUT = 0.05
 
 _PRIVATE = (
     "This call names pratique's private state (.pratique), which holds its keys and its records. "
@@ -81,6 +85,7 @@ class PathCheck:
         self._roots = roots
         self._is_local = _is_local(upstream, References(files.root))
         self._locator = Locator(upstream, files.root, host_folder)
+        self._batches = Batches(self._examine_each)
 
     async def check(self, operation: Operation, target: Target) -> list[str]:
         """Return the call's hazards for policy to decide on, or raise a refusal."""
@@ -93,8 +98,28 @@ class PathCheck:
         if not found:
             return []
         roots = self._roots.of(self._name, operation.client)
-        # A look-up can block, as on a network volume.
-        return await asyncio.to_thread(self._examine, found, roots)
+        is_small = len(found) <= FEW_PATHS
+        hazards = await self._batches.answer((found, roots), is_small=is_small)
+        if isinstance(hazards, Refusal):
+            raise hazards
+        return hazards
+
+    async def _examine_each(
+        self, calls: list[tuple[set[Mention], Sequence[str]]]
+    ) -> list[list[str] | Refusal]:
+        """A look-up can block, as on a network volume. The calls are then examined one by one."""
+        examining = asyncio.to_thread(lambda: [self._outcome(*call) for call in calls])
+        try:
+            async with asyncio.timeout(SHARED_TIMEOUT if len(calls) > 1 else None):
+                return await examining
+        except TimeoutError:
+            raise Refusal(RefusalType.DEADLINE_EXCEEDED, "A path is slow to look up.") from None
+
+    def _outcome(self, found: set[Mention], roots: Sequence[str]) -> list[str] | Refusal:
+        try:
+            return self._examine(found, roots)
+        except Refusal as refusal:
+            return refusal
 
     def _examine(self, found: set[Mention], roots: Sequence[str]) -> list[str]:
         changed: dict[str, PathUse] = {}

@@ -2,13 +2,13 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Iterator, Mapping
-from itertools import accumulate
+from itertools import accumulate, islice
 from typing import Any, TypeVar, cast
 
 from pratique.core.detectors import Detector, detector
 from pratique.core.pieces import Span, replaced, texts_in, with_texts
 from pratique.core.refusals import Refusal, RefusalType
-from pratique.core.strictjson import renamed
+from pratique.core.strictjson import bare_texts, renamed
 from pratique.core.text import one_line
 
 T = TypeVar("T")
@@ -21,15 +21,13 @@ _PROTOCOL_FIELDS = frozenset(
 """The text of these fields is the protocol's own, or Base64, so it is never masked."""
 _DATA_FIELDS = frozenset({"structuredContent", "data", "metadata"})
 """The whole value of these fields is the upstream's data, so keys and numbers are masked too."""
-_REMEMBERED_KEYS = 1000
+_SEARCHED_TOGETHER = 256
 
 
 class Redaction:
     def __init__(self, names: Collection[str], own: Mapping[str, str]) -> None:
         """Look up the detectors. An unknown name refuses now, before the call has any effect."""
         self._detectors: list[Detector] = []
-        self._plain_keys: set[str] = set()
-        """Keys that need no mask. Rows repeat their keys, which are then searched only once."""
         for name in sorted(names):
             found = detector(name, own)
             if found is None:
@@ -74,23 +72,31 @@ class Redaction:
         return with_texts(blocks, pieces)
 
     def _data(self, value: Any) -> Any:
-        """Mask free-form data. A masked number becomes 0, so that it keeps its type."""
-        if isinstance(value, list):
-            return [self._data(item) for item in value]
-        if isinstance(value, dict):
-            if self._plain_keys.issuperset(value):
-                return {name: self._data(item) for name, item in value.items()}
-            if len(self._plain_keys) < _REMEMBERED_KEYS:
-                self._plain_keys.update(key for key in value if self._text(key) == key)
-            return {name: self._data(item) for name, item in renamed(value, self._text)}
-        if type(value) is int:
-            return value if self._text(str(value)) == str(value) else 0
-        return self._text(value) if isinstance(value, str) else value
+        """Mask free-form data. Rows repeat their keys and values, and each is searched once."""
+        texts = iter(dict.fromkeys(bare_texts(value)))
+        masked: dict[str, str] = {}
+        while some := list(islice(texts, _SEARCHED_TOGETHER)):
+            if not all(each.rules_out(some) for each in self._detectors):
+                masked |= {text: mask for text in some if (mask := self._text(text)) != text}
+        return _with_masks(value, masked) if masked else value
 
     def _text(self, text: str) -> str:
         for mask in self._detectors:
             text = mask(text)
         return text
+
+
+def _with_masks(value: Any, masked: Mapping[str, str]) -> Any:
+    """Replace strings and keys. A masked number becomes 0, so that it keeps its type."""
+    if isinstance(value, list):
+        return [_with_masks(item, masked) for item in value]
+    if isinstance(value, dict):
+        is_renamed = not masked.keys().isdisjoint(value)
+        entries = renamed(value, lambda key: masked.get(key, key)) if is_renamed else value.items()
+        return {name: _with_masks(item, masked) for name, item in entries}
+    if type(value) is int:
+        return 0 if str(value) in masked else value
+    return masked.get(value, value) if isinstance(value, str) else value
 
 
 def _crossing(each: Detector, pieces: list[str], *, is_one_text: bool) -> Iterator[Span]:

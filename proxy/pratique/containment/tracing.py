@@ -3,12 +3,12 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from itertools import filterfalse, islice
+from itertools import filterfalse, islice, repeat
 from typing import Any, NamedTuple
 
-from pratique.containment.identifiers import Identifier, identifiers_in
+from pratique.containment.identifiers import Identifier, identifiers_in, may_hold_identifier
 from pratique.core import strictjson
-from pratique.core.strictjson import MalformedJson, Object, Path, texts
+from pratique.core.strictjson import MalformedJson, Object, Path, bare_texts, texts
 from pratique.normalize.destinations import ADDRESS, RECIPIENT, is_named
 
 MAX_TEXT = 1 << 20
@@ -34,7 +34,11 @@ class Found(NamedTuple):
 
 
 def find(message: Any) -> Found:
-    return _collect(_texts(message), identifiers_in)
+    """Search a result. Rows repeat their keys and many values, and each is searched only once."""
+    strings, is_complete = _first_texts(message)
+    worthwhile = filter(may_hold_identifier, strings)
+    found = _collect(zip(repeat(()), worthwhile), identifiers_in)
+    return Found(found.identifiers, found.is_complete and is_complete)
 
 
 def find_in_arguments(arguments: Object) -> Found:
@@ -48,8 +52,8 @@ def find_in_arguments(arguments: Object) -> Found:
 
 def json_in(text: str) -> Any:
     """Return the object or the array that a text holds, or None."""
-    with suppress(MalformedJson, UnicodeError):
-        if text.startswith(("{", "[")) and len(text) <= MAX_TEXT:
+    if text.startswith(("{", "[")) and len(text) <= MAX_TEXT:
+        with suppress(MalformedJson, UnicodeError):
             return strictjson.loads(text.encode())
     return None
 
@@ -74,7 +78,8 @@ def _collect(
     read = 0
     for path, text in strings:
         part, read = text[: MAX_TEXT - read], read + len(text) + 1
-        found |= {each._replace(path=()): each for each in search(part, path)}
+        for each in search(part, path):
+            found[each._replace(path=())] = each
         if read > MAX_TEXT or len(found) > MAX_IDENTIFIERS:
             return Found(list(found.values())[:MAX_IDENTIFIERS], False)
     return Found(list(found.values()), True)
@@ -87,12 +92,30 @@ def _texts(value: Any, path: Path = (), levels: int = 2) -> Iterator[tuple[Path,
         yield from [(place, text)] if inner is None else _texts(inner, place, levels - 1)
 
 
+def _first_texts(message: Any) -> tuple[dict[str, None], bool]:
+    """Return the distinct strings that `_texts` gives up to the limit, and if those are all."""
+    strings: dict[str, None] = {}
+    read, waiting = 0, [(bare_texts(message), 2)]
+    while waiting:
+        rest, levels = waiting.pop()
+        for text in rest:
+            if text not in strings:
+                if levels and (inner := json_in(text)) is not None:
+                    waiting += [(rest, levels), (bare_texts(inner), levels - 1)]
+                    break
+                strings[text[: MAX_TEXT - read]] = None
+            read += len(text) + 1
+            if read > MAX_TEXT:
+                return strings, False
+    return strings, True
+
+
 def _in_argument(text: str, path: Path) -> Iterator[Identifier]:
     if _is_under(path, _DESTINATION):
         yield from _destinations(text, path)
         return
     yield from identifiers_in(text, path)
-    for recipients in _MAIL_HEADER.findall(text):
+    for recipients in _MAIL_HEADER.findall(text) if ":" in text else ():
         yield from _destinations(recipients, path)
 
 
@@ -113,4 +136,4 @@ def _destinations(text: str, path: Path) -> Iterator[Identifier]:
 
 
 def _is_under(path: Path, pattern: str) -> bool:
-    return any(is_named(step, pattern) for step in path)
+    return any(map(is_named, path, repeat(pattern)))

@@ -1,7 +1,7 @@
 """Finds what `redact` can mask. Every search takes time in proportion to its text."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -12,6 +12,12 @@ from pratique.core.pieces import Span, replaced
 @dataclass(frozen=True)
 class Detector:
     find: Callable[[str], Iterator[Span]]
+    has_anchors: bool = False
+    """Whether a match may depend on where its text begins or ends, as one with `^` does."""
+
+    def rules_out(self, texts: Iterable[str]) -> bool:
+        """Return True only if no text has a match. It searches many short ones in one pass."""
+        return not self.has_anchors and not any(self.find("\n".join(texts)))
 
     def __call__(self, text: str) -> str:
         """Return the text with every match masked."""
@@ -118,5 +124,6 @@ def _own(name: str, pattern: str) -> Detector:
     return Detector(
         lambda text: (
             (*span, f"[redacted {name}]") for span in compiled.spans(text) if span[0] < span[1]
-        )
+        ),
+        has_anchors=True,
     )

@@ -78,6 +78,9 @@ def _number(number: Decimal) -> bytes:
     """Lay out a number as RFC 8785 section 3.2.2.3 does, keeping every significant digit."""
     if not number:
         return b"0"
+    text = str(number)
+    if "E" not in text and text[-1] != "0" and len(text) <= 21 and number.is_finite():
+        return text.encode()  # Most numbers are written in that way already.
     mantissa, exponent = f"{number.copy_abs():e}".split("e")
     digits = mantissa.replace(".", "").rstrip("0")
     point = int(exponent) + 1

@@ -158,6 +158,22 @@ def texts(value: Any, path: Path = ()) -> Iterator[tuple[Path, str]]:
         yield path, str(value)
 
 
+def bare_texts(value: Any) -> Iterator[str]:
+    """Yield what `texts` does, without the paths and several times as fast. Keys come earlier."""
+    waiting = [value]
+    while waiting:
+        each = waiting.pop()
+        if isinstance(each, str):
+            yield each
+        elif isinstance(each, dict):
+            yield from each
+            waiting += reversed(each.values())
+        elif isinstance(each, list):
+            waiting += reversed(each)
+        elif type(each) is int:
+            yield str(each)
+
+
 def spelt(path: Path) -> str:
     return "".join(
         f"[{step}]" if isinstance(step, int) else f".{step}" for step in path

@@ -5,6 +5,7 @@ import logging
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from pratique.core.exchange import new_operation_id
 from pratique.core.refusals import Refusal
@@ -22,6 +23,8 @@ LEASE = 30.0
 RETRY_AFTER = 0.25
 MAX_WAITING = 10_000
 MAX_BACKLOG = 10_000
+SMALL_COUNT = 64
+SMALL_SIZE = 256 << 10
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +37,14 @@ class _Batch:
     waiters: list[tuple[Entry | None, asyncio.Future[None]]] = field(default_factory=list)
     sync: bool = False
     upkeep: Upkeep = Upkeep.IF_DUE
+
+    @property
+    def is_small(self) -> bool:
+        """Whether it only appends a few records, and need not wait for the disk."""
+        if self.sync or self.upkeep is not Upkeep.IF_DUE or any(e.hooks for e in self.entries):
+            return False
+        kept = sum(len(row[-1]) for entry in self.entries for row in entry.kept)
+        return len(self.entries) <= SMALL_COUNT and kept <= SMALL_SIZE
 
 
 class Ledger:
@@ -162,11 +173,12 @@ class Ledger:
         """Write a batch, and return the error of each entry that is neither written nor kept."""
         retried, self._backlog = self._backlog, []
         entries = retried + batch.entries
+        extend = partial(self._chain.extend, entries=entries, upkeep=batch.upkeep)
         try:
-            draft = await self._store.write(
-                lambda tx: self._chain.extend(tx, entries, batch.upkeep),
-                batch.sync or bool(retried),
-            )
+            if batch.is_small and not retried:
+                draft = await self._store.jot(extend)
+            else:
+                draft = await self._store.write(extend, batch.sync or bool(retried))
         except Exception as error:
             return self._keep_receipts(entries, error)
         self._chain.confirm(draft)

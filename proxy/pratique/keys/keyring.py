@@ -101,7 +101,8 @@ class Keyring:
         )
         self.token_key = self.token_keys[self.token_key_id]
         self.card_key = self.card_keys[self.card_key_id]
-        [self._index_key] = file.index.values()
+        [index_key] = file.index.values()
+        self._index = hmac.new(index_key, digestmod="sha256")
         self.identity = self.blind("keyring")
         """The identity stays the same through every rotation."""
         self.revision = self.blind(msgspec.json.encode(file).decode())
@@ -134,7 +135,9 @@ class Keyring:
 
     def blind(self, text: str) -> str:
         """Return a keyed hash, by which a text can be found again without being stored."""
-        return hmac.digest(self._index_key, text.encode(), "sha256")[:16].hex()
+        keyed = self._index.copy()
+        keyed.update(text.encode())
+        return keyed.hexdigest()[:32]
 
     def encrypt(self, purpose: str, plaintext: bytes, bound_to: str) -> bytes:
         """Return a ciphertext that decrypts only with the same `purpose` and `bound_to`."""

@@ -1,13 +1,14 @@
-"""The proxy's HTTP client. It keeps no cookies, follows no redirects and limits every body.
+"""The general HTTP client. It keeps no cookies, follows no redirects and limits every body.
 
-aiohttp and yarl are imported at the first request. They are slow to import, and a proxy that has
-only local servers never needs them.
+aiohttp is imported at the first request. It is slow to import, and a proxy that has only MCP
+upstreams may never need it, since `lean.py` speaks to those.
 """
 
 import asyncio
 import copy
 import re
 import ssl
+from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
@@ -18,6 +19,7 @@ from pratique.net import proxies
 
 if TYPE_CHECKING:
     import aiohttp
+    from multidict import MultiMapping
     from yarl import URL
 
 CONNECT_TIMEOUT = 10
@@ -28,6 +30,13 @@ MAX_HEADER = 64 << 10
 KEEP_ALIVE = 4
 DIRECT = ""
 """Given in place of a proxy's URL, this makes a client ignore the environment's proxy."""
+
+UNRESOLVED = "its name does not resolve"
+NOT_ACCEPTED = "it does not accept connections"
+BAD_TLS = "its TLS certificate or handshake was not accepted"
+INVALID = "its URL or a header for it is not valid"
+BROKE_BEFORE = "the connection broke before it answered"
+BROKE_DURING = "the connection broke during its answer"
 
 _STRAY_PERCENT = re.compile(r"%(?![0-9A-Fa-f]{2})")
 _FORBIDDEN = "its address is not public, and egress.allow does not list it"
@@ -68,14 +77,11 @@ class Fetched:
     body: bytes
 
 
-class HttpResponse:
+class HttpResponse(ABC):
     """Holds a response whose body has not been read. Leaving it unread closes the connection."""
 
-    def __init__(self, response: "aiohttp.ClientResponse") -> None:
-        self._response = response
-        self.url = response.url
-        self.status = response.status
-        self.headers = response.headers
+    status: int
+    headers: "MultiMapping[str]"
 
     @property
     def media_type(self) -> str:
@@ -91,16 +97,17 @@ class HttpResponse:
         return ", ".join(self.headers.getall("www-authenticate", ()))
 
     @property
+    @abstractmethod
     def is_complete(self) -> bool:
         """Whether the whole body has arrived, so that releasing it keeps the connection open."""
-        return self._response.content.is_eof()
 
     async def chunks(self) -> AsyncIterator[bytes]:
         while chunk := await self._chunk():
             yield chunk
 
     async def read(self, limit: int) -> bytes:
-        if (self._response.content_length or 0) > limit:
+        length = self.headers.get("content-length", "")
+        if length.isdecimal() and float(length) > limit:
             raise TooLarge(limit)
         body = bytearray()
         while chunk := await self._chunk():
@@ -109,22 +116,40 @@ class HttpResponse:
                 raise TooLarge(limit)
         return bytes(body)
 
-    async def _chunk(self) -> bytes:
-        import aiohttp
-
-        try:
-            return await self._response.content.readany()
-        except (aiohttp.ClientError, OSError):
-            raise Unreachable("the connection broke during its answer", sent=True) from None
-
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
         self.release()
 
+    @abstractmethod
+    def release(self) -> None: ...
+
+    @abstractmethod
+    async def _chunk(self) -> bytes:
+        """Return the next part of the body, or no bytes at its end."""
+
+
+class _GeneralResponse(HttpResponse):
+    def __init__(self, response: "aiohttp.ClientResponse") -> None:
+        self._response = response
+        self.status = response.status
+        self.headers = response.headers
+
+    @property
+    def is_complete(self) -> bool:
+        return self._response.content.is_eof()
+
     def release(self) -> None:
         self._response.release()
+
+    async def _chunk(self) -> bytes:
+        import aiohttp
+
+        try:
+            return await self._response.content.readany()
+        except (aiohttp.ClientError, OSError):
+            raise Unreachable(BROKE_DURING, sent=True) from None
 
 
 class HttpClient:
@@ -134,7 +159,7 @@ class HttpClient:
         self._connector = connector
         self._sessions: list[aiohttp.ClientSession] = []
         """Holds at most one session. It is a list so that every copy of this client shares it."""
-        self._tls: ssl.SSLContext | None = None
+        self.tls: ssl.SSLContext | None = None
         self._proxy: str | None = None
         self._check: Callable[[str], Awaitable[None]] | None = None
 
@@ -145,7 +170,7 @@ class HttpClient:
         options apart.
         """
         other = copy.copy(self)
-        other._tls, other._proxy = tls, proxy
+        other.tls, other._proxy = tls, proxy
         return other
 
     def checking(self, check: Callable[[str], Awaitable[None]]) -> Self:
@@ -153,10 +178,6 @@ class HttpClient:
         other = copy.copy(self)
         other._check = check
         return other
-
-    def for_origin(self, url: str) -> Self:
-        """Return a client for the origin of one URL, which has chosen its HTTP proxy once."""
-        return self.by_way_of(self._tls, self.proxy_for(url) or DIRECT)
 
     def proxy_for(self, url: str) -> str | None:
         """Return the HTTP proxy for a URL: this client's own, or else the environment's."""
@@ -179,29 +200,27 @@ class HttpClient:
                 headers=headers,
                 data=body,
                 allow_redirects=False,
-                ssl=self._tls or True,
+                ssl=self.tls or True,
                 proxy=proxy,
             )
         except aiohttp.ClientConnectorDNSError:
-            raise Unreachable("its name does not resolve", sent=False) from None
+            raise Unreachable(UNRESOLVED, sent=False) from None
         except (aiohttp.ClientHttpProxyError, aiohttp.ClientProxyConnectionError):
             raise Unreachable(
                 "its HTTP proxy is down, or refused the connection", sent=False
             ) from None
         except aiohttp.ClientSSLError:
-            raise Unreachable(
-                "its TLS certificate or handshake was not accepted", sent=False
-            ) from None
+            raise Unreachable(BAD_TLS, sent=False) from None
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
             # The errors of several addresses arrive merged into one.
             if _FORBIDDEN in str(error.__cause__):
                 raise Unreachable(_FORBIDDEN, sent=False) from None
-            raise Unreachable("it does not accept connections", sent=False) from None
+            raise Unreachable(NOT_ACCEPTED, sent=False) from None
         except (aiohttp.NonHttpUrlClientError, ValueError):
-            raise Unreachable("its URL or a header for it is not valid", sent=False) from None
+            raise Unreachable(INVALID, sent=False) from None
         except (aiohttp.ClientError, OSError):
-            raise Unreachable("the connection broke before it answered", sent=True) from None
-        return HttpResponse(response)
+            raise Unreachable(BROKE_BEFORE, sent=True) from None
+        return _GeneralResponse(response)
 
     async def fetch(
         self,

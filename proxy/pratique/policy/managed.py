@@ -13,17 +13,19 @@ from pratique.core.strictjson import MalformedJson, Object, loads
 from pratique.core.tasks import TaskSet
 from pratique.core.text import one_line
 from pratique.net.children import Child
-from pratique.net.http import Unreachable
-from pratique.policy.answers import read_answers
-from pratique.policy.bundle import broken, bundle_folder
+from pratique.net.http import TooLarge, Unreachable
+from pratique.net.lean import LeanClient
+from pratique.policy.answers import MAX_ANSWER, STRICT, read_answers
+from pratique.policy.bundle import QUERY_PACKAGE, broken, bundle_folder
 from pratique.policy.check import check
-from pratique.policy.socket_client import SocketClient
 from pratique.workspace.problems import BrokenWorkspace
 from pratique.workspace.release import Policies
 
 START_TIMEOUT = 60
 FIRST_PAUSE = 0.05
 LONGEST_PAUSE = 10.0
+MAX_CONNECTIONS = 128
+KEEP_ALIVE = 60
 
 # A bundle without a manifest owns every path, so OPA's API refuses all changes to it.
 _OPTIONS = [
@@ -35,6 +37,7 @@ _OPTIONS = [
     ".",
 ]
 _ENV = {"GOMAXPROCS": "1", "GOGC": "400"}
+_PLAIN = {"accept-encoding": "identity"}
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +49,8 @@ class ManagedServer:
         self._background = TaskSet()
         self._child: Child | None = None
         self._folder: Path | None = None
-        self._client: SocketClient | None = None
+        self._connections = asyncio.Semaphore(MAX_CONNECTIONS)
+        self._client: LeanClient | None = None
         """The client, which is None unless the child is ready."""
 
     async def start(self) -> None:
@@ -60,12 +64,13 @@ class ManagedServer:
     async def ask(self, rule: str, body: bytes) -> list[Object]:
         if self._client is None:
             raise Unreachable("it is not running", sent=False)
-        return read_answers(*await self._client.post(rule, body), self._policies, same_lines=True)
+        return await self._query(self._client, rule, body)
 
     async def compiled(self) -> list[Object] | None:
         with suppress(Unreachable, MalformedJson):
             if self._client:
-                return [each["ast"] for each in loads(await self._client.modules())["result"]]
+                _, body = await self._fetch(self._client, "GET", "policies")
+                return [each["ast"] for each in loads(body)["result"]]
         return None
 
     def healthy(self) -> bool:
@@ -76,6 +81,21 @@ class ManagedServer:
             await self._background.close()
         finally:
             await self._stop()
+
+    async def _query(self, client: LeanClient, rule: str, body: bytes) -> list[Object]:
+        reply = await self._fetch(client, "POST", f"data/{QUERY_PACKAGE}/{rule}?{STRICT}", body)
+        return read_answers(*reply, self._policies, same_lines=True)
+
+    async def _fetch(
+        self, client: LeanClient, method: str, path: str, body: bytes | None = None
+    ) -> tuple[int, bytes]:
+        """Cancelling this closes the connection, at which OPA stops evaluating."""
+        async with self._connections:
+            with await client.open(method, f"http://opa/v1/{path}", _PLAIN, body) as response:
+                try:
+                    return response.status, await response.read(MAX_ANSWER)
+                except TooLarge as error:
+                    raise Unreachable(str(error), sent=True) from None
 
     async def _launch(self) -> None:
         """Start OPA. The policy files exist only while it starts, so nobody can edit them."""
@@ -97,14 +117,13 @@ class ManagedServer:
                 f"OPA did not start: {one_line(' '.join(said), 500) or 'it gave no reason'}"
             )
 
-    async def _connect(self, child: Child, socket: Path) -> SocketClient | None:
-        client = SocketClient(socket)
+    async def _connect(self, child: Child, socket: Path) -> LeanClient | None:
+        client = LeanClient(path=socket, keep_alive=KEEP_ALIVE)
         with suppress(TimeoutError):
             async with asyncio.timeout(START_TIMEOUT):
                 while child.status is None:
                     with suppress(Unreachable):
-                        reply = await client.post("decide", b'{"input":[]}')
-                        read_answers(*reply, self._policies, same_lines=True)
+                        await self._query(client, "decide", b'{"input":[]}')
                         return client
                     await asyncio.sleep(0.003)
         return None

@@ -38,7 +38,9 @@ def is_missing(url: str) -> bool:
 def never_waiting(engine: Engine) -> Connection | None:
     connection = engine.connect()
     connection.detach()  # The pool must not hand it to anything else.
-    connection.connection.cursor().execute("PRAGMA busy_timeout = 0").close()
+    # A checkpoint waits for the disk, so it is left to the commits of other connections.
+    for setting in ("busy_timeout", "wal_autocheckpoint"):
+        connection.connection.cursor().execute(f"PRAGMA {setting} = 0").close()
     return connection
 
 

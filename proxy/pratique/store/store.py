@@ -1,6 +1,7 @@
-"""Runs transactions off the event loop.
+"""Runs transactions, without ever making the event loop wait for a lock or for a sync.
 
-Reads share a few threads. Writes run on one thread, which commits them in groups.
+Reads share a few threads. Writes run on one thread, which commits them in groups. With SQLite, the
+smallest of both run on the event loop, because they take less time than waking a thread.
 """
 
 import asyncio
@@ -63,6 +64,7 @@ class Store:
         self._readers = ThreadPoolExecutor(_READERS, "store-read")
         self._searchers = ThreadPoolExecutor(_READERS, "store-search")
         self._writes: SimpleQueue[_Write | None] = SimpleQueue()
+        self._unanswered = 0
         self._connection: Connection | None = None
         self._glancing: Connection | None = None
         self._writer = threading.Thread(
@@ -82,10 +84,7 @@ class Store:
         )
 
     async def glance(self, work: Callable[[Connection], T]) -> T:
-        """Run one statement that reads a few rows by their keys.
-
-        With SQLite it runs on the event loop, because it takes less time than waking a thread.
-        """
+        """Run one statement that reads a few rows by their keys, at once if that is possible."""
         if self._glancing and not self._closed:
             with suppress(Exception):  # The store may be busy. The thread waits, or says why not.
                 return work(self._glancing)
@@ -105,7 +104,23 @@ class Store:
             raise unavailable("too many writes are waiting")
         done: asyncio.Future[T] = self._loop.create_future()
         self._writes.put(_Write(work, sync, done))
+        self._unanswered += 1
         return await done
+
+    async def jot(self, work: Callable[[Connection], T]) -> T:
+        """Commit a few small rows with no sync, at once if nothing else is being written.
+
+        If that fails, `work` runs a second time as any write does, so it must be safe to repeat.
+        """
+        if (connection := self._glancing) and not (self._unanswered or self._closed):
+            try:
+                with connection.begin():
+                    self._dialect.begin_write(connection, False)
+                    return work(connection)
+            except Exception:
+                with suppress(Exception):
+                    connection.connection.rollback()  # A failed commit may still hold the lock.
+        return await self.write(work)
 
     async def remove_expired(self) -> None:
         """Remove expired rows. The write lock is taken only for a table that has some."""
@@ -165,6 +180,7 @@ class Store:
             return [(None, error)] * len(group)
 
     def _answer(self, group: list[_Write], outcomes: list[tuple[Any, Exception | None]]) -> None:
+        self._unanswered -= len(group)
         for write, (result, error) in zip(group, outcomes, strict=True):
             if write.done.cancelled():
                 continue

@@ -5,13 +5,14 @@ import os
 import ssl
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 
 from pratique.core.exchange import Unknown
 from pratique.core.refusals import Refusal, RefusalType, ScopeWanted
 from pratique.core.text import one_line
 from pratique.net.http import HttpClient
+from pratique.net.lean import LeanClient, client_of_origin
 from pratique.net.oauth import scopes_wanted
 from pratique.workspace.access import IssuerSettings
 from pratique.workspace.references import MissingSecret, References
@@ -69,6 +70,14 @@ class UpstreamContext:
             return client_for(self.upstream, self.references, self.shared_http)
         except MissingSecret as missing:
             raise self.unavailable(str(missing)) from None
+
+    @cached_property
+    def client_of_origin(self) -> Callable[[str], LeanClient | HttpClient]:
+        """Returns the client for the upstream's URL, which a secret's new value may change.
+
+        All callers share its connections.
+        """
+        return lru_cache(maxsize=1)(partial(client_of_origin, general=self.http))
 
     def expand(self, text: str) -> str:
         try:

@@ -1,6 +1,7 @@
 """Sends the HTTP requests of one connection, with its cookies and through safe redirects."""
 
 from contextlib import suppress
+from typing import TYPE_CHECKING
 from urllib.parse import quote, urljoin, urlsplit
 
 from pratique.core.masking import mask_line
@@ -11,6 +12,9 @@ from pratique.net.egress import same_origin
 from pratique.net.http import HttpResponse, as_written
 from pratique.workspace.context import UpstreamContext
 
+if TYPE_CHECKING:
+    from aiohttp import CookieJar
+
 MAX_REDIRECTS = 5
 MAX_COOKIES = 50
 
@@ -19,14 +23,11 @@ class ConnectionHttp:
     """Holds the cookies of one connection, such as a load balancer's. They end with it."""
 
     def __init__(self, context: UpstreamContext, demultiplexer: Demultiplexer) -> None:
-        from aiohttp import CookieJar  # It is slow to import, and local servers never need it.
-
         self.url = context.expand(context.upstream.url or "")
         self._context = context
-        self._client = context.http.for_origin(self.url)
+        self._client = context.client_of_origin(self.url)
         self._demultiplexer = demultiplexer
-        # Without `unsafe`, the jar would ignore a server that is reached by its address.
-        self._cookies = CookieJar(unsafe=True, quote_cookie=False)
+        self._cookies: CookieJar | None = None
 
     async def open(
         self,
@@ -46,7 +47,7 @@ class ConnectionHttp:
             sending = self._with_cookies(url, headers)
             response = await self._client.open(method, url, sending, body)
             if "set-cookie" in response.headers and not is_private:
-                self._keep_cookies(response)
+                self._keep_cookies(response, url)
             if not (300 <= response.status < 400 and "location" in response.headers):
                 return response
             response.release()
@@ -60,16 +61,20 @@ class ConnectionHttp:
         )
         raise self._context.unavailable(cause, sent=True)
 
-    def _keep_cookies(self, response: HttpResponse) -> None:
+    def _keep_cookies(self, response: HttpResponse, url: str) -> None:
+        from aiohttp import CookieJar  # It is slow to import, and most servers set no cookie.
+
+        # Without `unsafe`, the jar would ignore a server that is reached by its address.
+        self._cookies = self._cookies or CookieJar(unsafe=True, quote_cookie=False)
         lines = response.headers.getall("set-cookie")
-        self._cookies.update_cookies_from_headers(lines[:MAX_COOKIES], response.url)
+        self._cookies.update_cookies_from_headers(lines[:MAX_COOKIES], as_written(url))
         if len(self._cookies) > MAX_COOKIES:
             self._cookies.clear()
-            self._cookies.update_cookies_from_headers(lines[:MAX_COOKIES], response.url)
+            self._cookies.update_cookies_from_headers(lines[:MAX_COOKIES], as_written(url))
 
     def _with_cookies(self, url: str, headers: Headers) -> Headers:
         """Return the headers with the kept cookies, which follow any that the credential has."""
-        if not len(self._cookies):
+        if not self._cookies:
             return headers
         name = next((name for name in headers if name.lower() == "cookie"), "cookie")
         kept = self._cookies.filter_cookies(as_written(url)).values()
