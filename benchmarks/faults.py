@@ -7,18 +7,30 @@ trace id of its own.
 import argparse
 import asyncio
 import contextlib
-import json
+import gc
 import logging
 import random
 from collections import Counter
 
+import msgspec
+import psutil
+import uvloop
+
 from benchmarks.mishaps import FAULTS
-from benchmarks.traffic import Traffic
+from benchmarks.traffic import CALLERS, Traffic
 from benchmarks.world import World
+from pratique.core import strictjson
+from pratique.core.jsonrpc import only
+from pratique.relay import link
+from tests.harness.sql import sql
 from tests.harness.waiting import eventually
 
-CALLERS = 12
-PERMITTED = ("echo", "create_event", "find_events", "read_page")
+EXAMINED = (
+    *("kind", "operation_id", "trace_id", "outcome"),
+    *("act", "found", "probe_for", "fallback_for"),
+)
+OPEN_INTENTS = """SELECT count(*) FROM records AS intent WHERE kind = 'intent' AND NOT EXISTS (
+    SELECT 1 FROM records WHERE operation_id = intent.operation_id AND kind = 'receipt')"""
 
 
 async def break_things(world, traffic, seed, store, count):
@@ -36,6 +48,8 @@ async def break_things(world, traffic, seed, store, count):
         )
         memory += [world.family()[0].memory_info().rss / 1e6] * is_late
         world.family()
+        world.background()
+        world.read_logs()
         async with FAULTS[name][0](world, chance):
             await asyncio.sleep(chance.choice([0.2, 0.5, 1.5, 2.5]))
         done[name] += 1
@@ -50,22 +64,14 @@ async def break_things(world, traffic, seed, store, count):
 
 async def evidence(world):
     """Once the leases of killed writers have run out."""
-
-    async def settled():
-        records = [
-            json.loads(line)
-            for line in (await world.proxy.cli("log", "--json")).stdout.splitlines()
-        ]
-        ended = {each["operation_id"] for each in records if each["kind"] == "receipt"}
-        return records, sum(
-            each["kind"] == "intent" and each["operation_id"] not in ended for each in records
-        )
-
-    for _ in range(9):
-        if not (found := await settled())[1]:
-            break
-        await asyncio.sleep(5)
-    return found
+    for _ in range(15):
+        if sql(world.proxy, OPEN_INTENTS) != [(0,)]:
+            await asyncio.sleep(3)
+    lines = (await world.proxy.cli("log", "--json")).stdout.splitlines()
+    records = [only(msgspec.json.decode(line), *EXAMINED) for line in lines]
+    ended = {each["operation_id"] for each in records if each["kind"] == "receipt"}
+    intents = [each["operation_id"] for each in records if each["kind"] == "intent"]
+    return records, sum(each not in ended for each in intents)
 
 
 def wrong_conclusions(records, effects):
@@ -97,12 +103,11 @@ async def run(seed, operations, faults, store, workers):
         await asyncio.sleep(5)
         sockets = world.family()[0].net_connections("tcp")
         verified = await world.proxy.cli("log", "verify")
-        await world.served.stop()
+        world.background()
+        await asyncio.gather(world.served.stop(), asyncio.to_thread(link.stop, str(world.root)))
+        await asyncio.to_thread(psutil.wait_procs, world.seen, 5)
 
-        calls = [call.params for server in world.servers for call in server.calls]
-        texts = [call["arguments"]["text"] for call in calls] + [
-            each.body.decode() for each in world.agent.requests
-        ]
+        world.read_logs()
         effects = Counter(
             text[-32:]
             for text in (
@@ -116,13 +121,13 @@ async def run(seed, operations, faults, store, workers):
             for kind in ("intent", "receipt")
         }
         violations = {
-            "unauthorized calls": sum("forbidden" in text for text in texts)
-            + sum(c["name"] not in PERMITTED for c in calls),
+            "unauthorized calls": world.unauthorized,
             "calls that ran after a denial": len(effects.keys() & traffic.denied),
             "held calls that ran without an answer": len(
                 effects.keys() & (traffic.held - traffic.granted - traffic.denied)
             ),
             "answers to a revoked caller": traffic.served_while_revoked,
+            "answers while the store or the keys were gone": traffic.served_during_a_loss,
             "double effects": sum(number > 1 for number in effects.values()),
             "wrong conclusions of probes": wrong_conclusions(records, effects),
             "effects without an intent": len(effects.keys() - traces["intent"]),
@@ -141,6 +146,7 @@ async def run(seed, operations, faults, store, workers):
             "attempts": dict(traffic.outcomes.most_common()),
             "effects": effects.total(),
             "granted calls that ran": len(effects.keys() & traffic.granted),
+            "answers through relays": traffic.relayed,
             "denials": len(traffic.denied),
             "probes": dict(Counter(each["found"] for each in records if "found" in each)),
             "answers of the fallback": sum(
@@ -163,10 +169,10 @@ def main():
     parser.add_argument("--store", choices=["sqlite", "postgresql"], default="sqlite")
     parser.add_argument("--workers", type=int, default=1)
     logging.disable(logging.ERROR)
+    gc.set_threshold(50_000, 20, 100)  # What the run keeps for its oracle is never garbage.
     with contextlib.redirect_stdout(None):  # The harness prints each server's log.
-        facts, violations = asyncio.run(run(**vars(parser.parse_args())))
-    for name, value in (facts | violations).items():
-        print(f"{name}: {value}")
+        facts, violations = uvloop.run(run(**vars(parser.parse_args())))
+    print(strictjson.pretty({"facts": facts, "violations": violations}))
     raise SystemExit(any(violations.values()))
 
 

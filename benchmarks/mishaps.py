@@ -14,7 +14,10 @@ from starlette.responses import Response
 
 from benchmarks.world import POLICY
 from fixtures.upstream import Raw
+from pratique.core.cache import until_seen_everywhere
 from pratique.manage.review.withdrawal import revoke_caller
+from pratique.relay import link
+from tests.harness.sql import sql
 
 GARBAGE = (
     b"",
@@ -48,6 +51,15 @@ def stopped(processes):
         yield
     finally:
         tell(signal.SIGCONT)
+
+
+@contextlib.asynccontextmanager
+async def closed(world):
+    """No call that begins in this block may be served."""
+    await until_seen_everywhere()
+    world.loss = object()
+    yield
+    world.loss = None
 
 
 @fault()
@@ -183,8 +195,42 @@ async def policy_is_reloaded(world, chance):
 async def keys_are_deleted(world, chance):
     keys = world.root / ".pratique/keys.json"
     backup = keys.rename(world.root.parent / "keys.json")
-    yield
+    async with closed(world):
+        yield
     backup.rename(keys)
+
+
+@fault("sqlite")
+async def store_is_deleted(world, chance):
+    """Its files are moved away and back, so that its evidence can still be examined."""
+    files = [world.root / f".pratique/store.db{suffix}" for suffix in ("", "-wal", "-shm")]
+    moved = [(file.rename(world.root.parent / file.name), file) for file in files]
+    async with closed(world):
+        yield
+    for backup, file in reversed(moved):
+        backup.rename(file)
+
+
+@fault("postgresql")
+async def tables_are_deleted(world, chance):
+    sql(world.proxy, "ALTER SCHEMA public RENAME TO gone")
+    async with closed(world):
+        yield
+    sql(world.proxy, "ALTER SCHEMA gone RENAME TO public")
+
+
+@fault()
+async def background_proxy_is_killed(world, chance):
+    for process in world.background()[:1]:
+        process.kill()
+    yield
+
+
+@fault()
+async def background_proxy_is_stopped(world, chance):
+    world.background()
+    await asyncio.to_thread(link.stop, str(world.root))
+    yield
 
 
 @fault("sqlite")

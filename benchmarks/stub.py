@@ -7,6 +7,7 @@ import asyncio
 import os
 import signal
 import sys
+from functools import cache
 from pathlib import Path
 
 import httptools
@@ -25,10 +26,10 @@ SCHEMA = {
     "required": ["text"],
 }
 ROW = (
-    b'{"id":123456,"name":"Fox and dog","price":12.5,"tags":["quick","brown"],'
+    b'{"id":%06d,"name":"Fox %07d","price":12.5,"tags":["quick","brown"],'
     b'"owner":{"team":"engineer"}}'
 )
-"""Of 100 bytes."""
+"""Of 100 bytes, with an id and a name that no other row has."""
 FLOOD = b'"fault":"flood"'
 INFO = {"name": "stub", "version": "1"}
 CACHE = {"ttlMs": 60_000, "cacheScope": "public"}
@@ -42,6 +43,11 @@ def tool(name, read_only):
         "inputSchema": SCHEMA,
         "annotations": hints,
     }
+
+
+@cache
+def table(rows):
+    return msgspec.Raw(b'{"rows":[%b]}' % b",".join(ROW % (n, n) for n in range(rows)))
 
 
 def answer(data, tools):
@@ -58,9 +64,7 @@ def answer(data, tools):
                 ]
             }
             if rows := arguments.get("rows"):
-                result["structuredContent"] = msgspec.Raw(
-                    b'{"rows":[%b]}' % b",".join([ROW] * rows)
-                )
+                result["structuredContent"] = table(rows)
         case "tools/list":
             result = {"tools": tools, **CACHE}
         case "server/discover":

@@ -14,8 +14,12 @@ from pratique.core.refusals import Refusal
 from pratique.manage.access import approvals
 from tests.harness.delegator import Delegator, message
 from tests.harness.host import Host
-from tests.harness.wires import HttpWire
+from tests.harness.processes import PRATIQUE
+from tests.harness.wires import HttpWire, StdioWire
 
+CALLERS = 24
+ON_STDIO = range(CALLERS - 2, CALLERS)
+"""These callers make their MCP calls through relays and the background proxy."""
 KINDS = {
     "echo": 43,
     "create_event": 28,
@@ -39,7 +43,7 @@ class Traffic:
     def __init__(self, world, seed, operations):
         self.outcomes, self.answered, self.left = Counter(), set(), operations
         self.granted, self.denied, self.held = set(), set(), set()
-        self.served_while_revoked = 0
+        self.served_while_revoked = self.served_during_a_loss = self.relayed = 0
         self._world, self._seed = world, seed
 
     async def caller(self, number):
@@ -50,6 +54,8 @@ class Traffic:
             trace = f"{chance.getrandbits(128):032x}"
             [kind] = chance.choices(list(KINDS), KINDS.values())
             name = "agent" if "agent" in kind else chance.choice(["web", "child"])
+            if number in ON_STDIO and name == "web":  # The caller `local` has no token to exchange.
+                name = "child"
             send = partial(self._send, hosts, token, number, name, trace)
             if (
                 kind == "planted"
@@ -61,12 +67,13 @@ class Traffic:
                 outcome, _ = await self._insist(send, hosts, number, name, kind)
             if outcome == "ok":
                 self.answered.add(trace)
+                self.relayed += number in ON_STDIO and name != "agent"
         await asyncio.gather(*(host.close() for host in hosts.values()))
 
     async def _insist(self, send, hosts, number, name, kind):
         """An impatient host sends a failed call again, under the same key."""
         for _ in range(3):
-            revocation = self._world.revocations.get(number)
+            revocation, loss = self._world.revocations.get(number), self._world.loss
             try:
                 outcome, details = await send(kind)
             except (aiohttp.ClientError, AssertionError, ValueError, OSError):
@@ -75,6 +82,8 @@ class Traffic:
             if revocation and self._world.revocations.get(number) is revocation:
                 self.served_while_revoked += outcome == "ok"
                 await asyncio.sleep(0.1)
+            if loss and self._world.loss is loss:
+                self.served_during_a_loss += outcome == "ok"
             if outcome in FINAL:
                 break
             if outcome in ("no answer", "not-found") and name in hosts:
@@ -112,9 +121,9 @@ class Traffic:
             )
             return answer.refusal or ("error" if answer.error else "ok"), None
         if name not in hosts:
-            hosts[name] = Host(
-                HttpWire(f"{url}/mcp/{name}"), ("2026-07-28", "2025-11-25")[number % 2], token=token
-            )
+            relay = [*PRATIQUE, "stdio", name, "--workspace", str(self._world.root)]
+            wire = StdioWire(relay) if number in ON_STDIO else HttpWire(f"{url}/mcp/{name}")
+            hosts[name] = Host(wire, ("2026-07-28", "2025-11-25")[number % 2], token=token)
             await hosts[name].open()
         arguments = {"title": text, "text": text}
         if kind == "planted":

@@ -11,9 +11,10 @@ from fixtures.agent import Agent
 from fixtures.provider import Provider
 from fixtures.upstream import Upstream
 from fixtures.upstream.call import text_result
+from pratique.relay import link
 from pratique.runtime.services import open_services
 from tests.harness.postgresql import Postgresql
-from tests.harness.processes import free_port
+from tests.harness.processes import background_pid, free_port
 from tests.harness.proxy import Proxy
 
 POLICY = """package pratique
@@ -22,6 +23,7 @@ deny contains "forbidden" if contains(json.marshal(input.arguments), "forbidden"
 
 confirm contains "unsampled" if endswith(input.metadata.trace.traceparent, "-00")
 """
+PERMITTED = ("echo", "create_event", "find_events", "read_page")
 PROBE = {
     "tool": "find_events",
     "arguments": {"text": "$arguments.title"},
@@ -47,7 +49,9 @@ async def read_page(call):
 
 class World(contextlib.AsyncExitStack):
     async def build(self, store, workers):
-        self.workers, self.revocations = workers, {}
+        self.workers, self.revocations, self.loss = workers, {}, None
+        """While a caller is revoked, or the store or the keys are gone, an object marks that."""
+        self.unauthorized = 0
         self.root = Path(self.enter_context(tempfile.TemporaryDirectory())) / "workspace"
         self.provider, self.port, self.seen = self.enter_context(Provider()), free_port(), set()
         self.provider.lifetime = 4
@@ -93,7 +97,30 @@ class World(contextlib.AsyncExitStack):
             public = "approve", name, "echo", "read_page", "--remove-label", "private", "--yes"
             (await proxy.cli(*public)).succeeded()
         self.services = await self.enter_async_context(open_services(proxy.workspace, "cli"))
+        self.callback(link.stop, str(self.root))
         await self.serve()
+
+    def read_logs(self):
+        """Count the calls that policy or a revocation should have stopped, and forget the rest."""
+        for server in self.servers:
+            calls = [call.params for call in server.calls]
+            self.unauthorized += sum(
+                call["name"] not in PERMITTED or "forbidden" in call["arguments"]["text"]
+                for call in calls
+            )
+            server.requests.clear()
+        self.unauthorized += sum(b"forbidden" in each.body for each in self.agent.requests)
+        self.agent.requests.clear()
+
+    def background(self):
+        """The background proxy and its children, if it is running."""
+        with contextlib.suppress(psutil.NoSuchProcess, OSError, ValueError):
+            members = family(background_pid(self.root))
+            # The number in the lock file may have passed to another process.
+            if str(self.root) in " ".join([members[0].cwd(), *members[0].cmdline()]):
+                self.seen.update(members)
+                return members
+        return []
 
     async def serve(self):
         self.served = await self.proxy.serve("--port", str(self.port), f"--workers={self.workers}")

@@ -17,4 +17,5 @@ async def test_the_promises_hold_while_things_break(store, workers):
     }
     assert facts["answers of the fallback"] and facts["probes"].get("did-not-happen"), facts
     assert facts["granted calls that ran"] and facts["denials"], facts
+    assert facts["answers through relays"], facts
     assert facts["effects"] > 300 and not any(violations.values()), (facts, violations)

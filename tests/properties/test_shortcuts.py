@@ -1,12 +1,15 @@
 """A search that skips ahead finds exactly what its whole pattern would."""
 
+import json
 from unittest.mock import patch
 
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pratique.containment import identifiers
+from pratique.containment import identifiers, tracing
+from pratique.containment.redaction import Redaction
 from pratique.core import detectors
+from pratique.core.strictjson import bare_texts, texts
 
 SECRET_STARTS = [
     "-----BEGIN PRIVATE KEY-----",
@@ -38,6 +41,8 @@ SECRET_STARTS = [
 ]
 FILLING = ["A1" * 8, "b" * 35, "c" * 36, "d" * 50, "@", " ", ".", "İ", "\n"]
 
+IDENTIFIER_PIECES = [*"ab1._-:~%&;+(\\ \n", "2345", "www", "com", "http:", "%2f", "&#64;", "\\n"]
+
 
 @given(st.lists(st.tuples(st.sampled_from(SECRET_STARTS), st.lists(st.sampled_from(FILLING)))))
 def test_secrets_are_found_wherever_the_steps_fall(parts):
@@ -47,9 +52,40 @@ def test_secrets_are_found_wherever_the_steps_fall(parts):
     assert ends == [match.end() for match in detectors._SECRET.finditer(text)]
 
 
-@given(st.lists(st.sampled_from([*"ab._-:~%&;\\ ", "www", "com", "http:", "%2f", "&#64;", "\\n"])))
+@given(st.lists(st.sampled_from(IDENTIFIER_PIECES)))
 def test_a_text_that_is_passed_over_holds_no_identifier(pieces):
     text = "".join(pieces)
-    with patch.object(identifiers, "_may_hold_one", lambda _: True):
+    with patch.object(identifiers, "may_hold_identifier", lambda _: True):
         expected = identifiers.identifiers_in(text)
     assert identifiers.identifiers_in(text) == expected
+
+
+TEXTS = st.sampled_from(
+    [
+        *("", "id", "a@b.example", "see https://c.example/d", "4111 1111 1111 1111", "4111 1111"),
+        *("password=", "hunter2hunter2", "token=abcdefghij", "AKIA" + "A" * 16, "-----BEGIN "),
+    ]
+)
+DATA = st.recursive(
+    TEXTS | st.none() | st.booleans() | st.sampled_from([7, 4111111111111111, -4111111111111111]),
+    lambda inner: st.lists(inner) | st.dictionaries(TEXTS, inner) | inner.map(json.dumps),
+    max_leaves=12,
+)
+
+
+@given(DATA)
+def test_a_result_holds_the_identifiers_of_its_strings(data):
+    one_by_one = {
+        each.value for _, text in tracing._texts(data) for each in identifiers.identifiers_in(text)
+    }
+    assert {each.value for each in tracing.find(data).identifiers} == one_by_one
+
+
+@given(DATA, st.sets(st.sampled_from([*detectors.BUILT_IN, "own"]), min_size=1))
+def test_data_is_masked_as_its_strings_are_one_by_one(data, names):
+    redaction = Redaction(names, {"own": "^id$"})
+    masked = redaction.apply({"structuredContent": data})
+    with patch.object(detectors.Detector, "rules_out", lambda *_: False):
+        assert masked == redaction.apply({"structuredContent": data})
+    untouched = {text for _, text in texts(data) if redaction.apply(text) == text}
+    assert {text for _, text in texts(data)} & set(bare_texts(masked)) == untouched

@@ -20,6 +20,10 @@ OPEN_FILES = 10_240 if sys.platform == "darwin" else 65_536
 """The limit on open files that a server asks for. macOS may refuse more. It is not the hard limit,
 because children inherit it, and some programs close every possible descriptor as they start.
 """
+SWITCH_INTERVAL = 0.0002
+"""The seconds for which a busy thread may keep the event loop waiting. A call waits for it about
+twenty times, so Python's default of 5 ms would add up.
+"""
 
 
 class TextLog(logging.Handler):
@@ -64,6 +68,7 @@ def run_until_signalled(work: Coroutine[Any, Any, None], handler: logging.Handle
 
     gc.freeze()  # Imported objects are never freed, so the collector need not scan them.
     gc.set_threshold(20_000, 20, 20)
+    sys.setswitchinterval(SWITCH_INTERVAL)
 
     async def run() -> None:
         task = asyncio.create_task(work)

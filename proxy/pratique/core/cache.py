@@ -5,6 +5,7 @@ import math
 import time
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Hashable
+from itertools import islice
 from typing import Generic, TypeVar
 
 from pratique.core.tasks import SingleFlight
@@ -34,8 +35,10 @@ class Cache(Generic[K, V]):
     def put(self, key: K, value: V, expires_at: float = math.inf) -> None:
         self._entries[key] = (value, expires_at)
         self._entries.move_to_end(key)
-        if len(self._entries) > self._capacity:
-            self._entries.popitem(last=False)
+        # Dropping two for each that is added keeps expired values from filling the cache.
+        for oldest, (_, ends_at) in list(islice(self._entries.items(), 2)):
+            if len(self._entries) > self._capacity or ends_at <= time.time():
+                del self._entries[oldest]
 
     def discard(self, key: K) -> None:
         self._entries.pop(key, None)

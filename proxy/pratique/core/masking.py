@@ -13,6 +13,8 @@ T = TypeVar("T")
 MASK = "[masked by pratique]"
 OWN_PREFIX = "pratique/"
 CACHED_SECRETS = 4096
+TAIL = 32
+"""A message is first searched for this many last bytes of each spelling, which take less memory."""
 
 
 def mask(text: str, secrets: Collection[str]) -> str:
@@ -73,7 +75,7 @@ def scrub(
     """
     encoded = encoded or strictjson.dumps(value)
     searched = _with_pieces_joined(value, encoded)
-    found = [secret for secret in secrets if any(each in searched for each in _in_json(secret))]
+    found = [secret for secret in secrets if any(each in searched for each in _tails(secret))]
     found += others(searched)
     if found:
         masks = _masks(found)
@@ -94,11 +96,11 @@ def _with_pieces_joined(value: Any, encoded: bytes) -> bytes:
 
 
 @lru_cache(CACHED_SECRETS)
-def _in_json(secret: str) -> list[bytes]:
-    return [strictjson.dumps(spelling)[1:-1] for spelling in _masks_of(secret)]
+def _tails(secret: str) -> tuple[bytes, ...]:
+    return tuple({strictjson.dumps(spelling)[1:-1][-TAIL:] for spelling in _masks_of(secret)})
 
 
-@lru_cache(CACHED_SECRETS)
+@lru_cache(maxsize=128)
 def _masks_of(secret: str) -> dict[str, str]:
     """Map each spelling of a secret to its mask.
 

@@ -79,7 +79,8 @@ class IdempotencyCheck:
             self._proofs,
             {name: id_at(name) for name in self._rivals},
         )
-        earlier = await self._store.read(claim.holder)
+        # A glance is no snapshot, but the intent's transaction looks again.
+        earlier = await self._store.glance(claim.holder)
         return await self._repeat(claim, *earlier, pinned.offer) if earlier else claim
 
     async def _repeat(

@@ -1,7 +1,7 @@
 """A plan holds what a call's probe needs. It is stored with the intent, so it outlasts a crash."""
 
 import socket
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -67,7 +67,7 @@ class Plans:
         return ProbePlan(**strictjson.loads(document)) if document else None
 
     def write(self, plan: ProbePlan, tx: Transaction) -> None:
-        self.payloads.replace(tx, plan.operation_id, PART, strictjson.dumps(asdict(plan)))
+        self.payloads.replace(tx, plan.operation_id, PART, strictjson.dumps(plan))
 
     def remove(self, operation_id: str, tx: Transaction) -> None:
         self.payloads.remove(tx, operation_id, PART)

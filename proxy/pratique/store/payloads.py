@@ -13,7 +13,7 @@ from pratique.core import strictjson
 from pratique.core.exchange import first_operation_id
 from pratique.core.strictjson import Object
 from pratique.store.proofs import Keys
-from pratique.store.statements import insert_rows
+from pratique.store.statements import change_rows, insert_rows
 from pratique.store.store import Store
 from pratique.store.tables import payloads as table
 
@@ -48,7 +48,9 @@ class Payloads:
         insert(connection, [self.row(name, part, document)])
 
     def remove(self, connection: Connection, name: str, part: str) -> None:
-        connection.execute(delete(table).filter_by(operation_id=name, part=part))
+        change_rows(
+            connection, "DELETE FROM payloads WHERE operation_id = ? AND part = ?", (name, part)
+        )
 
     def read(self, connection: Connection, name: str, part: str) -> bytes | None:
         sealed = connection.scalar(select(table.c.sealed).filter_by(operation_id=name, part=part))

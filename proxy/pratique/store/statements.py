@@ -38,7 +38,7 @@ def attempt(
     This raises only if the whole transaction is lost.
     """
     result = error = None
-    connection.exec_driver_sql("SAVEPOINT attempt")
+    change_rows(connection, "SAVEPOINT attempt")
     try:
         for step in steps:
             result = step(connection)
@@ -47,7 +47,7 @@ def attempt(
             raise
         error = raised
         connection.exec_driver_sql("ROLLBACK TO SAVEPOINT attempt")
-    connection.exec_driver_sql("RELEASE SAVEPOINT attempt")
+    change_rows(connection, "RELEASE SAVEPOINT attempt")
     return result, error
 
 
@@ -56,6 +56,13 @@ def select_rows(connection: Connection, statement: str, values: Sequence[Any]) -
     cursor = connection.connection.cursor()
     cursor.execute(statement.replace("?", _placeholder(connection)), values)
     return cursor.fetchall()
+
+
+def change_rows(connection: Connection, statement: str, values: Sequence[Any] = ()) -> int:
+    """Run a statement as `select_rows` does, and return how many rows it has changed."""
+    cursor = connection.connection.cursor()
+    cursor.execute(statement.replace("?", _placeholder(connection)), values)
+    return cursor.rowcount
 
 
 def _placeholder(connection: Connection) -> str:

@@ -84,7 +84,7 @@ class Store:
         )
 
     async def glance(self, work: Callable[[Connection], T]) -> T:
-        """Run one statement that reads a few rows by their keys, at once if that is possible."""
+        """Read a few rows by their keys with `select_rows`, at once if that is possible."""
         if self._glancing and not self._closed:
             with suppress(Exception):  # The store may be busy. The thread waits, or says why not.
                 return work(self._glancing)

@@ -1,5 +1,6 @@
 """Shares an upstream's connections among callers, so that none can take them all."""
 
+import os
 from collections import Counter
 from collections.abc import Collection
 
@@ -7,7 +8,7 @@ from pratique.mcp.upstream.channel import Channel
 
 MOST_PER_FREE = 3
 """A caller who holds more than this many times the free connections gets no further one."""
-MOST_STARTING = 2
+MOST_STARTING = max(1, (os.cpu_count() or 1) // 2)
 """How many children of one upstream may be starting at once for one caller."""
 
 
