@@ -6,6 +6,7 @@ for the Python process alone, without OPA. Containment and history are off.
 
 import argparse
 import asyncio
+from operator import methodcaller
 from pathlib import Path
 from statistics import quantiles
 
@@ -25,41 +26,60 @@ LOADS = {
 }
 
 
+LARGE = {
+    "a list of 200 tools": (200, 20, methodcaller("request", "tools/list", {})),
+    "a list of 2,000 tools": (2000, 3, methodcaller("request", "tools/list", {})),
+    "a result of 10 MB, as rows": (20, 1, methodcaller("call")),
+}
+"""The number of tools, how often the request is sent in a round, and the request."""
+ROWS = {"text": "a", "rows": 100_000}
+
+
 async def start(stage, stub, checkout):
     workspace = await stage.without_history(stub, checkout / "proxy/pratique")
     served = Served(workspace, env={"PYTHONPATH": checkout.absolute() / "proxy"})
     return await stage.enter_async_context(served)
 
 
-async def microseconds(served, callers):
+async def microseconds(served, callers, calls, request):
     async def call_often(caller):
-        for _ in range(CALLS // len(callers)):
-            await caller.call()
+        for _ in range(calls // len(callers)):
+            await request(caller)
 
     process = psutil.Process(served.process.pid)
     before = sum(process.cpu_times()[:2])
     await asyncio.gather(*map(call_often, callers))
-    return (sum(process.cpu_times()[:2]) - before) / CALLS * 1e6
+    return (sum(process.cpu_times()[:2]) - before) / calls * 1e6
+
+
+async def row(name, stage, servers, rounds, count, calls, request, **fields):
+    sides = [
+        (served, await connected(stage.target(served, "stub", **fields), count), calls, request)
+        for served in servers
+    ]
+    # The first round only warms up.
+    _, *pairs = [[await microseconds(*side) for side in sides] for _ in range(rounds + 1)]
+    for side in sides:
+        hang_up(side[1])
+    ours, theirs = (sum(times) / rounds for times in zip(*pairs, strict=True))
+    low, middle, high = quantiles(one / two for one, two in pairs)
+    spread = f"{middle:.2f}× ({low:.2f} to {high:.2f})"
+    print(f"| {name} | {ours:,.0f} µs | {theirs:,.0f} µs | {spread} |", flush=True)
 
 
 async def compare(other, rounds):
     print("| | This | The other | Ratio, median and quartiles |\n|---|--:|--:|--:|")
+    checkouts = Path(__file__).parents[1], other
     async with Stage() as stage:
         stub = await stage.stub()
-        servers = [await start(stage, stub, each) for each in (Path(__file__).parents[1], other)]
+        servers = [await start(stage, stub, each) for each in checkouts]
         for name, (count, fields) in LOADS.items():
-            sides = [
-                (served, await connected(stage.target(served, "stub", **fields), count))
-                for served in servers
-            ]
-            # The first round only warms up.
-            _, *pairs = [[await microseconds(*side) for side in sides] for _ in range(rounds + 1)]
-            for _, callers in sides:
-                hang_up(callers)
-            ours, theirs = (sum(times) / rounds for times in zip(*pairs, strict=True))
-            low, middle, high = quantiles(one / two for one, two in pairs)
-            spread = f"{middle:.2f}× ({low:.2f} to {high:.2f})"
-            print(f"| {name} | {ours:,.0f} µs | {theirs:,.0f} µs | {spread} |", flush=True)
+            await row(name, stage, servers, rounds, count, CALLS, methodcaller("call"), **fields)
+    for name, (tools, calls, request) in LARGE.items():
+        async with Stage() as stage:
+            stub = await stage.stub(tools)
+            servers = [await start(stage, stub, each) for each in checkouts]
+            await row(name, stage, servers, rounds, 1, calls, request, arguments=ROWS)
 
 
 def main():

@@ -6,15 +6,18 @@ has a cap on its memory, and the part has a limit on its time.
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-SETUPS = [("sqlite", 2), ("postgresql", 1), ("sqlite", 1), ("postgresql", 2)]
+SETUPS = [("sqlite", 2), ("postgresql", 2), ("sqlite", 1), ("sqlite", 2)]
 MEMORY = 3 << 30
 SECONDS = 3600
+ENVIRONMENT = {**os.environ, "OTEL_INSTRUMENTATION_A2A_SDK_ENABLED": "false"}
+"""The agent's tracing would take a tenth of the harness's time."""
 
 
 def run_part(options, number):
@@ -26,7 +29,7 @@ def run_part(options, number):
         f"--faults={options.faults // options.parts}",
         *(f"--store={store}", f"--workers={workers}"),
     ]
-    done = subprocess.run(command, stdout=subprocess.PIPE, text=True)
+    done = subprocess.run(command, stdout=subprocess.PIPE, text=True, env=ENVIRONMENT)
     found = json.loads(done.stdout or '{"facts": {}, "violations": {"parts that broke off": 1}}')
     print(f"Part {number + 1}, {store}, --workers {workers}: {json.dumps(found)}", flush=True)
     return found

@@ -26,7 +26,7 @@ SCHEMA = {
     "required": ["text"],
 }
 ROW = (
-    b'{"id":%06d,"name":"Fox %07d","price":12.5,"tags":["quick","brown"],'
+    b'{"id":1%05d,"name":"Fox %07d","price":12.5,"tags":["quick","brown"],'
     b'"owner":{"team":"engineer"}}'
 )
 """Of 100 bytes, with an id and a name that no other row has."""
@@ -47,7 +47,7 @@ def tool(name, read_only):
 
 @cache
 def table(rows):
-    return msgspec.Raw(b'{"rows":[%b]}' % b",".join(ROW % (n, n) for n in range(rows)))
+    return msgspec.Raw(b'{"rows":[%b]}' % b",".join(ROW % (n % 100_000, n) for n in range(rows)))
 
 
 def answer(data, tools):

@@ -83,13 +83,13 @@ async def test_a_large_result_is_masked_and_recorded_like_any_other(proxy, large
     assert receipt["result_digest"] == value_digest(reply.result)
 
 
-@pytest.mark.parametrize("passes", [1, 2], ids=["masking", "digesting"])
+@pytest.mark.parametrize("passes", [2, 3], ids=["masking", "digesting"])
 async def test_small_calls_pass_a_large_one_and_its_host_may_leave(
     proxy, large, monkeypatch, passes
 ):
     turns = []
 
-    async def give_way():
+    async def give_way(size):
         turns.append(None)
         if len(turns) == passes:
             await asyncio.Event().wait()
@@ -103,13 +103,13 @@ async def test_small_calls_pass_a_large_one_and_its_host_may_leave(
     assert (await proxy.recorded(kind="receipt", outcome="cancelled"))["target"]["name"] == "large"
 
 
-@pytest.mark.parametrize("passes", [1, 2, 3])
+@pytest.mark.parametrize("passes", [2, 3], ids=["masking", "digesting"])
 async def test_a_keyed_result_is_kept_if_its_host_leaves_between_the_passes(
     proxy, large, monkeypatch, passes
 ):
     turns = []
 
-    async def give_way():
+    async def give_way(size):
         turns.append(None)
         if len(turns) == passes:
             running.cancel()
@@ -121,7 +121,6 @@ async def test_a_keyed_result_is_kept_if_its_host_leaves_between_the_passes(
         )
 
     monkeypatch.setattr(tasks, "give_way", give_way)
-    monkeypatch.setattr("pratique.gate.screen.give_way", give_way)
     running = large.start(call())
     first = await proxy.recorded(kind="receipt", target="large")
 

@@ -1,15 +1,19 @@
 """A search that skips ahead finds exactly what its whole pattern would."""
 
 import json
+import math
 from unittest.mock import patch
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from pratique.containment import identifiers, tracing
 from pratique.containment.redaction import Redaction
-from pratique.core import detectors
+from pratique.core import detectors, pieces
+from pratique.core.masking import MASK, scrub
 from pratique.core.strictjson import bare_texts, texts
+from pratique.credentials.held import UpstreamTokens
 
 SECRET_STARTS = [
     "-----BEGIN PRIVATE KEY-----",
@@ -53,8 +57,8 @@ def test_secrets_are_found_wherever_the_steps_fall(parts):
 
 
 @given(st.lists(st.sampled_from(IDENTIFIER_PIECES)))
-def test_a_text_that_is_passed_over_holds_no_identifier(pieces):
-    text = "".join(pieces)
+def test_a_text_that_is_passed_over_holds_no_identifier(parts):
+    text = "".join(parts)
     with patch.object(identifiers, "may_hold_identifier", lambda _: True):
         expected = identifiers.identifiers_in(text)
     assert identifiers.identifiers_in(text) == expected
@@ -89,3 +93,12 @@ def test_data_is_masked_as_its_strings_are_one_by_one(data, names):
         assert masked == redaction.apply({"structuredContent": data})
     untouched = {text for _, text in texts(data) if redaction.apply(text) == text}
     assert {text for _, text in texts(data)} & set(bare_texts(masked)) == untouched
+
+
+@pytest.mark.parametrize("before", [1, 500, 15_999, 16_000, 16_001])
+def test_a_long_token_is_masked_wherever_it_lies_across_two_windows(before):
+    token, issued = "".join(map(str, range(5000)))[:16_000], UpstreamTokens()
+    issued.add(token, math.inf)
+    for edge in (pieces._STEP, pieces._STEP + pieces.OVERLAP):
+        text = " " * (edge - before) + token + " " * pieces._STEP
+        assert scrub(text, [token]).strip() == scrub(text, [], issued.found_in).strip() == MASK

@@ -8,11 +8,10 @@ from pratique.containment.history import History, Seen, Sightings
 from pratique.containment.identifiers import Identifier
 from pratique.containment.records import fields_of
 from pratique.containment.tracing import find, find_in_arguments
-from pratique.core import strictjson
 from pratique.core.caller import Caller
 from pratique.core.descriptors import PRIVATE, UNTRUSTED, Descriptor, Effect
 from pratique.core.exchange import Operation
-from pratique.core.strictjson import Object
+from pratique.core.strictjson import Object, bare_texts
 from pratique.policy.input import NO_HISTORY
 from pratique.workspace.release import Release
 
@@ -20,7 +19,7 @@ T = TypeVar("T")
 
 MAX_IN_ARGUMENTS = 200
 _SMALL = 2000
-"""A message of more bytes is searched in a thread, so that other calls go on meanwhile."""
+"""A message with more text is searched in a thread, so that other calls go on meanwhile."""
 
 
 class HistoryCheck:
@@ -84,8 +83,10 @@ class HistoryCheck:
 
 
 async def _search(search: Callable[..., T], *messages: Object) -> T:
-    if len(strictjson.dumps(messages)) > _SMALL:
-        return await asyncio.to_thread(search, *messages)
+    size = 0
+    for text in bare_texts(list(messages)):
+        if (size := size + len(text) + 4) > _SMALL:
+            return await asyncio.to_thread(search, *messages)
     return search(*messages)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pratique.core import strictjson
 from pratique.core.detectors import BUILT_IN
 from pratique.core.strictjson import Object
-from pratique.core.tasks import LARGE, aside
+from pratique.core.tasks import one_pass
 from pratique.credentials.held import HeldSecrets
 
 
@@ -14,8 +14,7 @@ async def secret_hazards(arguments: Object, held: HeldSecrets) -> list[str]:
     """Return a sentence for each kind of secret. None of them quotes the secret."""
     encoded = strictjson.dumps(arguments)
     hazards = ["this carries a secret that pratique holds"] if held.found_in(encoded) else []
-    places = _places(arguments)
-    for place in await aside(list, places) if len(encoded) > LARGE else places:
+    for place in await one_pass(len(encoded), lambda: list(_places(arguments))):
         hazards.append(f"the argument {place[:100]} holds what looks like a secret")
     return sorted(set(hazards))[:20]
 

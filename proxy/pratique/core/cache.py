@@ -32,6 +32,11 @@ class Cache(Generic[K, V]):
         self._entries.move_to_end(key)
         return value
 
+    def peek(self, key: K) -> V | None:
+        """Do what `get` does, but change nothing, so that another thread may call it."""
+        value, expires_at = self._entries.get(key, (None, 0))
+        return value if time.time() < expires_at else None
+
     def put(self, key: K, value: V, expires_at: float = math.inf) -> None:
         self._entries[key] = (value, expires_at)
         self._entries.move_to_end(key)

@@ -7,6 +7,8 @@ from typing import Any
 import msgspec
 import rfc8785
 
+from pratique.core.pieces import windows
+
 DESCRIPTOR_RECIPE = 1
 """Each registry file names this number.
 
@@ -39,11 +41,10 @@ def value_digest(value: Any) -> str:
 def parsed_digest(value: Any) -> str:
     """Return `value_digest`, faster, for a value that `strictjson` read and so has no floats."""
     encoded = _parsed_encoder.encode(value)
-    return (
-        value_digest(value)
-        if _LONG_INTEGER in encoded.translate(_DIGITS)
-        else bytes_digest(encoded)
-    )
+    for window in windows(encoded):
+        if _LONG_INTEGER in window.translate(_DIGITS):
+            return value_digest(value)
+    return bytes_digest(encoded)
 
 
 def canonical(value: Any) -> bytes:

@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Any, TypeVar, cast
 
 from pratique.core import strictjson
-from pratique.core.pieces import replaced, texts_in, with_texts
+from pratique.core.pieces import replaced, texts_in, windows, with_texts
 from pratique.core.spellings import MIN_SECRET, as_base64, as_text, lines_of, parts_of
 
 T = TypeVar("T")
@@ -70,29 +70,33 @@ def scrub(
 ) -> T:
     """Return `value` without secrets and without metadata in the proxy's name.
 
-    It is the same object if there is nothing to remove. `encoded` is its JSON, in which `others`
-    finds more secrets.
+    It is the same object if there is nothing to remove. `encoded` is its JSON, in each of whose
+    `windows` `others` finds more secrets.
     """
     encoded = encoded or strictjson.dumps(value)
-    searched = _with_pieces_joined(value, encoded)
-    found = [secret for secret in secrets if any(each in searched for each in _tails(secret))]
-    found += others(searched)
+    found: set[str] = set()
+    names_proxy = False
+    for view in _views(value, encoded):
+        for window in windows(view):
+            found.update(each for each in secrets if any(map(window.__contains__, _tails(each))))
+            found.update(others(window))
+            names_proxy |= OWN_PREFIX.encode() in window.lower()
     if found:
         masks = _masks(found)
         value = _masked_value(with_texts(value, _masked(texts_in(value), masks)), masks)
-    if OWN_PREFIX.encode() in encoded.lower():
+    if names_proxy:
         value = cast(T, _without_own_metadata(value))
     return value
 
 
-def _with_pieces_joined(value: Any, encoded: bytes) -> bytes:
+def _views(value: Any, encoded: bytes) -> list[bytes]:
     """Return the JSON, a copy with each list of strings joined, and all text blocks joined."""
     views = [encoded]
     if b'["' in encoded:
         views.append(encoded.replace(b'","', b""))
     if encoded.count(b'"text":"') > 1:
         views.append(strictjson.dumps("".join(texts_in(value))))
-    return b" ".join(views)
+    return views
 
 
 @lru_cache(CACHED_SECRETS)

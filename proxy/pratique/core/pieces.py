@@ -8,6 +8,9 @@ T = TypeVar("T")
 Span: TypeAlias = tuple[int, int, str]
 """A span is a start, an end, and the replacement for the text between them."""
 
+OVERLAP = 17 << 10
+_STEP = 1 << 17
+
 
 def replaced(pieces: list[str], spans: Iterable[Span]) -> list[str]:
     """Replace spans of the joined pieces. A replacement goes to the piece where it starts."""
@@ -21,6 +24,15 @@ def replaced(pieces: list[str], spans: Iterable[Span]) -> list[str]:
         result.append("".join(kept) + piece[max(done - offset, 0) :])
         offset += len(piece)
     return result
+
+
+def windows(data: bytes, overlap: int = OVERLAP) -> Iterator[bytes]:
+    """Yield overlapping parts, of which one holds any stretch of up to `overlap` bytes.
+
+    Python can't switch threads during one search, so a large message is searched in these parts.
+    """
+    for start in range(0, max(len(data) - overlap, 1), _STEP):
+        yield data[start : start + _STEP + overlap]
 
 
 def texts_in(value: Any) -> list[str]:

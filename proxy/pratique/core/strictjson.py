@@ -8,6 +8,8 @@ from typing import Any, TypeAlias
 import jiter
 import msgspec
 
+from pratique.core.pieces import windows
+
 Object: TypeAlias = dict[str, Any]
 """This is a JSON object from outside. Its fractions are `Decimal`s."""
 
@@ -69,7 +71,7 @@ def _collect_if_due(size: int) -> None:
 
 def _has_more_values(data: bytes, limit: int) -> bool:
     """Count without parsing. Each value but the outermost follows a comma or an opening bracket."""
-    if len(data) - len(data.translate(None, b",[{")) < limit:
+    if sum(len(each) - len(each.translate(None, b",[{")) for each in windows(data, 0)) < limit:
         return False
     most_quotes = 4 * limit  # A value and its key have four at most.
     parts = data.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"', most_quotes + 1)

@@ -19,7 +19,8 @@ C = TypeVar("C", bound=Closable)
 
 LARGE = 1 << 18
 """From this many bytes, one pass over a message takes longer than a whole small call."""
-TURN = 0.01
+PAUSE_PER_BYTE = 2e-9
+"""The pause before a pass over a large message lasts about as long as the quickest pass."""
 GRACE = 5.0
 
 log = logging.getLogger(__name__)
@@ -92,18 +93,21 @@ class TaskSet:
             log.error("background work failed", exc_info=task.exception())
 
 
-async def give_way() -> None:
-    """Let other calls run between two passes over a large message."""
-    await asyncio.sleep(TURN)
+async def give_way(size: int) -> None:
+    """Let other calls run before a step that takes all of a large message at once."""
+    if size > LARGE:
+        await asyncio.sleep(size * PAUSE_PER_BYTE)
 
 
-async def aside(work: Callable[[Any], V], value: Any) -> V:
-    """Run a pass over a large message on a thread, so that other calls can go on.
+async def one_pass(size: int, work: Callable[[], V]) -> V:
+    """Run a pass over a message.
 
-    The work must share no state with them.
+    For a large one it runs on a thread, so it may change nothing that other calls use.
     """
-    await give_way()
-    return await asyncio.to_thread(work, value)
+    if size <= LARGE:
+        return work()
+    await give_way(size)
+    return await asyncio.to_thread(work)
 
 
 async def with_grace(work: Coroutine[Any, Any, V]) -> V:

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from pratique.core import strictjson
 from pratique.core.cache import Cache
+from pratique.core.pieces import OVERLAP
 from pratique.core.spellings import as_text
 from pratique.credentials import static
 from pratique.workspace.access import ProviderClientSettings
@@ -50,7 +51,7 @@ class UpstreamTokens:
             for word in self._long_words(encoded)
             for form in (word, word[1:], word.rpartition(b"/")[2])
         )
-        return [token for token in map(self._tokens.get, words) if token]
+        return [token for token in map(self._tokens.peek, words) if token]
 
     def _long_words(self, encoded: bytes) -> Iterator[bytes]:
         """Yield the words that are long enough to be a token.
@@ -76,13 +77,13 @@ class HeldSecrets:
 
     def found_in(self, encoded: bytes) -> list[str]:
         if time.monotonic() > self._read_at + REREAD_INTERVAL:
-            self._read_at = time.monotonic()
             values = {value for value in self._read() if len(value) >= SHORTEST}
             self._configured = [
-                (strictjson.dumps(spelt)[1:-1], value)
+                (strictjson.dumps(spelt)[1:-1][-OVERLAP:], value)
                 for value in values
                 for spelt in as_text(value)
             ]
+            self._read_at = time.monotonic()
         return [
             value for spelt, value in self._configured if spelt in encoded
         ] + self._issued.found_in(encoded)

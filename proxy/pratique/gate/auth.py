@@ -128,4 +128,4 @@ class CallerAuth:
 
     def scrub(self, value: T, encoded: bytes = b"") -> T:
         """Mask this client's secrets, and any other that the proxy holds or has issued."""
-        return scrub(value, self._secrets, self._source.secrets.found_in, encoded)
+        return scrub(value, tuple(self._secrets), self._source.secrets.found_in, encoded)

@@ -6,6 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from pratique.core import strictjson
 from pratique.core.descriptors import EXTERNAL, Effect
@@ -22,7 +23,7 @@ from pratique.core.exchange import (
 from pratique.core.refusals import Refusal, RefusalType, ScopeWanted
 from pratique.core.steps import Replay, Wait
 from pratique.core.strictjson import Object
-from pratique.core.tasks import aside
+from pratique.core.tasks import one_pass
 from pratique.core.tracing import trace_id, with_baggage_of
 from pratique.evidence.ledger import Ledger
 from pratique.evidence.people import People
@@ -100,9 +101,7 @@ class Recorder:
         return True
 
     async def digest(self, call: CallState, answer: Answer) -> str:
-        if call.delivery.is_large:
-            return await aside(parsed_digest, answer.body)
-        return parsed_digest(answer.body)
+        return await one_pass(call.delivery.size, partial(parsed_digest, answer.body))
 
     async def answered(self, call: CallState, answer: Answer, digest: str, **more: object) -> None:
         outcome = "tool-error" if answer.body.get("isError") is True else "ok"

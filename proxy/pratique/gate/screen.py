@@ -22,7 +22,7 @@ from pratique.core.exchange import (
 )
 from pratique.core.refusals import Refusal
 from pratique.core.strictjson import Object
-from pratique.core.tasks import LARGE, aside, give_way, with_grace
+from pratique.core.tasks import one_pass, with_grace
 from pratique.gate.auth import CallerAuth
 from pratique.gate.ownership import CallTerms, OwnershipCheck
 from pratique.gate.pins import PinCheck
@@ -179,11 +179,8 @@ class Screen(ScreenedHost):
 
     async def _masked_answer(self, body: Object) -> Object:
         encoded = strictjson.dumps(body)
-        is_large = self._call.delivery.is_large = len(encoded) > LARGE
-        if is_large:
-            await give_way()
-        body = self._auth.scrub(body, encoded)
-        return await aside(self._redaction.apply, body) if is_large else self._redaction.apply(body)
+        size = self._call.delivery.size = len(encoded)
+        return await one_pass(size, lambda: self._redaction.apply(self._auth.scrub(body, encoded)))
 
 
 def screened_listener(screening: Screening, auth: CallerAuth, listener: Listener) -> Listener:

@@ -56,8 +56,8 @@ class Delivery(Struct):
     has_spoken: bool = False
     """Whether the upstream has sent the host an event or a question."""
     is_answered: bool = False
-    is_large: bool = False
-    """Whether the answer is so large that other calls must get turns while it is handled."""
+    size: int = 0
+    """The bytes of the answer. Other calls get turns while a large one is handled."""
     so_far: Answer | None = None
     """A screened answer that stands if the operation is broken off after it."""
 

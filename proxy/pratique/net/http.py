@@ -6,6 +6,7 @@ upstreams may never need it, since `lean.py` speaks to those.
 
 import asyncio
 import copy
+import io
 import re
 import ssl
 from abc import ABC, abstractmethod
@@ -109,12 +110,12 @@ class HttpResponse(ABC):
         length = self.headers.get("content-length", "")
         if length.isdecimal() and float(length) > limit:
             raise TooLarge(limit)
-        body = bytearray()
+        body = io.BytesIO()
         while chunk := await self._chunk():
-            body += chunk
-            if len(body) > limit:
+            body.write(chunk)
+            if body.tell() > limit:
                 raise TooLarge(limit)
-        return bytes(body)
+        return body.getvalue()
 
     def __enter__(self) -> Self:
         return self

@@ -32,8 +32,8 @@ from pratique.workspace.release import Policies, Release
 MAX_SHARED_INPUT = 16 << 10
 BATCH_TIMEOUT = 0.25
 """Seconds after which a batch is assumed to hold a slow decision, and each is requested alone."""
-MAX_ALONE = 2
-"""One caller has at most this many queries running, so that slow ones leave time for others."""
+MAX_QUEUED = 2
+"""A caller with this many decisions under way may have slow ones, and so joins no batch."""
 _ASKED = [
     *(("data", "pratique", rule) for rule in ("allow", "hide", *SET_RULES)),
     ("data", "pratique_containment"),
@@ -46,7 +46,8 @@ class Engine:
         self._server = server
         self._parts: Parts = None
         self._parts_for_hiding: Parts = None
-        self._turns = Turns(MAX_ALONE)
+        self._queues = Turns(MAX_QUEUED)
+        self._turns = Turns(1)
         self._timeout = timeout
         self._batches = Batches(self._ask)
 
@@ -67,11 +68,11 @@ class Engine:
 
     async def decide_on(self, document: bytes, caller: str | None = None) -> Decision:
         """Decide on an input. A caller whose earlier decisions are still running waits its turn."""
-        turns = self._turns.of(caller)
-        may_share = len(document) <= MAX_SHARED_INPUT and not turns.locked()
+        queue = self._queues.of(caller)
+        may_share = len(document) <= MAX_SHARED_INPUT and not queue.locked()
         answer = await self._batches.shared_answer(document) if may_share else None
         if answer is None:
-            async with turns:
+            async with queue, self._turns.of(caller):
                 [answer] = await self._ask([document])
         return read_decision(answer)
 

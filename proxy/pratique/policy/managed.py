@@ -36,7 +36,8 @@ _OPTIONS = [
     "--bundle",
     ".",
 ]
-_ENV = {"GOMAXPROCS": "1", "GOGC": "400"}
+# With one thread, a slow decision would delay every other. More than two only cost wake-ups.
+_ENV = {"GOMAXPROCS": "2", "GOGC": "400"}
 _PLAIN = {"accept-encoding": "identity"}
 
 log = logging.getLogger(__name__)

@@ -4,12 +4,10 @@ import asyncio
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
 
 from pratique.core.descriptors import Descriptor, Effect, Key, Kind
 from pratique.core.exchange import ClientContext, FollowUp, Operation, SilentHost, Target
 from pratique.core.refusals import Refusal, RefusalType
-from pratique.core.tasks import aside
 from pratique.core.text import one_line
 from pratique.gate.gateway import Gateway
 from pratique.mcp.methods import CALL
@@ -74,7 +72,7 @@ class Inquiry:
             raise outcome
         if outcome.grants:
             raise Unclear("it answered with a task")
-        return await aside(partial(shows_effect, self.probe, values=self.plan.values), outcome)
+        return await asyncio.to_thread(shows_effect, self.probe, outcome, self.plan.values)
 
     def _operation(self) -> Operation:
         name, client = self.probe.tool, self.client

@@ -8,6 +8,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from enum import Enum, auto
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from pratique.core import jsonrpc, strictjson
@@ -16,6 +17,7 @@ from pratique.core.jsonrpc import Notification, Request, Response, member, witho
 from pratique.core.masking import scrub
 from pratique.core.refusals import RefusalType
 from pratique.core.strictjson import Object
+from pratique.core.tasks import give_way, one_pass
 from pratique.mcp import methods
 from pratique.mcp.revisions import LOG_LEVEL, PROGRESS_TOKEN, SUBSCRIPTION
 from pratique.mcp.upstream.answers import questions_in
@@ -148,7 +150,7 @@ class Demultiplexer:
     ) -> None:
         """Route the messages that `read` finds. `call` is the request whose stream had them."""
         try:
-            values = read(data)
+            values = await one_pass(len(data), partial(read, data))
         except strictjson.TooManyValues as error:
             head = strictjson.head_of(data)
             lost = call or (None if "method" in head else self._call(head.get("id"), None))
@@ -157,6 +159,7 @@ class Demultiplexer:
         except ValueError:
             self._unreadable(data, call)
             return
+        await give_way(len(data))
         for value in values:
             try:
                 message = jsonrpc.read(value)
