@@ -337,6 +337,15 @@ class UpstreamError(Answer, frozen=True):
 Outcome: TypeAlias = Result | UpstreamError | Refusal
 
 
+def ending_of(outcome: Answer | Refusal) -> str:
+    """Return how an operation ended, as the `outcome` of its record spells it."""
+    if isinstance(outcome, Refusal):
+        return "refused"
+    if isinstance(outcome, UpstreamError):
+        return "error"
+    return "tool-error" if outcome.body.get("isError") is True else "ok"
+
+
 @dataclass(eq=False)
 class Unknown(Exception):
     """The request may have been sent, and no answer that can be used will come."""

@@ -17,7 +17,7 @@ from pratique.core.exchange import (
     ClientContext,
     Operation,
     Unknown,
-    UpstreamError,
+    ending_of,
     new_operation_id,
 )
 from pratique.core.refusals import Refusal, RefusalType, ScopeWanted
@@ -104,13 +104,10 @@ class Recorder:
         return await one_pass(call.delivery.size, partial(parsed_digest, answer.body))
 
     async def answered(self, call: CallState, answer: Answer, digest: str, **more: object) -> None:
-        outcome = "tool-error" if answer.body.get("isError") is True else "ok"
         fields: Object = {"result_digest": digest, **more}
         if answer.state_lost:
             fields["reconnected"] = True
-        await self._end(
-            call, "error" if isinstance(answer, UpstreamError) else outcome, fields, answer
-        )
+        await self._end(call, ending_of(answer), fields, answer)
 
     async def answered_by_host(self, call: CallState, digest: str) -> None:
         await self._end(call, "ok", {"result_digest": digest})

@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 from pratique.core import strictjson
-from pratique.core.exchange import Outcome, UpstreamError
+from pratique.core.exchange import Outcome, UpstreamError, ending_of
 from pratique.core.jsonrpc import without, without_meta
 from pratique.core.linear import LinearPattern
 from pratique.core.pieces import replaced
@@ -41,15 +41,6 @@ class Difference:
         )
         start = max(shared_start(old, new) - LEAD, 0)
         return cls(change.field, _excerpt(old, start), _excerpt(new, start))
-
-
-def ending_of(outcome: Outcome) -> str:
-    """Return how a call ended, in the words of its receipt."""
-    if isinstance(outcome, Refusal):
-        return "refused"
-    if isinstance(outcome, UpstreamError):
-        return "error"
-    return "tool-error" if outcome.body.get("isError") is True else "ok"
 
 
 def differences(old: Outcome, new: Outcome, varying: Sequence[Variation]) -> Iterator[Change]:

@@ -14,11 +14,11 @@ from pratique import VERSION
 from pratique.core.caller import LOCAL_CALLER
 from pratique.core.descriptors import Descriptor, Effect, Key, Kind
 from pratique.core.errors import UsageError
-from pratique.core.exchange import ClientContext, Outcome, SilentHost
+from pratique.core.exchange import ClientContext, Outcome, SilentHost, ending_of
 from pratique.core.refusals import Refusal
 from pratique.gate.gateway import Gateway
 from pratique.manage.access.acts import local_person
-from pratique.manage.behaviour.differences import Difference, differences, ending_of
+from pratique.manage.behaviour.differences import Difference, differences
 from pratique.manage.lookup import find_upstream
 from pratique.mcp.methods import CALL, LISTINGS
 from pratique.mcp.revisions import STATELESS
