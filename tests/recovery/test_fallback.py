@@ -78,6 +78,21 @@ async def test_a_call_that_may_have_been_sent_does_not_fall_back(proxy, main, sp
     assert not spare.calls
 
 
+async def test_a_refusal_says_that_the_fallback_was_tried_only_if_it_was(proxy, main, spare):
+    await proxy.change("main", breaker={"failures": 1, "pause": "1m"})
+    cut_during(spare, "create_event")
+    await main.stop()
+    host = await proxy.host("main")
+
+    first, repeat = await create(host), await create(host)
+
+    assert (first.refusal, repeat.refusal, len(spare.calls)) == (*["outcome-unknown"] * 2, 1)
+    assert first.text.startswith("main is unavailable, so its fallback spare was tried.")
+    assert repeat.text.startswith(
+        "main is unavailable, and this call was not sent to its fallback spare. The same call was"
+    )
+
+
 async def test_a_repeatable_read_falls_back_unless_it_gave_output(proxy, main, spare):
     await proxy.change("main", retries=0)
     await proxy.approve("main", "echo", "count", labels=["repeatable"])

@@ -49,7 +49,9 @@ def verified(result: Result, conclusion: Conclusion | None) -> Result:
 def from_fallback(outcome: Outcome, name: str, primary: str) -> Outcome:
     if not isinstance(outcome, Refusal):
         return structs.replace(outcome, given_by=outcome.given_by or name)
-    message = f"{primary} is unavailable, so its fallback {name} was tried. {outcome.message}"
+    tried = f"so its fallback {name} was tried"
+    how = tried if outcome.sent else f"and this call was not sent to its fallback {name}"
+    message = f"{primary} is unavailable, {how}. {outcome.message}"
     return replace(outcome, message=message, details={**outcome.details, "fallback": name})
 
 
