@@ -37,6 +37,19 @@ async def test_a_looping_task_is_stopped_and_no_other(proxy, calendar, provider)
     assert not (await call(bob, 1)).refusal
 
 
+@pytest.mark.parametrize(
+    ("per", "trace", "retry"), [("trace", 1, False), ("trace", None, False), ("caller", 1, True)]
+)
+async def test_a_task_that_is_told_to_stop_is_not_told_to_retry(proxy, calendar, per, trace, retry):
+    await proxy.configure(budgets={"task": TASK | {"per": per, "calls": 0}})
+    await proxy.approve("calendar")
+
+    refusal = (await call(await proxy.host("calendar"), trace)).refusal_details
+
+    assert (refusal["type"], refusal["retry"]) == ("budget-exceeded", retry)
+    assert (refusal["retry_after"] is not None) is retry
+
+
 async def test_calls_without_a_trace_are_one_task_even_if_telemetry_traces_them(
     proxy, calendar, receiver
 ):

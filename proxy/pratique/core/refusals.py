@@ -58,7 +58,7 @@ class RefusalType(Enum):
         "budget-exceeded",
         429,
         True,
-        "A budget has too little money, or no call, left.",
+        "A budget has too little money, or no call, left. If it is one task's, `retry` is false.",
     )
     DUPLICATE = (
         "duplicate",
@@ -153,6 +153,8 @@ class Refusal(Exception):
     operation_id: str | None = None
     is_repeatable: bool = False
     """This is true if the operation could be sent again, or elsewhere, and not act twice."""
+    is_final: bool = False
+    """This is true if the host should not retry, although the type usually allows that."""
 
     def __str__(self) -> str:
         return self.message
@@ -161,7 +163,7 @@ class Refusal(Exception):
         return {
             "type": self.type.slug,
             "operation_id": self.operation_id,
-            "retry": self.type.retry,
+            "retry": self.type.retry and not self.is_final,
             "retry_after": self.retry_after,
             "may_have_been_sent": self.sent,
             **self.details,

@@ -1,5 +1,6 @@
 """Charges calls to budgets. A call is reserved with its intent, so no race can overspend."""
 
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
@@ -83,14 +84,13 @@ class BudgetHold:
     def _exceeded(self, cause: str) -> Refusal:
         if self._budget.per != "trace":
             return self._refusal(f"{cause}.")
-        if self._trace is None:
-            return self._refusal(
-                f"{cause} for one task. This host sends no trace, so all such calls count as one "
-                "task. Stop, and tell your person."
-            )
-        return self._refusal(
-            f"{cause} for one task. It may be looping. Stop, and tell your person."
+        why = (
+            "It may be looping."
+            if self._trace
+            else "This host sends no trace, so all such calls count as one task."
         )
+        refusal = self._refusal(f"{cause} for one task. {why} Stop, and tell your person.")
+        return replace(refusal, retry_after=None, is_final=True)
 
     def _refusal(self, why: str) -> Refusal:
         return Refusal(
