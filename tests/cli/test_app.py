@@ -17,6 +17,12 @@ def test_every_listed_command_loads_with_its_help(name):
     assert "--workspace" in result.stdout or "Commands:" in result.stdout
 
 
+@pytest.mark.parametrize("words", [[], ["add"], ["log"], ["log", "show"]])
+def test_the_short_option_prints_the_same_help(words):
+    short, long = (CliRunner().invoke(app, [*words, option]) for option in ("-h", "--help"))
+    assert (short.exit_code, short.stdout) == (0, long.stdout)
+
+
 def test_a_misspelt_command_gets_a_suggestion():
     result = CliRunner().invoke(app, ["aprove"])
     assert result.exit_code == 2

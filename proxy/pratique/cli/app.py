@@ -132,7 +132,11 @@ def _load(name: str) -> Any:
 
 # Tracebacks are plain, because typer's own can print local variables, which may hold secrets.
 app = typer.Typer(
-    cls=_LazyCommands, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+    cls=_LazyCommands,
+    context_settings={"help_option_names": ["-h", "--help"]},
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
 )
 
 
