@@ -5,10 +5,11 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 
 from pratique.cli.output import Part, count, say
-from pratique.cli.values import SHORT, inline, print_change, print_value
+from pratique.cli.values import SHORT, print_change, print_value
 from pratique.core.descriptors import ACTING, Descriptor, Effect, Key, Kind, Pin
+from pratique.core.digests import short
+from pratique.core.strictjson import on_one_line
 from pratique.manage.review.items import BINDING, ReviewItem, grouped
-from pratique.manage.review.naming import short
 from pratique.manage.review.reviews import Review
 from pratique.registry.diff import ABSENT, SCHEMA_TITLES, Change
 
@@ -73,7 +74,7 @@ def title(key: Key) -> str:
 
 def name_of(name: str) -> str:
     """Return the name, in quotes if it could otherwise be mistaken for the text around it."""
-    return name if _PLAIN_NAME.fullmatch(name) else inline(name)
+    return name if _PLAIN_NAME.fullmatch(name) else on_one_line(name)
 
 
 def tally(keys: Iterable[Key]) -> str:
@@ -92,7 +93,9 @@ def _is_brief(entry: ReviewItem) -> bool:
     """Return whether the entry is new, describes the connection, and fits on one line."""
     descriptor = entry.descriptor
     return (
-        not entry.nearest and descriptor.kind in BINDING and len(inline(descriptor.body)) <= SHORT
+        not entry.nearest
+        and descriptor.kind in BINDING
+        and len(on_one_line(descriptor.body)) <= SHORT
     )
 
 
@@ -100,7 +103,11 @@ def _print_new(entry: ReviewItem) -> None:
     descriptor = entry.descriptor
     body = descriptor.body
     if _is_brief(entry):
-        say((title(descriptor.key), "bold"), "" if body == {} else f"  {inline(body)}", margin=_NEW)
+        say(
+            (title(descriptor.key), "bold"),
+            "" if body == {} else f"  {on_one_line(body)}",
+            margin=_NEW,
+        )
         _print_notes(entry)
         return
     _print_row(entry, _NEW)
@@ -216,9 +223,11 @@ def _print_changes(changes: Sequence[Change], indent: str) -> None:
     if written:
         say((f"{count(written.total(), 'schema title')} added or changed", "cyan"), margin=indent)
     for (before, after), times in written.items():
-        was = "" if before is ABSENT else f"  was {inline(before)}"
+        was = "" if before is ABSENT else f"  was {on_one_line(before)}"
         repeats = f"  ({times} times)" if times > 1 else ""
-        say((inline(after), "green"), (was + repeats, "dim"), margin=(f"{indent}  + ", "green"))
+        say(
+            (on_one_line(after), "green"), (was + repeats, "dim"), margin=(f"{indent}  + ", "green")
+        )
     for change in changes:
         if change.topic != SCHEMA_TITLES:
             print_change(change, indent)

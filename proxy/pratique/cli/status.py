@@ -8,9 +8,9 @@ from pratique.cli.capabilities import print_statement
 from pratique.cli.findings import name_of, tally, title
 from pratique.cli.output import Part, count, say, say_lines
 from pratique.core.descriptors import Key, Kind
+from pratique.core.digests import short
 from pratique.manage.diagnose.capabilities import pairings
 from pratique.manage.diagnose.status import Status
-from pratique.manage.review.naming import short
 from pratique.manage.review.reviews import Review
 from pratique.workspace.quantities import format_duration
 from pratique.workspace.release import Release

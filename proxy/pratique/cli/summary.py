@@ -15,7 +15,6 @@ from pratique.cli.findings import (
     title,
 )
 from pratique.cli.output import Part, count, say, say_lines
-from pratique.cli.values import inline
 from pratique.core.descriptors import (
     ACTING,
     EXTERNAL,
@@ -26,6 +25,7 @@ from pratique.core.descriptors import (
     Key,
     Kind,
 )
+from pratique.core.strictjson import on_one_line
 from pratique.manage.review.items import BINDING, ReviewItem
 from pratique.manage.review.proposal import Terms
 from pratique.manage.review.reviews import Review
@@ -161,7 +161,7 @@ def _print_origin(review: Review) -> None:
 def _print_instructions(upstream: str, text: str) -> None:
     """Runs of white space are closed up, so that padding can't use up the room."""
     words = " ".join(text.split())
-    _print_row("instructions", inline(words[:LONGEST_INSTRUCTIONS]))
+    _print_row("instructions", on_one_line(words[:LONGEST_INSTRUCTIONS]))
     if left_out := len(words[LONGEST_INSTRUCTIONS:]):
         cut = f"Cut short by {count(left_out, 'character')}. To read all: "
         _print_row("", (cut, "yellow"), (f"pratique review {upstream} instructions", "cyan"))

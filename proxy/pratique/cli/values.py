@@ -5,10 +5,8 @@ Every row starts with a margin, so that the upstream's text can't pose as pratiq
 
 from typing import Any
 
-import msgspec
-
 from pratique.cli.output import Part, say
-from pratique.core import strictjson
+from pratique.core.strictjson import on_one_line
 from pratique.registry.diff import ABSENT, Change, Stretch, word_changes
 
 SHORT = 110
@@ -23,13 +21,16 @@ def print_value(value: Any, margin: str, style: str = "") -> None:
     elif isinstance(value, dict) and value:
         for key, item in value.items():
             _print_field(
-                key if key.removeprefix("$").isidentifier() else inline(key), item, margin, style
+                key if key.removeprefix("$").isidentifier() else on_one_line(key),
+                item,
+                margin,
+                style,
             )
-    elif isinstance(value, list) and len(inline(value)) > SHORT:
+    elif isinstance(value, list) and len(on_one_line(value)) > SHORT:
         for index, item in enumerate(value):
             _print_field(f"[{index}]", item, margin, style)
     else:
-        say((inline(value), style), margin=(margin, style))
+        say((on_one_line(value), style), margin=(margin, style))
 
 
 def print_change(change: Change, indent: str) -> None:
@@ -38,8 +39,8 @@ def print_change(change: Change, indent: str) -> None:
         indent += "  "
     before, after = change.before, change.after
     has_both = before is not ABSENT and after is not ABSENT
-    if has_both and max(len(inline(before)), len(inline(after))) <= SHORT:
-        _print_side_by_side(word_changes(inline(before), inline(after)), indent)
+    if has_both and max(len(on_one_line(before)), len(on_one_line(after))) <= SHORT:
+        _print_side_by_side(word_changes(on_one_line(before), on_one_line(after)), indent)
     elif isinstance(before, str) and isinstance(after, str):
         _print_stretches(word_changes(before, after), indent)
     else:
@@ -47,13 +48,8 @@ def print_change(change: Change, indent: str) -> None:
         _print_side(after, f"{indent}+ ", ADDED)
 
 
-def inline(value: Any) -> str:
-    """Return the value as JSON on one line."""
-    return msgspec.json.format(strictjson.dumps(value), indent=0).decode()
-
-
 def _print_field(label: str, value: Any, margin: str, style: str) -> None:
-    text = inline(value)
+    text = on_one_line(value)
     if len(text) <= SHORT and not (isinstance(value, str) and "\n" in value):
         say((f"{label}: ", style or "cyan"), (text, style), margin=(margin, style))
     else:
@@ -69,8 +65,8 @@ def _print_text(text: str, margin: str, style: str) -> None:
 def _print_side(value: Any, margin: str, style: str) -> None:
     if value is ABSENT:
         return
-    if len(inline(value)) <= SHORT:
-        say((inline(value), style), margin=(margin, style))
+    if len(on_one_line(value)) <= SHORT:
+        say((on_one_line(value), style), margin=(margin, style))
     else:
         print_value(value, margin, style)
 
@@ -95,6 +91,6 @@ def _print_stretches(stretches: list[Stretch], indent: str) -> None:
 
 def _print_words(words: str, margin: str, style: str) -> None:
     if words.isspace():
-        say((inline(words), style), margin=(margin, style))
+        say((on_one_line(words), style), margin=(margin, style))
     elif words:
         _print_text(words.removeprefix(" "), margin, style)

@@ -10,11 +10,11 @@ from urllib.parse import quote, urlencode
 
 from pratique.core import strictjson
 from pratique.core.descriptors import Key, Kind
+from pratique.core.digests import short
 from pratique.core.people import author_of
 from pratique.core.strictjson import Object
 from pratique.core.text import ago, invisible_in
 from pratique.manage.review.items import BINDING
-from pratique.manage.review.naming import short
 from pratique.manage.review.proposal import SERVED
 from pratique.registry.diff import Stretch, word_changes
 

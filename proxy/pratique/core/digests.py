@@ -14,6 +14,11 @@ DESCRIPTOR_RECIPE = 1
 
 Any change to `descriptor_digest` needs a new number and a migration.
 """
+SHORT_DIGEST = len("sha256:") + 16
+"""The length of a printed digest, and of the shortest that is accepted.
+
+With fewer digits, an upstream could search for a collision.
+"""
 
 _sorted_encoder = msgspec.json.Encoder(order="sorted")
 _parsed_encoder = msgspec.json.Encoder(
@@ -26,6 +31,10 @@ _LONG_INTEGER = b"0" * 22
 
 def bytes_digest(data: bytes) -> str:
     return "sha256:" + hashlib.sha256(data).hexdigest()
+
+
+def short(digest: str) -> str:
+    return digest[:SHORT_DIGEST]
 
 
 def descriptor_digest(descriptor: Any) -> str:

@@ -8,6 +8,7 @@ from typing import Generic, TypeVar
 
 from pratique.core.refusals import Refusal
 from pratique.core.tasks import TaskSet
+from pratique.net.http import Fetched
 from pratique.store.store import Store
 from pratique.store.transactions import Transaction
 
@@ -19,11 +20,19 @@ LEASE = 30
 """Seconds for which a delivery belongs to the process that took it."""
 RETRY_DELAYS = (1, 2, 5, 15, 60, 300, 900, 3600)
 """Seconds to wait after each failure in a row. After one more failure, a delivery is dropped."""
+LONGEST_PAUSE = 3600
+"""The most seconds for which a `Retry-After` is honoured."""
 
 
 def next_attempt(failures: int) -> float | None:
     """Return when to retry a delivery that has failed this often in a row, or None to give up."""
     return time.time() + RETRY_DELAYS[failures - 1] if failures <= len(RETRY_DELAYS) else None
+
+
+def requested_pause(answer: Fetched) -> float:
+    """Return the seconds in a receiver's `Retry-After`, or 0 if it names none."""
+    pause = answer.headers.get("retry-after", "")
+    return min(float(pause), LONGEST_PAUSE) if pause.isdecimal() else 0
 
 
 class JobRunner(Generic[Job]):

@@ -17,8 +17,8 @@ from pratique.core.refusals import Refusal
 from pratique.evidence import ocsf, queries
 from pratique.evidence.people import People
 from pratique.evidence.queries import StoredRecord
-from pratique.net.http import HttpClient, Unreachable
-from pratique.outbox.runner import LEASE, JobRunner
+from pratique.net.http import Fetched, HttpClient, Unreachable
+from pratique.outbox.runner import LEASE, JobRunner, requested_pause
 from pratique.store import cursors, records
 from pratique.store.cursors import Cursor
 from pratique.store.payloads import Payloads
@@ -33,7 +33,6 @@ PAUSE = 0.5
 """Seconds for which records gather, after a batch that was not full."""
 FIRST_RETRY = 1.0
 LONGEST_RETRY = 60
-LONGEST_RETRY_AFTER = 3600
 
 _MEDIA_TYPES = {
     "ndjson": "application/x-ndjson",
@@ -45,11 +44,10 @@ log = logging.getLogger(__name__)
 
 
 class _NotAccepted(Exception):
-    def __init__(self, status: int, retry_after: str) -> None:
-        super().__init__(f"it answered HTTP {status}")
-        self.is_too_large = status == 413
-        is_seconds = retry_after.isdecimal() and len(retry_after) < 7
-        self.retry_after = min(int(retry_after), LONGEST_RETRY_AFTER) if is_seconds else 0
+    def __init__(self, answer: Fetched) -> None:
+        super().__init__(f"it answered HTTP {answer.status}")
+        self.is_too_large = answer.status == 413
+        self.retry_after = requested_pause(answer)
 
 
 class Sinks:
@@ -136,7 +134,7 @@ class Sinks:
         body = await asyncio.to_thread(_body, sink.format, batch, names, arguments)
         answer = await self._http.fetch("POST", url, headers=headers, body=body)
         if not 200 <= answer.status < 300:
-            raise _NotAccepted(answer.status, answer.headers.get("retry-after", ""))
+            raise _NotAccepted(answer)
         if sink.format == "otlp":
             from pratique.outbox import otlp
 

@@ -21,16 +21,13 @@ from pratique.evidence.people import People
 from pratique.net.http import HttpClient, Unreachable
 from pratique.outbox import chat
 from pratique.outbox.announcements import Announcements, log_undelivered
-from pratique.outbox.runner import LEASE, JobRunner, next_attempt
+from pratique.outbox.runner import LEASE, JobRunner, next_attempt, requested_pause
 from pratique.store import announcements as table
 from pratique.store.announcements import Announcement
 from pratique.store.store import Store
 from pratique.store.transactions import Transaction
 from pratique.workspace.references import MissingSecret, References
 from pratique.workspace.settings import NotificationSettings
-
-LONGEST_PAUSE = 3600
-"""The most seconds for which a `Retry-After` is honoured."""
 
 _CHAT_FORMATS = {"slack": chat.for_slack, "teams": chat.for_teams}
 
@@ -115,9 +112,7 @@ class WebhookSink:
             return _Failure("its secret starts with whsec_ and is not Base64")
         if 200 <= answer.status < 300:
             return None
-        pause = answer.headers.get("retry-after", "")
-        seconds = min(float(pause), LONGEST_PAUSE) if pause.isdecimal() else 0
-        return _Failure(f"it answered HTTP {answer.status}", seconds)
+        return _Failure(f"it answered HTTP {answer.status}", requested_pause(answer))
 
 
 def _with_names(event: Object, names: PeopleNames) -> Object:

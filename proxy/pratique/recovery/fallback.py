@@ -6,7 +6,6 @@ from functools import partial
 from msgspec import structs
 
 from pratique.core.descriptors import PRIVATE, UNTRUSTED, Descriptor, Effect, Key, Kind, Pin
-from pratique.core.digests import descriptor_digest
 from pratique.core.exchange import (
     Decision,
     FollowUp,
@@ -21,7 +20,7 @@ from pratique.gate.auth import CallerAuth
 from pratique.gate.gate import Gate
 from pratique.gate.state import CallState
 from pratique.mcp.revisions import TASKS_EXTENSION
-from pratique.normalize.schemas import in_order, without_keyword
+from pratique.registry.compare import schema_digest
 from pratique.workspace.release import Release
 
 OUTAGES = (RefusalType.UPSTREAM_UNAVAILABLE, RefusalType.DEADLINE_EXCEEDED)
@@ -95,10 +94,6 @@ def _difference(own: Pin, effect: Effect, other: Descriptor) -> str | None:
         return f"its effect is {effect}, and not {own.effect}"
     *_, newest = own.forms.values()
     for field, words in _SCHEMAS.items():
-        if _shape(newest.descriptor, field) != _shape(other, field):
+        if schema_digest(newest.descriptor, field) != schema_digest(other, field):
             return f"its {words} differs"
     return None
-
-
-def _shape(tool: Descriptor, field: str) -> str:
-    return descriptor_digest(in_order(without_keyword(tool.body.get(field), "description")))

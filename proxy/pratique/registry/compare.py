@@ -92,6 +92,11 @@ def is_revoked(descriptor: Descriptor, revoked: Revoked) -> bool:
     return bool(revoked) and any(each in revoked for each in stored_keys(descriptor))
 
 
+def schema_digest(tool: Descriptor, field: str) -> str:
+    """Return a digest of one of a tool's schemas, without its descriptions and its order."""
+    return descriptor_digest(in_order(without_keyword(tool.body.get(field), "description")))
+
+
 def _copies(pin: Pin, offered: Descriptor) -> list[Descriptor]:
     """Return the approved forms that differ from the offered one at most in order."""
     forms = (form.descriptor for form in pin.forms.values())
@@ -121,8 +126,7 @@ def _held_copy(pin: Pin, offered: Descriptor, revoked: Revoked, hold: bool) -> D
 def _inputs(descriptor: Descriptor) -> str | None:
     """Return a digest of what a tool or a prompt takes, without descriptions and order."""
     if descriptor.kind is Kind.TOOL:
-        schema = without_keyword(descriptor.body.get("inputSchema"), "description")
-        return descriptor_digest(in_order(schema))
+        return schema_digest(descriptor, "inputSchema")
     if descriptor.kind is Kind.PROMPT:
         arguments = without_keyword(descriptor.body.get("arguments"), "description")
         return descriptor_digest(sorted_list(arguments))

@@ -9,7 +9,7 @@ from typing import Literal
 import msgspec
 
 from pratique.core import strictjson
-from pratique.core.digests import bytes_digest
+from pratique.core.digests import bytes_digest, short
 from pratique.core.strictjson import Object
 from pratique.keys import dsse
 from pratique.store import releases
@@ -96,7 +96,7 @@ class Signed:
         digest = bytes_digest(self.bundle)
         payload = dsse.verified(self.envelope, STATEMENT, trusted)
         if payload is None:
-            raise BrokenWorkspace.at(f"release {digest[:23]}", _UNTRUSTED)
+            raise BrokenWorkspace.at(f"release {short(digest)}", _UNTRUSTED)
         statement = strictjson.loads(payload)
         subjects = [each["digest"].get("sha256") for each in statement["subject"]]
         if (
@@ -104,7 +104,7 @@ class Signed:
             or digest.removeprefix("sha256:") not in subjects
         ):
             raise BrokenWorkspace.at(
-                f"release {digest[:23]}", "is not the bundle that was signed: it has been altered"
+                f"release {short(digest)}", "is not the bundle that was signed: it has been altered"
             )
         predicate: Object = statement["predicate"]
         return predicate
@@ -116,7 +116,7 @@ class Signed:
         )
         if release.expires_at <= time.time() and not may_have_expired:
             raise BrokenWorkspace.at(
-                f"release {release.digest[:23]}",
+                f"release {short(release.digest)}",
                 f"expired at {expires}. Create and publish it again",
             )
         return release
@@ -137,7 +137,7 @@ class Publications:
         found = await self.store.read(lambda tx: releases.bundle(tx, digest))
         if found is None or bytes_digest(found[0]) != digest:
             cause = "is missing from the store, or has been altered there"
-            raise BrokenWorkspace.at(f"release {digest[:23]}", cause)
+            raise BrokenWorkspace.at(f"release {short(digest)}", cause)
         return Signed(*found)
 
 

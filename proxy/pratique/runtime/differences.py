@@ -7,6 +7,7 @@ from typing import Any
 
 from pratique.core import strictjson
 from pratique.core.descriptors import ACTING, Pin
+from pratique.core.digests import short
 from pratique.core.text import one_line
 from pratique.registry.diff import ABSENT, Change, changes
 from pratique.registry.warnings import Neighbours, cautions
@@ -70,7 +71,7 @@ def _of_pin(old: Pin | None, new: Pin | None) -> Iterator[str]:
                 f"which differs in {', '.join(fields)}"
             )
         yield from (
-            f"loses the form {digest[:23]}" for digest in old.forms if digest not in new.forms
+            f"loses the form {short(digest)}" for digest in old.forms if digest not in new.forms
         )
         if old.effect != new.effect:
             yield f"goes from {old.effect} to {new.effect}"

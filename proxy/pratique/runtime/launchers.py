@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from packaging.specifiers import InvalidSpecifier, Specifier
+from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion
 
 from pratique.core.descriptors import Key, Kind
@@ -116,7 +117,12 @@ class Package:
     @property
     def project(self) -> str:
         """Return a Python package's name in its normal form, without extras."""
-        return re.sub(r"[-_.]+", "-", self.name.partition("[")[0]).lower()
+        return canonicalize_name(self.name.partition("[")[0])
+
+    @property
+    def repository(self) -> str:
+        """Return a container image's name without its tag."""
+        return re.sub(r":[^/]*$", "", self.name)
 
     def is_pinned_by(self, key: Key) -> bool:
         """Return whether a pin has this package's name. PyPI may spell a version its own way."""

@@ -286,7 +286,7 @@ async def _container(package: Package, launch: Launch) -> tuple[str, list[str]]:
     printed = await launch.run(
         engine, "image", "inspect", "--format", "{{json .RepoDigests}}", package.name
     )
-    repository = re.sub(r":[^/]*$", "", package.name).removeprefix("docker.io/")
+    repository = package.repository.removeprefix("docker.io/")
     digests = [each.partition("@") for each in strictjson.loads(printed.encode())]
     digest = next((digest for name, _, digest in digests if name.endswith(repository)), "")
     return digest, [digest]

@@ -21,11 +21,12 @@ from pratique.cli.running import warn_of_servers, with_services
 from pratique.cli.summary import UpstreamSummary, print_sections
 from pratique.cli.workspace import WorkspaceOption, find_workspace
 from pratique.core.descriptors import Effect
+from pratique.core.digests import short
 from pratique.core.errors import UsageError
 from pratique.core.refusals import Refusal
 from pratique.manage.access.acts import local_person
 from pratique.manage.review.approve import admit, propose
-from pratique.manage.review.naming import named, short
+from pratique.manage.review.naming import named
 from pratique.manage.review.proposal import Proposal, Selection
 from pratique.manage.review.reports import approval_json
 from pratique.manage.review.reviews import note_shown

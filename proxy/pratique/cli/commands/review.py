@@ -19,9 +19,10 @@ from pratique.cli.running import warn_of_servers, with_services
 from pratique.cli.summary import UpstreamSummary, print_sections
 from pratique.cli.workspace import WorkspaceOption
 from pratique.core.descriptors import Descriptor, Key, highest
+from pratique.core.digests import short
 from pratique.core.errors import UsageError
 from pratique.manage.review import withdrawal
-from pratique.manage.review.naming import by_form, mentions, require_named, short
+from pratique.manage.review.naming import by_form, mentions, require_named
 from pratique.manage.review.proposal import Terms
 from pratique.manage.review.reports import review_json
 from pratique.manage.review.reviews import Review, note_shown, reviews

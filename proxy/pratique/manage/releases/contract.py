@@ -10,12 +10,11 @@ from typing import Any
 
 from pratique.a2a import card
 from pratique.core.descriptors import CARD, Descriptor, Kind
-from pratique.core.digests import descriptor_digest
+from pratique.core.digests import descriptor_digest, short
 from pratique.core.jsonrpc import member
 from pratique.core.support import Level
 from pratique.core.text import one_line
 from pratique.credentials.service import stated_resource
-from pratique.manage.review.naming import short
 from pratique.manage.review.reviews import Review
 from pratique.mcp.features import FEATURES
 from pratique.net.http import Unreachable

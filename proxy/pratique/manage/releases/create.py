@@ -12,6 +12,7 @@ from typing import Any
 
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from packaging.utils import canonicalize_name
 
 import pratique
 from pratique.core import strictjson
@@ -182,12 +183,14 @@ def _source(workspace: Workspace) -> Object | None:
 
 def _components(release: Release) -> list[Object]:
     """List pratique, its installed dependencies and the upstreams' packages for the SBOM."""
-    installed = {_normal(each.name): each for each in metadata.distributions()}
+    installed: dict[str, metadata.Distribution] = {
+        canonicalize_name(each.name): each for each in metadata.distributions()
+    }
     wanted: list[tuple[str, set[str]]] = [("pratique", set())]
     for name, extras in wanted:
         for line in installed[name].requires or ():
             [(needed, its_extras)] = re.findall(r"\A([\w.-]+)\s*(?:\[(.*?)\])?", line)
-            entry = _normal(needed), set(re.findall(r"[\w-]+", its_extras))
+            entry = canonicalize_name(needed), set(re.findall(r"[\w-]+", its_extras))
             conditions = set(re.findall(r"extra == ['\"](.*?)['\"]", line))
             if (
                 entry[0] in installed
@@ -211,8 +214,3 @@ def _components(release: Release) -> list[Object]:
         }
         for registry, name, version in sorted(found)
     ]
-
-
-def _normal(name: str) -> str:
-    """Return a Python package's name in its normalized form."""
-    return re.sub(r"[-_.]+", "-", name).lower()

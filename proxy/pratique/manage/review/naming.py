@@ -7,16 +7,11 @@ import re
 from collections.abc import Iterable, Sequence
 
 from pratique.core.descriptors import Descriptor, Key, Kind
+from pratique.core.digests import SHORT_DIGEST
 from pratique.core.errors import UsageError
 from pratique.core.strictjson import Object
 from pratique.manage.lookup import did_you_mean
 from pratique.registry.compare import form_of
-
-SHORT_DIGEST = len("sha256:") + 16
-"""The length of a printed digest, and of the shortest that is accepted.
-
-With fewer digits, an upstream could search for a collision.
-"""
 
 
 def spell(key: Key) -> str:
@@ -26,10 +21,6 @@ def spell(key: Key) -> str:
 def by_form(descriptors: Iterable[Descriptor]) -> dict[tuple[Key, str], Descriptor]:
     """Index the descriptors by form. Of those that differ only in order, the last is kept."""
     return {form_of(each): each for each in descriptors}
-
-
-def short(digest: str) -> str:
-    return digest[:SHORT_DIGEST]
 
 
 def named(word: str, candidates: Iterable[Descriptor]) -> list[Descriptor]:

@@ -4,10 +4,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from pratique.core.descriptors import ACTING, ORIGIN, Descriptor, Effect, Key, Kind, Pin, highest
+from pratique.core.digests import short
 from pratique.core.errors import UsageError
 from pratique.inference.terms import infer
 from pratique.manage.review.items import BINDING, ReviewItem
-from pratique.manage.review.naming import by_form, is_digest, named, require_named, short
+from pratique.manage.review.naming import by_form, is_digest, named, require_named
 from pratique.manage.review.reviews import Review, preset_of
 from pratique.manage.review.versions import require_version
 

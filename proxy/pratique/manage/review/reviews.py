@@ -1,7 +1,6 @@
 """Collects what waits for review at an upstream, from discovery and from stored findings."""
 
 import asyncio
-import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -169,7 +168,7 @@ def preset_of(origin: Descriptor) -> Preset | None:
     package = find(origin.body["command"])
     if package is None or package.obstacle:
         return None
-    names = {"pypi": package.project, "container": re.sub(r":[^/]*$", "", package.name)}
+    names = {"pypi": package.project, "container": package.repository}
     return preset_for(f"{package.registry}:{names.get(package.registry, package.name)}")
 
 

@@ -62,8 +62,7 @@ async def propose_upgrade(
         )
     wanted = old.at(version)
     if old.registry == "container" and version and not version.startswith("sha256:"):
-        repository = old.name.rpartition(":")[0] if ":" in old.name.rpartition("/")[2] else old.name
-        wanted = replace(old, name=f"{repository}:{version}").at(None)
+        wanted = replace(old, name=f"{old.repository}:{version}").at(None)
     progress(name, "asking its registry")
     try:
         new, published = await packages.resolve(wanted, launch)

@@ -56,14 +56,13 @@ async def reopen(services: Services, review: Review, forms: Sequence[Descriptor]
 
 
 async def revoke(
-    services: Services, name: str, descriptors: Sequence[str] = (), *, by: str | None = None
+    services: Services, name: str, descriptors: Sequence[str] = ()
 ) -> tuple[list[Descriptor], list[RunningServer]]:
     """Withdraw the approval of the descriptors, or of the whole upstream if none is named.
 
     This is for emergencies, so it works as long as the upstream's own registry file can be read.
     Return the forms, and the servers that have not loaded the file. Those refuse the forms too.
     """
-    by = by or local_person()
     approved = await _ever_approved(services, name)
     if not approved:
         find_upstream(load_settings(services.workspace), name)
@@ -72,7 +71,7 @@ async def revoke(
     withdrawn = by_form(require_named(descriptors, approved, lack) if descriptors else approved)
     chosen = [each for each in approved if form_of(each) in withdrawn]
 
-    await _withdraw(services, name, chosen, by)
+    await _withdraw(services, name, chosen, local_person())
     _unpin(services, name, chosen)
     if descriptors:
         # A form that was revoked by name is also rejected, so that it does not come back when the
