@@ -56,7 +56,10 @@ def choose(
 
 
 def denial_among(approvals: Sequence[Approval]) -> Approval | None:
-    """A denial holds for the call, whatever the reasons for which that was held."""
+    """Return the first of a call's approvals that was denied.
+
+    A denial holds for the call, whatever the reasons for which that was held.
+    """
     return next((each for each in approvals if each.state is ApprovalState.DENIED), None)
 
 

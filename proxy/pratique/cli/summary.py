@@ -69,8 +69,9 @@ class UpstreamSummary:
         ]
 
     def _must_be_read(self, entry: ReviewItem) -> bool:
-        """Only the first review of an upstream leaves text out. Later, all that is new is a change.
+        """Return whether an entry is shown in detail without being asked for.
 
+        Only the first review of an upstream leaves text out. Later, all that is new is a change.
         A second form of one name is a change too, since the person may have read only the first.
         An agent's card is always shown, because it says where calls are sent.
         """

@@ -348,7 +348,10 @@ async def _renewal(name: str, refresh: Refresh, login: Login) -> Login | None:
 
 
 def _is_for(upstream: UpstreamSettings, login: Login) -> bool:
-    """Once the credential's type has changed, what was stored would go to the wrong party."""
+    """Return whether a sign-in was made for the type of credential that the upstream has now.
+
+    Once the credential's type has changed, what was stored would go to the wrong party.
+    """
     return upstream.credential is not None and upstream.credential.type == login.kind
 
 

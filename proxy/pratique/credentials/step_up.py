@@ -66,5 +66,8 @@ async def step_up(
 
 
 def _may_add(settings: _CanStepUp, scope: str) -> bool:
-    """Only `oauth` asks a person. For the others, the upstream gets only what is listed."""
+    """Return whether a scope that the upstream asks for may be requested.
+
+    Only `oauth` asks a person. For the others, the upstream gets only what is listed.
+    """
     return settings.may_add(scope) if settings.type == "oauth" else scope in settings.step_up_scopes

@@ -6,7 +6,10 @@ from pratique.store.findings import tallies
 
 
 class FoundForms:
-    """An upstream's findings are read again only when their number or their newest has changed."""
+    """Caches each upstream's findings.
+
+    An upstream's findings are read again only when their number or their newest has changed.
+    """
 
     def __init__(self, findings: Findings) -> None:
         self._findings = findings

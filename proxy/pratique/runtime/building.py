@@ -130,7 +130,10 @@ class SharedParts:
 
 
 class Builder:
-    """Parts whose settings are unchanged pass to the next release, so an edit ends no child."""
+    """Builds each release's gates.
+
+    Parts whose settings are unchanged pass to the next release, so an edit ends no child.
+    """
 
     def __init__(
         self,
@@ -229,7 +232,10 @@ class Builder:
         return self._host.folder if self._host else None
 
     def _announcer(self, settings: Settings, channels: Channels) -> Announcer:
-        """Only in local mode is the caller's person the one who sits at this machine."""
+        """Return the announcer, which uses the desktop only in local mode.
+
+        Only in local mode is the caller's person the one who sits at this machine.
+        """
         if settings.auth is None:
             return Announcer(channels, self._listen.desktop, self._listen.console)
         return Announcer(channels, None, settings.console.url if settings.console else None)
@@ -342,7 +348,10 @@ class Builder:
 
 
 def _approver_issuers(settings: Settings) -> dict[str, str]:
-    """A workload's escalation is granted by the people who sign in to the console."""
+    """Map each issuer of workloads to the issuer of their approvers.
+
+    A workload's escalation is granted by the people who sign in to the console.
+    """
     if settings.auth is None or settings.console is None:
         return {}
     platforms = (each.issuer for each in settings.auth.issuers if each.workloads)

@@ -15,7 +15,10 @@ from pratique.workspace.release import Release
 
 
 def differences(old: Release, new: Release, *, for_record: bool = False) -> Iterator[str]:
-    """A record can't be erased, so `for_record` leaves out every text that could be a secret."""
+    """Yield a line for each change.
+
+    A record can't be erased, so `for_record` leaves out every text that could be a secret.
+    """
     shown = _harmless if for_record else _shown
     for name in sorted(old.registry.keys() | new.registry.keys()):
         if name not in new.registry:

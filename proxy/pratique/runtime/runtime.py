@@ -206,7 +206,10 @@ class Runtime:
                 await self.services.ledger.announce(status)
 
     async def _record_load(self) -> None:
-        """If the store is failing, the housekeeping tries again."""
+        """Record once that the live release was loaded.
+
+        If the store is failing, the housekeeping tries again.
+        """
         release = self.live.release
         if release is not self._recorded:
             with suppress(Refusal):

@@ -80,7 +80,10 @@ def everything() -> ToolsetSettings:
 
 
 def matches(patterns: Iterable[str], upstream: str, name: str) -> bool:
-    """The halves of a pattern are matched apart, so a slash in a name can't pass for the first."""
+    """Return whether any pattern of the form `UPSTREAM/NAME` matches.
+
+    The halves of a pattern are matched apart, so a slash in a name can't pass for the first.
+    """
     halves = (pattern.partition("/") for pattern in patterns)
     return any(
         fnmatchcase(upstream, left) and fnmatchcase(name, right) for left, _, right in halves

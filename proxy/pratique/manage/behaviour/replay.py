@@ -132,7 +132,10 @@ async def compare_upstreams(
 
 
 def _without_history(release: Release) -> Release:
-    """No model reads the results, so they must not change how the person's own calls are judged."""
+    """Return the release with its history switched off.
+
+    No model reads the results, so they must not change how the person's own calls are judged.
+    """
     written = {**release.written, "history": {"window": "0s"}}
     return release_in(pack(written, release.policies, release.registry))
 

@@ -61,7 +61,10 @@ async def status(
     problems: Sequence[str] = (),
     surveys: Mapping[str, Sequence[Survey]] | None = None,
 ) -> Status:
-    """A server gives the release that it serves, its `problems` and its latest `surveys`."""
+    """Collect the status from the store and the files.
+
+    A server gives the release that it serves, its `problems` and its latest `surveys`.
+    """
     servers = await live_servers(services)
     unknown = await unknown_outcomes(services.store, MOST_UNKNOWN)
     pending = await services.approvals.listed(ApprovalState.PENDING)

@@ -91,7 +91,10 @@ class Values:
                 counts[member] += 1
 
     def bound(self) -> Bound | None:
-        """What occurred only once may be a slip or an attack, so it is not taken up."""
+        """Return the narrowest bound that nearly all the values keep to, if there is one.
+
+        What occurred only once may be a slip or an attack, so it is not taken up.
+        """
         if min(self._calls, self._total) < LEAST_CALLS or is_named(self._name, _SECRET):
             return None
         if self._limits.total() == self._total and not is_named(self._name, _COUNTER):

@@ -106,7 +106,10 @@ class Usage:
             yield GroupUsage(upstream, tuple(tools), groups, calls, len(callers))
 
     def argument_names(self) -> Iterator[ArgumentNames]:
-        """Without these, a new argument such as `bcc` would get round the bound on `to`."""
+        """Yield the argument names of each upstream at which new names have become rare.
+
+        Without these, a new argument such as `bcc` would get round the bound on `to`.
+        """
         for upstream, arguments in sorted(self._arguments.items()):
             calls = sum(count for (name, _), count in self.calls.items() if name == upstream)
             rare = sum(given.calls == 1 for given in arguments.values())

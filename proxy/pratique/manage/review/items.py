@@ -86,7 +86,10 @@ class ReviewItem:
         return sorted(self.labels_with(self.effect))
 
     def labels_with(self, effect: Effect) -> set[str]:
-        """A label that a maintainer took off an earlier form does not come back."""
+        """Return the labels that an approval with this effect gives.
+
+        A label that a maintainer took off an earlier form does not come back.
+        """
         labels = set(infer(self.descriptor, self.preset, effect).labels)
         if self.pin is None:
             return labels

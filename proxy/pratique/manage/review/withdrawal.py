@@ -131,7 +131,10 @@ async def set_paused(services: Services, is_paused: bool) -> None:
 
 
 async def _ever_approved(services: Services, name: str) -> list[Descriptor]:
-    """Every release that was ever published counts, since a rollback may return to it."""
+    """Return the forms that the files or any published release approve.
+
+    Every release that was ever published counts, since a rollback may return to it.
+    """
     registries = [read_pins(services.workspace, name), *await published_pins(services, name)]
     forms = (
         form.descriptor
