@@ -56,7 +56,7 @@ async def reopen(services: Services, review: Review, forms: Sequence[Descriptor]
 
 
 async def revoke(
-    services: Services, name: str, descriptors: Sequence[str] = ()
+    services: Services, name: str, descriptors: Sequence[str] = (), *, by: str | None = None
 ) -> tuple[list[Descriptor], list[RunningServer]]:
     """Withdraw the approval of the descriptors, or of the whole upstream if none is named.
 
@@ -71,7 +71,7 @@ async def revoke(
     withdrawn = by_form(require_named(descriptors, approved, lack) if descriptors else approved)
     chosen = [each for each in approved if form_of(each) in withdrawn]
 
-    await _withdraw(services, name, chosen, local_person())
+    await _withdraw(services, name, chosen, by or local_person())
     _unpin(services, name, chosen)
     if descriptors:
         # A form that was revoked by name is also rejected, so that it does not come back when the
