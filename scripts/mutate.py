@@ -16,7 +16,7 @@ NO_WAY_ROUND, INTENT = "promises/test_no_way_round", "promises/test_intent_befor
 TOKENS, RESULTS = "promises/test_token_stops_here", "gate/test_results"
 PROBES, FALLBACK = "recovery/test_probes", "recovery/test_fallback"
 STEPS = {
-    "limits: rate": ("gate/gateway", "await admission.charge(caller)", "pass", OVERLOAD),
+    "limits: rate": ("gate/gateway", "await admission.charge(operation)", "pass", OVERLOAD),
     "limits: concurrency": (
         "gate/admission",
         "limits = self._limits(caller)",

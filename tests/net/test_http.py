@@ -167,6 +167,7 @@ def packed(encoding, body):
     "answer",
     [
         OK + b"\r\nabc",
+        OK + b"transfer-encoding: identity\r\n\r\nabc",
         b"HTTP/1.0 200 OK\r\n\r\nabc",
         b"HTTP/1.1 200\ncontent-length: 3\n\nabc",
         b"HTTP/1.1 103 Early Hints\r\ncontent-length: 0\r\n\r\n" + OK + b"\r\nabc",

@@ -2,12 +2,15 @@
 
 import asyncio
 import logging
+from collections import Counter, defaultdict
 
 import pytest
 
 from benchmarks.stage import STUB
+from pratique.limits import throttles
 from pratique.mcp.upstream import stdio
 from pratique.net.sse import read_events
+from pratique.policy import engine
 from pratique.policy.managed import ManagedServer
 from tests.harness.waiting import eventually
 
@@ -122,3 +125,48 @@ async def test_one_callers_slow_decisions_leave_opa_to_others(
     assert len(running) == 2
     go.set()
     assert {each.text for each in await calls} == {"slow"}
+
+
+async def test_after_a_slow_decision_its_caller_has_one_query_at_a_time(monkeypatch):
+    running, most = [], Counter()
+
+    class Slow(ManagedServer):
+        def __init__(self): ...
+
+        async def ask(self, rule, body):
+            running.append(body)
+            most[body] = max(most[body], running.count(body))
+            await asyncio.sleep(2 * engine.SLOW)
+            running.remove(body)
+            return [defaultdict(list, contained=[[]])]
+
+    monkeypatch.setattr(engine, "MAX_SHARED_INPUT", 0)
+    asked = engine.Engine(Slow(), 5)
+    await asked.decide_on(b"0", "mallory")
+    await asyncio.gather(*(asked.decide_on(b"1", "mallory") for _ in range(4)))
+    await asyncio.gather(*(asked.decide_on(b"2", "bob") for _ in range(2)))
+    assert list(most.values()) == [1, 1, 2]
+
+
+async def test_large_requests_wait_their_turn_and_can_be_cancelled_meanwhile(
+    proxy, provider, calendar, monkeypatch, era
+):
+    monkeypatch.setattr(throttles, "LARGE_RATE", 40_000)
+    await proxy.approve("calendar")
+    await proxy.trust(provider)
+    mallory, bob = [
+        await proxy.host("calendar", era, token=await proxy.token("calendar", each))
+        for each in ("mallory", "bob")
+    ]
+    text = "x" * 300_000
+    assert (await mallory.call("echo", text=text)).text == text
+
+    waiting = mallory.start(mallory.call("create_event", title=text))
+    await asyncio.sleep(0.5)
+    assert (await mallory.call("echo", text=text)).refusal == "rate-limited"
+    assert (await mallory.call("echo", text="small")).text == "small"
+    assert (await bob.call("echo", text=text)).text == text
+    waiting.cancel()
+
+    assert (await proxy.recorded(outcome="cancelled"))["attempts"] == 0
+    assert calendar.effects == []

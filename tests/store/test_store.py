@@ -1,7 +1,9 @@
 import asyncio
+import sqlite3
 import subprocess
 import sys
 import threading
+from functools import partial
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -12,7 +14,7 @@ from sqlalchemy.exc import IntegrityError
 
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.tasks import closing
-from pratique.store import quotas, schema, tables
+from pratique.store import payloads, quotas, schema, tables
 from pratique.store.dialects import dialect_of
 from pratique.store.statements import attempt
 from pratique.store.store import store_url
@@ -239,3 +241,37 @@ async def test_sqlite_asks_macos_to_flush_the_drives_cache(tmp_path):
     async with closing(await open_store(store_url(tmp_path))) as store:
         for name in ("fullfsync", "checkpoint_fullfsync"):
             assert await store.read(lambda tx, name=name: tx.scalar(text(f"PRAGMA {name}"))) == 1
+
+
+@pytest.fixture
+async def glancing(tmp_path):
+    async with closing(await open_store(store_url(tmp_path))) as store:
+        await store.prepare_to_glance()
+        yield store
+
+
+async def test_a_jot_that_finds_the_store_locked_waits_without_holding_up_the_loop(
+    glancing, tmp_path
+):
+    other = sqlite3.connect(tmp_path / "store.db", isolation_level=None)
+    other.execute("BEGIN IMMEDIATE")
+    jotting = asyncio.create_task(glancing.jot(put(1)))
+    await asyncio.sleep(0.1)
+    assert not jotting.done()
+    other.close()
+    await jotting
+    assert await numbers(glancing) == [1]
+
+
+async def test_a_jot_that_fails_leaves_no_row_and_no_lock(glancing):
+    with pytest.raises(ZeroDivisionError):
+        await glancing.jot(put(1, lambda _: 1 / 0))
+    await glancing.write(put(2))
+    await glancing.jot(put(3))
+    assert await numbers(glancing) == [2, 3]
+
+
+async def test_jots_alone_do_not_let_the_write_ahead_log_grow(glancing, tmp_path):
+    for number in range(1500):
+        await glancing.jot(partial(payloads.insert, rows=[(str(number), "input", bytes(40_000))]))
+    assert (tmp_path / "store.db-wal").stat().st_size < 40 << 20

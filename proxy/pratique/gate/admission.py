@@ -4,10 +4,12 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager
 
+from pratique.core import strictjson
 from pratique.core.caller import Caller
 from pratique.core.exchange import Operation
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.steps import Pinned
+from pratique.core.tasks import LARGE
 from pratique.gate.state import CallState
 from pratique.limits.breaker import CircuitBreaker, is_outage
 from pratique.limits.budgets import BudgetHold
@@ -31,9 +33,11 @@ class Admission:
         self._has_own_children = bool(upstream.command) and not upstream.shared
         self._streams: set[asyncio.Timeout] = set()
 
-    async def charge(self, caller: Caller) -> None:
+    async def charge(self, operation: Operation) -> None:
         """Count an operation against the rates. That happens once, however often it is tried."""
-        await self._throttles.charge(self._limits(caller))
+        await self._throttles.charge(self._limits(operation.caller))
+        if (size := len(strictjson.dumps(operation.params))) > LARGE:
+            await self._throttles.pace(operation.caller, size)
 
     @asynccontextmanager
     async def admit(self, call: CallState) -> AsyncIterator[None]:

@@ -97,7 +97,7 @@ class Gateway:
             admission = gates.gate(upstream, method.protocol).admission
             limit = time.time() + admission.longest
             call.set_deadline((caller.expires_at or math.inf) if method.lasting else limit)
-            await admission.charge(caller)
+            await admission.charge(operation)
             while True:
                 with self._newest(caller) as gates:
                     call.attempt = Attempt(gates.release)

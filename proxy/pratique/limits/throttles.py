@@ -14,7 +14,7 @@ from typing import NamedTuple
 from pratique.core.cache import Cache
 from pratique.core.caller import Caller
 from pratique.core.refusals import Refusal, RefusalType
-from pratique.core.tasks import LARGE, TaskSet
+from pratique.core.tasks import TaskSet
 from pratique.store import quotas
 from pratique.store.store import Store
 from pratique.workspace.settings import ThrottleSettings
@@ -32,7 +32,7 @@ LISTS = ThrottleSettings.model_validate({"rate": "100/s", "burst": 1000})
 """The rate of one caller's lists of one upstream. Hosts list by themselves, so no call counts."""
 LARGE_RATE = 20 << 20
 """One caller's large requests are taken up at this many bytes a second."""
-LARGE_WAIT = 30
+LARGE_WAIT = 10
 
 
 class Limit(NamedTuple):
@@ -82,14 +82,13 @@ class Throttles:
                 raise _limited(f"{rated[index][0].subject} has made too many requests", seconds)
 
     async def pace(self, caller: Caller, size: int) -> None:
-        """Wait until a request may be parsed. One caller's large ones are kept apart in time."""
-        if size > LARGE:
-            now = time.time()
-            turn = self._next_large.get(caller.key) or now
-            if turn > now + LARGE_WAIT:
-                raise _limited("This caller has sent too many large requests", LARGE_WAIT)
-            self._next_large.put(caller.key, turn + size / LARGE_RATE, turn + size / LARGE_RATE)
-            await asyncio.sleep(turn - now)
+        """Wait for a large request's turn. One caller's are kept apart, so others get between."""
+        now = time.time()
+        turn = self._next_large.get(caller.key) or now
+        if turn > now + LARGE_WAIT:
+            raise _limited("This caller has sent too many large requests", LARGE_WAIT)
+        self._next_large.put(caller.key, turn + size / LARGE_RATE, turn + size / LARGE_RATE)
+        await asyncio.sleep(turn - now)
 
     def charge_list(self, caller: Caller, upstream: str) -> None:
         self._charge_here([Limit("This caller", (caller.key, upstream, "lists"), LISTS)])

@@ -62,8 +62,6 @@ class Exchange:
         """This is empty until the body has been read."""
         self.refusal_event: Callable[[Refusal], Any] = lambda refusal: None
         """Returns the message, if any, that ends a stream when its request is refused midway."""
-        self.pace: Callable[[int], Awaitable[None]] | None = None
-        """Is awaited with the size of the body, between its arrival and its parsing."""
         self.extra_headers: dict[str, str] = {}
         """These are added to the response, whichever kind it turns out to be."""
         self._scope = scope
@@ -131,10 +129,7 @@ class Exchange:
         ):
             message = "The body must be application/json, in UTF-8 and not compressed."
             raise Refusal(RefusalType.UNSUPPORTED_MEDIA, message)
-        body = await self.raw_body(limit)
-        if self.pace:
-            await self.pace(len(body))
-        return body
+        return await self.raw_body(limit)
 
     async def raw_body(self, limit: int) -> bytes:
         if int(self.headers.get("content-length", 0)) > limit:

@@ -1,6 +1,7 @@
 """One HTTP/1.1 connection of the lean client. It carries one request at a time."""
 
 import asyncio
+import time
 import zlib
 from collections import deque
 from collections.abc import Callable
@@ -9,12 +10,17 @@ from typing import cast
 import httptools
 from multidict import CIMultiDict
 
+from pratique.net import sse
 from pratique.net.http import BROKE_BEFORE, BROKE_DURING, MAX_HEADER, HttpResponse, Unreachable
 
 MAX_HEAD = 4 * MAX_HEADER
 """The most bytes that may arrive in a row without any of a body, so trailers count too."""
 MAX_UNREAD = 1 << 18
-"""The socket is not read while this many bytes wait, so a slow reader holds the server back."""
+"""A stream is not read while this many bytes wait, so a slow reader holds the server back."""
+MAX_UNREAD_WHOLE = 64 << 20
+"""The same for any other body, which is taken at once. A pause could lose its end, since uvloop
+drops what it has not decrypted when a server hangs up.
+"""
 
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 
@@ -86,6 +92,8 @@ class KeptConnection(asyncio.Protocol):
     """The HTTP parser calls the `on_` methods. `keep` is called when it can carry another."""
 
     transport: asyncio.Transport
+    idle_since: float
+    """When its last response ended, by the monotonic clock."""
 
     def __init__(self, keep: Callable[["KeptConnection"], None]) -> None:
         self._keep = keep
@@ -127,7 +135,8 @@ class KeptConnection(asyncio.Protocol):
     def connection_lost(self, error: Exception | None) -> None:
         if response := self._response:
             headers = response.headers
-            has_length = "content-length" in headers or "transfer-encoding" in headers
+            encoding = headers.get("transfer-encoding", "").lower()
+            has_length = "content-length" in headers or "chunked" in encoding
             if response.status and not (has_length or error or response.failure):
                 response.has_ended = True
         self._fail()
@@ -165,16 +174,20 @@ class KeptConnection(asyncio.Protocol):
 
     def on_body(self, piece: bytes) -> None:
         assert self._response
+        if not self._response.status:
+            raise ValueError("an interim response with a body")
         self._without_body = 0
         self._response.pieces.append(piece)
         self._response.unread += len(piece)
-        if self._response.unread > MAX_UNREAD:
+        if (unread := self._response.unread) > MAX_UNREAD and (
+            unread > MAX_UNREAD_WHOLE or self._response.media_type == sse.MEDIA_TYPE
+        ):
             self.transport.pause_reading()
 
     def on_message_complete(self) -> None:
         if self._response and self._response.status:
             self._without_body = 0
-            self._response.has_ended = True
+            self._response.has_ended, self.idle_since = True, time.monotonic()
             is_all_sent = not self.transport.get_write_buffer_size()
             self._is_reusable = is_all_sent and self._parser.should_keep_alive()
 

@@ -7,6 +7,7 @@ sends a request twice.
 import asyncio
 import socket
 import ssl
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache, lru_cache
@@ -58,8 +59,8 @@ class LeanClient:
             self._drop(connection)
 
     def _keep(self, connection: KeptConnection) -> None:
-        loop = asyncio.get_running_loop()
-        self._idle[connection] = loop.call_later(self._keep_alive, self._drop, connection)
+        left = connection.idle_since + self._keep_alive - time.monotonic()
+        self._idle[connection] = asyncio.get_running_loop().call_later(left, self._drop, connection)
 
     def _drop(self, connection: KeptConnection) -> None:
         self._idle.pop(connection).cancel()

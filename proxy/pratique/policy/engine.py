@@ -1,11 +1,13 @@
 """Asks OPA for each decision. Concurrent decisions share a query, and none is cached."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
 
 from pratique.core.batches import Batches
+from pratique.core.cache import Cache
 from pratique.core.exchange import SET_RULES, Decision, Target
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.strictjson import Object, dumps
@@ -32,8 +34,11 @@ from pratique.workspace.release import Policies, Release
 MAX_SHARED_INPUT = 16 << 10
 BATCH_TIMEOUT = 0.25
 """Seconds after which a batch is assumed to hold a slow decision, and each is requested alone."""
-MAX_QUEUED = 2
-"""A caller with this many decisions under way may have slow ones, and so joins no batch."""
+MAX_ALONE = 2
+"""One caller has at most this many queries running, so that slow ones leave time for others."""
+SLOW = 0.02
+"""After a decision of more seconds, a caller has only one of the managed OPA's two threads."""
+SLOW_FOR = 2
 _ASKED = [
     *(("data", "pratique", rule) for rule in ("allow", "hide", *SET_RULES)),
     ("data", "pratique_containment"),
@@ -46,8 +51,9 @@ class Engine:
         self._server = server
         self._parts: Parts = None
         self._parts_for_hiding: Parts = None
-        self._queues = Turns(MAX_QUEUED)
-        self._turns = Turns(1)
+        self._turns = Turns(MAX_ALONE)
+        self._slow_turns = Turns(1)
+        self._slow: Cache[str | None, str | None] = Cache(10_000)
         self._timeout = timeout
         self._batches = Batches(self._ask)
 
@@ -68,12 +74,12 @@ class Engine:
 
     async def decide_on(self, document: bytes, caller: str | None = None) -> Decision:
         """Decide on an input. A caller whose earlier decisions are still running waits its turn."""
-        queue = self._queues.of(caller)
-        may_share = len(document) <= MAX_SHARED_INPUT and not queue.locked()
+        turns = self._turns.of(caller)
+        may_share = len(document) <= MAX_SHARED_INPUT and not turns.locked()
         answer = await self._batches.shared_answer(document) if may_share else None
         if answer is None:
-            async with queue, self._turns.of(caller):
-                [answer] = await self._ask([document])
+            async with turns, self._slow_turns.of(self._slow.get(caller)):
+                answer = await self._ask_alone(document, caller)
         return read_decision(answer)
 
     async def hidden(self, policy_input: PolicyInput, targets: Sequence[Target]) -> set[int]:
@@ -96,6 +102,14 @@ class Engine:
             await self._batches.close()
         finally:
             await self._server.close()
+
+    async def _ask_alone(self, document: bytes, caller: str | None) -> Object:
+        began = time.time()
+        try:
+            return (await self._ask([document]))[0]
+        finally:
+            if time.time() > began + SLOW and isinstance(self._server, ManagedServer):
+                self._slow.put(caller, caller, time.time() + SLOW_FOR)
 
     async def _ask(self, documents: list[bytes], shared: bytes | None = None) -> list[Object]:
         """Return an answer for each input. With `shared`, the documents are a list's targets."""

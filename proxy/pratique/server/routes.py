@@ -103,12 +103,12 @@ class Routes:
         if _is_mcp(path):
             async with self._open.watching(exchange, _resource(live, path)) as request:
                 name = path.removeprefix("/mcp").removeprefix("/") or None
-                await self.mcp.serve(exchange, await self._authenticate(request, live), name)
+                await self.mcp.serve(exchange, await _authenticate(request, live), name)
         elif agent := _AGENT.fullmatch(exchange.raw_path):
             async with self._open.watching(exchange, _resource(live, path)) as request:
                 name, below, url = agent[1], agent[2].removesuffix("/"), live.perimeter.public_url
                 await self.a2a.serve(
-                    exchange, name, below, url, partial(self._authenticate, request, live)
+                    exchange, name, below, url, partial(_authenticate, request, live)
                 )
         elif path.startswith(PAGE_PATHS):
             await exchange.hand_to(self._pages)
@@ -119,15 +119,15 @@ class Routes:
         else:
             raise no_route()
 
-    async def _authenticate(self, request: OpenRequest, live: LoadedRelease) -> Caller:
-        exchange = request.exchange
-        authorization = exchange.headers.get("authorization")
-        caller = await live.authenticator.authenticate(authorization, request.resource)
-        if caller is LOCAL_CALLER:
-            exchange.require_own_account()
-        request.caller = caller
-        exchange.pace = partial(self._runtime.gateway.throttles.pace, caller)
-        return caller
+
+async def _authenticate(request: OpenRequest, live: LoadedRelease) -> Caller:
+    caller = await live.authenticator.authenticate(
+        request.exchange.headers.get("authorization"), request.resource
+    )
+    if caller is LOCAL_CALLER:
+        request.exchange.require_own_account()
+    request.caller = caller
+    return caller
 
 
 def _is_mcp(path: str) -> bool:

@@ -29,6 +29,8 @@ T = TypeVar("T")
 
 MAX_WAITING = 10_000
 _READERS = 4
+_JOTS_IN_A_ROW = 200
+"""Only the writing thread empties SQLite's write-ahead log, so it must commit now and then."""
 
 
 def store_url(folder: Path) -> str:
@@ -64,7 +66,7 @@ class Store:
         self._readers = ThreadPoolExecutor(_READERS, "store-read")
         self._searchers = ThreadPoolExecutor(_READERS, "store-search")
         self._writes: SimpleQueue[_Write | None] = SimpleQueue()
-        self._unanswered = 0
+        self._unanswered = self._jots = 0
         self._connection: Connection | None = None
         self._glancing: Connection | None = None
         self._writer = threading.Thread(
@@ -112,7 +114,9 @@ class Store:
 
         If that fails, `work` runs a second time as any write does, so it must be safe to repeat.
         """
-        if (connection := self._glancing) and not (self._unanswered or self._closed):
+        self._jots += 1
+        is_free = not (self._unanswered or self._closed)
+        if (connection := self._glancing) and is_free and self._jots % _JOTS_IN_A_ROW:
             try:
                 with connection.begin():
                     self._dialect.begin_write(connection, False)

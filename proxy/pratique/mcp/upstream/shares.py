@@ -8,7 +8,7 @@ from pratique.mcp.upstream.channel import Channel
 
 MOST_PER_FREE = 3
 """A caller who holds more than this many times the free connections gets no further one."""
-MOST_STARTING = max(1, (os.cpu_count() or 1) // 2)
+MOST_STARTING = 1 if (os.cpu_count() or 1) <= 2 else 2
 """How many children of one upstream may be starting at once for one caller."""
 
 

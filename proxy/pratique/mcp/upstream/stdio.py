@@ -16,7 +16,7 @@ from pratique.core.jsonrpc import member
 from pratique.core.masking import mask_line
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.strictjson import MalformedJson, Object
-from pratique.core.tasks import TaskSet
+from pratique.core.tasks import LARGE, TaskSet
 from pratique.core.text import one_line
 from pratique.mcp.upstream.confinement import Confinement, obstacle
 from pratique.mcp.upstream.demultiplexer import Demultiplexer, PendingRequest
@@ -80,6 +80,8 @@ class StdioTransport:
         self._sandbox_proxy: SandboxProxy | None = None
         self._confinement: Confinement | None = None
         self._has_spoken = False
+        self._large_line = False
+        """Whether a line waits to be parsed on a thread. It may be the child's last answer."""
         self._cleanup = ExitStack()
         self._background = TaskSet()
         self._finder = _MessageFinder()
@@ -180,7 +182,9 @@ class StdioTransport:
                     break
                 if messages.MARK in line:
                     self._has_spoken, self._silent_since = True, None
+                    self._large_line = len(line) > LARGE
                     await demultiplexer.receive(line, None, self._finder.read)
+                    self._large_line = False
                 elif line.strip() and not has_strayed:
                     log(_NOT_LOGGED if self._has_spoken else log_line(line))
                     has_strayed = self._has_spoken
@@ -197,6 +201,8 @@ class StdioTransport:
                 demultiplexer.connection.end("its process has stopped answering")
                 return
         await asyncio.sleep(EXIT_POLL)
+        while self._large_line:  # noqa: ASYNC110
+            await asyncio.sleep(EXIT_POLL)
         demultiplexer.connection.end(self._ending(child))
 
     async def _hangs(self, child: Child) -> bool:
