@@ -29,6 +29,7 @@ from pratique.workspace.load import parse_settings, release_in
 from pratique.workspace.pinfile import parse_pins
 from pratique.workspace.policyfiles import parse_policies
 from pratique.workspace.problems import BrokenWorkspace
+from tests.properties.strategies import damaged
 
 ROOT = Path(__file__).parents[2]
 SETTINGS = [
@@ -41,19 +42,6 @@ SETTINGS += [
     for page in ("console", "containment", "releases", "operations", "credentials")
     for block in re.findall(r"```yaml\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.DOTALL)
 ]
-PIECES = st.sampled_from(
-    [
-        *"{}[]:,\"'\\\n #&*!|>-?%@`/.=",
-        "${env:X}",
-        "null",
-        "1e999",
-        "<<: ",
-        "!!binary ",
-        "9" * 5000,
-        "\0",
-        "\ufeff",
-    ]
-) | st.text(max_size=3)
 WORDS = sorted(
     {
         *(name for fields in shapes.SHAPES.values() for name in fields),
@@ -80,15 +68,6 @@ VALUES = st.recursive(
     max_leaves=15,
 )
 OBJECTS = st.dictionaries(WORD, VALUES, max_size=5)
-
-
-@st.composite
-def damaged(draw, *texts):
-    text = draw(st.sampled_from(texts))
-    for _ in range(draw(st.integers(1, 4))):
-        place = draw(st.integers(0, len(text)))
-        text = text[:place] + draw(PIECES) + text[place + draw(st.integers(0, 8)) :]
-    return text
 
 
 @given(damaged(*SETTINGS))

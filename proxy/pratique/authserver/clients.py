@@ -8,6 +8,7 @@ import re
 import time
 from dataclasses import dataclass
 from typing import Any
+from urllib.parse import urlsplit
 
 from authlib.oauth2 import OAuth2Error
 from authlib.oauth2.rfc6749 import ClientMixin
@@ -114,7 +115,13 @@ def described_by(metadata: Object, client_id: str) -> HostClient:
 
 
 def _is_safe(uri: Any) -> bool:
-    return isinstance(uri, str) and bool(_LOOPBACK.fullmatch(uri) or _OTHER.fullmatch(uri))
+    if not isinstance(uri, str) or not (_LOOPBACK.fullmatch(uri) or _OTHER.fullmatch(uri)):
+        return False
+    try:
+        _ = urlsplit(uri).port
+    except ValueError:  # The patterns let through an IPv6 address or a port that can't exist.
+        return False
+    return True
 
 
 def _compared(uri: str) -> str:

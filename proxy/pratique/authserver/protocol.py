@@ -26,7 +26,7 @@ from pratique.keys.keyring import Keyring
 
 Context = TypeVar("Context")
 
-_ROUTE = re.compile(r"(https?://[^/]+)(/mcp|/(?:mcp|a2a)/[A-Za-z0-9_.-]{1,200})/?", re.IGNORECASE)
+_ROUTE = re.compile(r"((?i:https?)://[^/]+)(/mcp|/(?:mcp|a2a)/[A-Za-z0-9_.-]{1,200})/?")
 
 
 class ClientRequest(OAuth2Request[Any, Any]):

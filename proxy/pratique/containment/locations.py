@@ -19,6 +19,7 @@ PATH_MAX = 4096
 _FILE_URI = re.compile(r"file:(?://[^/]*)?([^?#]*)", re.IGNORECASE)
 _HOME = re.compile(r"\A(?:~|\$HOME|\$\{HOME\})(?=/|\Z)")
 _OWN_FOLDER = re.compile(r"\A/proc/(?:self|thread-self)/cwd/")
+_DATA_VOLUME = re.compile(r"\A/system/volumes/data(?=/)")
 
 
 class Locator:
@@ -85,6 +86,6 @@ def comparable(path: str | Path) -> str:
     It ends at a line break, so that a path is not found in the middle of a longer text.
     """
     line = normalised(str(path)).partition("\n")[0]
-    folded = unicodedata.normalize("NFC", line).casefold()
+    folded = unicodedata.normalize("NFC", line).casefold().rstrip("/") + "/"
     # macOS shows the same files below this folder, and not through a link.
-    return folded.removeprefix("/system/volumes/data").rstrip("/") + "/"
+    return _DATA_VOLUME.sub("", folded)

@@ -13,6 +13,7 @@ MIN_PART = 12
 """This is the least length at which one line of a secret, or its Base64, is masked."""
 
 _FRAME = re.compile(r"-----(BEGIN|END) [A-Z ]+-----")
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def lines_of(secret: str) -> list[str]:
@@ -32,8 +33,12 @@ def parts_of(secret: str) -> list[str]:
 
 
 def as_text(secret: str) -> set[str]:
-    """Return each part as it is, and as JSON, Python, a URL or HTML would escape it."""
-    return {spelling for part in parts_of(secret) for spelling in _escaped(part)}
+    """Return each part as it is, and as JSON, Python, a URL or HTML would escape it.
+
+    A variable may hold a byte that is not UTF-8. In what an upstream says, that is read as U+FFFD.
+    """
+    spellings = (spelling for part in parts_of(secret) for spelling in _escaped(part))
+    return {_SURROGATE.sub("\ufffd", spelling) for spelling in spellings}
 
 
 def as_base64(secret: str) -> set[str]:

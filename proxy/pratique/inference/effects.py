@@ -80,7 +80,9 @@ def _of_hints(hints: Object) -> Sign | None:
 
 
 def _of_claim(tool: Wording) -> Sign | None:
-    """A query tool that says it only reads is believed, as its hint would be."""
+    """A query tool that says it only reads is believed, unless its hints deny that."""
+    if tool.hints.get("readOnlyHint") is False:
+        return None
     if "query" in tool.name and _ONLY_SELECTS.search(tool.summary):
         return Sign(Effect.READ, "its description says that it only reads")
     return None

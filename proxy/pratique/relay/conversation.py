@@ -137,7 +137,7 @@ def _follow(
 
 
 def _id(message: Message, name: str) -> object:
-    return message[name] if isinstance(message.get(name), str | int) else None
+    return message[name] if type(message.get(name)) in (str, int) else None
 
 
 def _member(message: Message, name: str) -> Message:

@@ -55,7 +55,7 @@ def read_journal(workspace: Workspace) -> Journal:
         return Journal()
     try:
         return msgspec.json.decode(read_text(workspace, FILE), type=Journal)
-    except msgspec.DecodeError:
+    except (msgspec.DecodeError, RecursionError):
         raise BrokenWorkspace(
             Problem(FILE, None, "is damaged, or was written by a newer pratique")
         ) from None

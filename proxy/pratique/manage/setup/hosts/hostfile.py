@@ -1,6 +1,7 @@
 """Reads the server entries of a host's configuration file, and edits them in its text."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -122,19 +123,17 @@ class HostFile:
     def _edited(self, text: str, changes: Mapping[Place, Any]) -> "HostFile":
         """Return the file with a new text, which must differ in these entries and no others."""
         mark = "\ufeff" if self.text.startswith("\ufeff") else ""
-        edited = HostFile.of(
-            self.path, mark + text.replace("\n", "\r\n" if "\r\n" in self.text else "\n"), self.host
+        text = mark + text.replace("\n", "\r\n" if "\r\n" in self.text else "\n")
+        entries = {**self.entries, **changes}
+        # The TOML library can write an inline table that it can't read back.
+        with suppress(BrokenWorkspace):
+            edited = HostFile.of(self.path, text, self.host)
+            if edited.entries == {key: each for key, each in entries.items() if each is not None}:
+                return edited
+        raise BrokenWorkspace.at(
+            self.path,
+            "is unchanged: the entries do not fit into its layout. Paste them in an editor.",
         )
-        if edited.entries != {
-            place: entry
-            for place, entry in {**self.entries, **changes}.items()
-            if entry is not None
-        }:
-            raise BrokenWorkspace.at(
-                self.path,
-                "is unchanged: the entries do not fit into its layout. Paste them in an editor.",
-            )
-        return edited
 
 
 def _is_bare_map(document: Object) -> bool:
@@ -145,22 +144,29 @@ def _is_bare_map(document: Object) -> bool:
 
 
 def _with_toml_copy(text: str, place: Place, source: str) -> str:
-    document: Any = tomlkit.loads(text)
-    original: Any = tomlkit.loads(source)
-    document[place[0]][place[1]] = original[place[0]][place[1]]
+    document = tomlkit.loads(text)
+    original = _toml_servers(tomlkit.loads(source), place)[place[-1]]
+    _toml_servers(document, place)[place[-1]] = original
     return tomlkit.dumps(document)
 
 
 def _with_toml_value(text: str, place: Place, entry: Object | None) -> str:
     document = tomlkit.loads(text)
-    servers = document.setdefault(place[0], tomlkit.table(is_super_table=True))
-    if entry is None or place[1] not in servers:
-        servers.pop(place[1], None)
-        servers.update({place[1]: entry} if entry else {})
+    servers, name = _toml_servers(document, place), place[-1]
+    if entry is None or name not in servers:
+        servers.pop(name, None)
+        servers.update({name: entry} if entry else {})
     else:
-        for key in servers[place[1]].keys() - entry.keys():
-            del servers[place[1]][key]
-        servers[place[1]].update(
-            {key: value for key, value in entry.items() if servers[place[1]].get(key) != value}
+        for key in servers[name].keys() - entry.keys():
+            del servers[name][key]
+        servers[name].update(
+            {key: value for key, value in entry.items() if servers[name].get(key) != value}
         )
     return tomlkit.dumps(document)
+
+
+def _toml_servers(table: Any, place: Place) -> Any:
+    """Return the table that holds an entry, and make it first if it is missing."""
+    for key in place[:-1]:
+        table = table.setdefault(key, tomlkit.table(is_super_table=True))
+    return table

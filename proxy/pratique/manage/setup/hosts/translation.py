@@ -229,7 +229,7 @@ class Translation:
 
     def _kept(self, name: str, secret: str) -> str:
         """Store a secret under an unused file name, and return a reference to that file."""
-        name = re.sub(r"[^\w-]", "_", name, flags=re.ASCII)
+        name = re.sub(r"[^\w-]", "_", name, flags=re.ASCII) or "_"
         while self.secrets.setdefault(name, secret) != secret:
             name += "_"
         return f"${{file:{_SECRETS}/{name}}}"
@@ -296,6 +296,8 @@ def _object(entry: Object, key: str) -> Object:
 def _text(value: Any) -> str:
     if isinstance(value, dict | list):
         raise UsageError("it has a list or an object where text is needed")
+    if isinstance(value, str) and "\0" in value:
+        raise UsageError("it has a NUL character, which no command, path or URL can hold")
     if isinstance(value, date | time):
         return value.isoformat()
     return value if isinstance(value, str) else strictjson.dumps(value).decode()
