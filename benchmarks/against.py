@@ -1,7 +1,7 @@
 """Compares the CPU time of one call in this checkout with that in another.
 
-The two servers take turns in short rounds, so that a busy machine slows both alike. Each figure is
-for the Python process alone, without OPA. Containment and history are off.
+The two servers take turns in short rounds, so that a busy machine slows both alike. Each figure
+includes OPA. Containment and history are off.
 """
 
 import argparse
@@ -10,11 +10,10 @@ from operator import methodcaller
 from pathlib import Path
 from statistics import quantiles
 
-import psutil
 import uvloop
 
 from benchmarks.load import connected, hang_up
-from benchmarks.stage import CALLERS, Stage
+from benchmarks.stage import CALLERS, Stage, cpu_seconds
 from tests.harness.processes import Served
 
 CALLS = 640
@@ -46,10 +45,9 @@ async def microseconds(served, callers, calls, request):
         for _ in range(calls // len(callers)):
             await request(caller)
 
-    process = psutil.Process(served.process.pid)
-    before = sum(process.cpu_times()[:2])
+    before = cpu_seconds(served.process.pid)
     await asyncio.gather(*map(call_often, callers))
-    return (sum(process.cpu_times()[:2]) - before) / calls * 1e6
+    return (cpu_seconds(served.process.pid) - before) / calls * 1e6
 
 
 async def row(name, stage, servers, rounds, count, calls, request, **fields):

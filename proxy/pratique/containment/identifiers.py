@@ -97,8 +97,9 @@ def identifiers_in(text: str, path: Path = ()) -> list[Identifier]:
         return []
     plain = _plain(text)
     matches = [match for match in _PATTERN.finditer(plain) if match.lastgroup]
-    is_whole = bool(_ONE_LINK.fullmatch(text)) or all(
-        map(_BETWEEN_RECIPIENTS.fullmatch, _between(plain, matches))
+    is_whole = bool(matches) and (
+        bool(_ONE_LINK.fullmatch(text))
+        or all(map(_BETWEEN_RECIPIENTS.fullmatch, _between(plain, matches)))
     )
     found = [
         Identifier(kind, value, path, is_whole)
@@ -137,7 +138,8 @@ def _plain(text: str) -> str:
         text = _BACKSLASHES.sub("/", _ESCAPED_SPACE.sub(" ", text))
     if "_" in text or "..." in text:
         text = _EMPHASIS.sub(" ", text)
-    return _SCHEME.sub(r"\1://", text.lower()).strip()
+    text = text.lower().strip()
+    return _SCHEME.sub(r"\1://", text) if ":" in text else text
 
 
 def _between(text: str, matches: list[re.Match[str]]) -> Iterator[str]:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 from pratique.core.detectors import Detector, detector
 from pratique.core.pieces import Span, replaced, texts_in, with_texts
 from pratique.core.refusals import Refusal, RefusalType
-from pratique.core.strictjson import bare_texts, renamed
+from pratique.core.strictjson import renamed
 from pratique.core.text import one_line
 
 T = TypeVar("T")
@@ -73,7 +73,7 @@ class Redaction:
 
     def _data(self, value: Any) -> Any:
         """Mask free-form data. Rows repeat their keys and values, and each is searched once."""
-        texts = iter(dict.fromkeys(bare_texts(value)))
+        texts = _distinct_texts(value)
         masked: dict[str, str] = {}
         while some := list(islice(texts, _SEARCHED_TOGETHER)):
             if not all(each.rules_out(some) for each in self._detectors):
@@ -84,6 +84,21 @@ class Redaction:
         for mask in self._detectors:
             text = mask(text)
         return text
+
+
+def _distinct_texts(value: Any) -> Iterator[str]:
+    """Return each string, key and whole number once, as text and in no order."""
+    found: set[str | int] = set()
+    waiting = [value]
+    for each in waiting:
+        if isinstance(each, str) or type(each) is int:
+            found.add(each)
+        elif isinstance(each, dict):
+            found.update(each)
+            waiting += each.values()
+        elif isinstance(each, list):
+            waiting += each
+    return map(str, found)
 
 
 def _with_masks(value: Any, masked: Mapping[str, str]) -> Any:

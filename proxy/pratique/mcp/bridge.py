@@ -84,7 +84,7 @@ class Bridge(Struct, frozen=True):
         # Such a host would drop the tool, although the annotation means nothing to this upstream.
         if is_stateless(self.host) and header_fault(schema):
             body = {**body, "inputSchema": without_keyword(schema, HEADER)}
-        if self._is_native("non-object-output") or body.get("outputSchema") is None:
+        if body.get("outputSchema") is None or self._is_native("non-object-output"):
             return body
         if member(body, "outputSchema").get("type") == "object":
             return body

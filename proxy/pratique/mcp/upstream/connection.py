@@ -11,7 +11,8 @@ from typing import Any
 from msgspec import structs
 
 from pratique.core import jsonrpc
-from pratique.core.descriptors import LISTED, Key, Kind, Survey
+from pratique.core.cache import Cache
+from pratique.core.descriptors import LISTED, Descriptor, Key, Kind, Survey
 from pratique.core.exchange import (
     Clearance,
     ClientContext,
@@ -86,6 +87,7 @@ class Connection(ABC):
         self._users = users
         self._version = {VERSION: revision} if is_stateless(revision) else {}
         self._last_credential = Credential()
+        self._pages: Cache[tuple[Kind, str], list[Descriptor]] = Cache(len(LISTED))
 
     @abstractmethod
     async def handshake(self) -> None:
@@ -258,7 +260,7 @@ class Connection(ABC):
 
         timeout = self.context.upstream.startup
         if kind is not None:
-            reader = ListReader(methods.LISTINGS[kind], page, self.context.limits)
+            reader = ListReader(methods.LISTINGS[kind], page, self.context.limits, self._pages)
             return await reader.survey(self.intro, timeout)
         try:
             async with asyncio.timeout(timeout):

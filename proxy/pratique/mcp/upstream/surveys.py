@@ -6,11 +6,13 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pratique.core import jsonrpc
+from pratique.core.cache import Cache
 from pratique.core.descriptors import INSTRUCTIONS, SERVER, Descriptor, Gap, Kind, Survey
+from pratique.core.digests import bytes_digest
 from pratique.core.exchange import Unknown
 from pratique.core.jsonrpc import Response, member, without
 from pratique.core.refusals import Refusal, RefusalType
-from pratique.core.strictjson import Object
+from pratique.core.strictjson import Object, dumps
 from pratique.mcp.methods import MAX_NAME, Listing
 from pratique.mcp.upstream.answers import invalid
 from pratique.workspace.settings import LimitSettings
@@ -46,6 +48,8 @@ class ListReader:
     listing: Listing
     request: Callable[[str, Object], Awaitable[Response]]
     limits: LimitSettings
+    pages: Cache[tuple[Kind, str], list[Descriptor]]
+    """The latest pages by their digests, since a list is usually the same as the last time."""
     _entries: list[Descriptor] = field(default_factory=list)
     _seen: set[bytes] = field(default_factory=set)
     _ttls: list[int] = field(default_factory=list)
@@ -106,8 +110,13 @@ class ListReader:
         if not isinstance(listed, list | None):
             raise invalid(f"its answer to {listing.method.name} has no list")
         self._ttls.append(_ttl(page))
-        for entry in listed or ():
-            found = Descriptor(listing.kind, member(entry).get(listing.key, ""), entry)
+        key = listing.kind, bytes_digest(dumps(listed))
+        descriptors = self.pages.get(key) or [
+            Descriptor(listing.kind, member(entry).get(listing.key, ""), entry)
+            for entry in listed or ()
+        ]
+        self.pages.put(key, descriptors)
+        for found in descriptors:
             self._size += len(encoded := found.encoded)
             if not _is_name(found.name):
                 self._causes.add(f"an entry of {listing.method.name} has no valid {listing.key}")
