@@ -55,10 +55,11 @@ async def break_things(world, traffic, seed, store, count):
         done[name] += 1
         calls = len(traffic.answered)
         await eventually(
-            lambda calls=calls: len(traffic.answered) > calls + 20 or traffic.left <= 0,
+            lambda calls=calls: len(traffic.answered) > calls + 20,
             "recovery",
             patience=60,
         )
+    traffic.awaits_faults = False
     return done, memory
 
 
@@ -141,7 +142,7 @@ async def run(seed, operations, faults, store, workers):
             "half-closed sockets": sum(each.status == "CLOSE_WAIT" for each in sockets),
         }
         facts = {
-            "operations": operations,
+            "operations": operations - traffic.left,
             "faults": dict(done),
             "attempts": dict(traffic.outcomes.most_common()),
             "effects": effects.total(),

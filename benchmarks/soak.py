@@ -1,7 +1,7 @@
 """Runs the fault run in parts, each with its own seed, and adds up what they find.
 
-The parts take turns between the stores and between one and two workers. Every process of a part
-has a cap on its memory, and the part has a limit on its time.
+The first parts use PostgreSQL, and the rest SQLite. They have two workers and one in turn. Every
+process of a part has a cap on its memory, and the part has a limit on its time.
 """
 
 import argparse
@@ -13,15 +13,14 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-SETUPS = [("sqlite", 2), ("postgresql", 2), ("sqlite", 1), ("sqlite", 2)]
 MEMORY = 3 << 30
-SECONDS = 3600
+SECONDS = 7200
 ENVIRONMENT = {**os.environ, "OTEL_INSTRUMENTATION_A2A_SDK_ENABLED": "false"}
 """The agent's tracing would take a tenth of the harness's time."""
 
 
 def run_part(options, number):
-    store, workers = SETUPS[number % len(SETUPS)]
+    store, workers = "postgresql" if number < options.postgresql else "sqlite", 2 - number % 2
     command = [
         *("prlimit", f"--data={MEMORY}", "timeout", str(SECONDS)),
         *(sys.executable, "-m", "benchmarks.faults", f"--seed={options.seed + number}"),
@@ -40,8 +39,9 @@ def main():
     parser.add_argument("--seed", type=int, default=1, help="of the first part")
     parser.add_argument("--operations", type=int, default=1_000_000)
     parser.add_argument("--faults", type=int, default=2000)
-    parser.add_argument("--parts", type=int, default=8)
-    parser.add_argument("--at-once", type=int, default=4)
+    parser.add_argument("--parts", type=int, default=10)
+    parser.add_argument("--postgresql", type=int, default=1, help="how many parts use it")
+    parser.add_argument("--at-once", type=int, default=3)
     options = parser.parse_args()
     facts, violations = Counter(), Counter()
     with ThreadPoolExecutor(options.at_once) as pool:

@@ -42,6 +42,8 @@ FINAL = ("ok", "denied", "revoked", "approval-pending", "happened")
 class Traffic:
     def __init__(self, world, seed, operations):
         self.outcomes, self.answered, self.left = Counter(), set(), operations
+        self.awaits_faults = True
+        """Until the last fault has come, the callers go on, and `left` may fall below 0."""
         self.granted, self.denied, self.held = set(), set(), set()
         self.served_while_revoked = self.served_during_a_loss = self.relayed = 0
         self._world, self._seed = world, seed
@@ -49,7 +51,7 @@ class Traffic:
     async def caller(self, number):
         chance, hosts = random.Random(f"{self._seed} {number}"), {}
         token = self._world.provider.token(f"caller-{number}", "gate")
-        while self.left > 0:
+        while self.left > 0 or self.awaits_faults:
             self.left -= 1
             trace = f"{chance.getrandbits(128):032x}"
             [kind] = chance.choices(list(KINDS), KINDS.values())
