@@ -17,7 +17,7 @@ import psutil
 import uvloop
 
 from benchmarks.mishaps import FAULTS
-from benchmarks.traffic import CALLERS, Traffic
+from benchmarks.traffic import HOSTS, Traffic
 from benchmarks.world import World
 from pratique.core import strictjson
 from pratique.core.jsonrpc import only
@@ -98,7 +98,7 @@ async def run(seed, operations, faults, store, workers):
         await world.build(store, workers)
         traffic = Traffic(world, seed, operations)
         (done, memory), *_ = await asyncio.gather(
-            break_things(world, traffic, seed, store, faults), *map(traffic.caller, range(CALLERS))
+            break_things(world, traffic, seed, store, faults), *map(traffic.host, range(HOSTS))
         )
         records, open_intents = await evidence(world)
         await asyncio.sleep(5)

@@ -17,20 +17,21 @@ from tests.harness.host import Host
 from tests.harness.processes import PRATIQUE
 from tests.harness.wires import HttpWire, StdioWire
 
-CALLERS = 24
-ON_STDIO = range(CALLERS - 2, CALLERS)
-"""These callers make their MCP calls through relays and the background proxy."""
+CALLERS = 12
+HOSTS = 2 * CALLERS
+ON_STDIO = (10, 11)
+"""The hosts with these numbers make their MCP calls through relays and the background proxy."""
 KINDS = {
-    "echo": 43,
-    "create_event": 28,
-    "agent": 8,
-    "forbidden": 8,
-    "forbidden agent": 2,
-    "fail": 5,
-    "granted": 2,
-    "denied": 2,
-    "delete_event": 1,
-    "planted": 1,
+    "echo": 68,
+    "create_event": 15,
+    "agent": 3,
+    "forbidden": 6,
+    "forbidden agent": 1,
+    "fail": 4,
+    "granted": 1,
+    "denied": 1,
+    "delete_event": 0.5,
+    "planted": 0.5,
 }
 """By weight. Policy refuses what is forbidden, and `fail` is revoked. Containment holds
 `planted`, and policy the three before it. The person denies all that is held, except `granted`.
@@ -48,9 +49,9 @@ class Traffic:
         self.served_while_revoked = self.served_during_a_loss = self.relayed = 0
         self._world, self._seed = world, seed
 
-    async def caller(self, number):
+    async def host(self, number):
         chance, hosts = random.Random(f"{self._seed} {number}"), {}
-        token = self._world.provider.token(f"caller-{number}", "gate")
+        token = self._world.provider.token(f"caller-{number % CALLERS}", "gate")
         while self.left > 0 or self.awaits_faults:
             self.left -= 1
             trace = f"{chance.getrandbits(128):032x}"
@@ -75,13 +76,13 @@ class Traffic:
     async def _insist(self, send, hosts, number, name, kind):
         """An impatient host sends a failed call again, under the same key."""
         for _ in range(3):
-            revocation, loss = self._world.revocations.get(number), self._world.loss
+            revocation, loss = self._world.revocations.get(number % CALLERS), self._world.loss
             try:
                 outcome, details = await send(kind)
             except (aiohttp.ClientError, AssertionError, ValueError, OSError):
                 outcome, details = "no answer", None
             self.outcomes[outcome] += 1
-            if revocation and self._world.revocations.get(number) is revocation:
+            if revocation and self._world.revocations.get(number % CALLERS) is revocation:
                 self.served_while_revoked += outcome == "ok"
                 await asyncio.sleep(0.1)
             if loss and self._world.loss is loss:
