@@ -62,11 +62,9 @@ def section(name):
     for key, field in model.model_fields.items():
         if key not in model.__annotations__:
             continue
-        fixed = (
-            typing.get_args(field.annotation)
-            if field.is_required() and key in ("type", "version")
-            else None
-        )
+        values = typing.get_args(field.annotation)
+        fixed = values if field.is_required() and key in ("type", "version") else ()
+        fixed = fixed if len(fixed) == 1 else ()
         assert fixed or field.description, f"{name}.{key} has no docstring"
         rows.append(
             [f"`{key}`", default_of(field), f"`{fixed[0]}`" if fixed else field.description]

@@ -182,6 +182,7 @@ def check_edits(file):
 @example(entry={"command": "a", "envFile": "\0"}, host="vscode")
 @example(entry={"command": "{file:~\0}"}, host="opencode")
 @example(entry={"command": "a", "env": {"": TOKEN}}, host="cursor")
+@example(entry={"command": "a", "env": {"url": TOKEN}}, host="cursor")
 def test_a_hosts_entry_keeps_no_secret(folder, entry, host):
     document = {"inputs": [{"id": "a", "default": "https://a.example"}]}
     translation = Translation(HostFile(folder / "a.json", HOSTS[host], "", document), folder)

@@ -1,7 +1,6 @@
 """A small HTTP client for the two requests of every call: to OPA, and to an MCP upstream.
 
-It takes about a quarter of aiohttp's time. It knows one origin and no HTTP proxy, and it never
-sends a request twice.
+It knows one origin and no HTTP proxy, and it never sends a request twice.
 """
 
 import asyncio

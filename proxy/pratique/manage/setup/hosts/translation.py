@@ -214,7 +214,7 @@ class Translation:
         text = self._expanded(value)
         if REFERENCE.search(text) or _VARIABLE.search(text) or not text.strip():
             return text
-        if name == "url":
+        if name == "url" and "://" in text:
             return re.sub(
                 r"(?<=[?&])([^=&]+=)([^&]+)",
                 lambda pair: pair[1] + self._word(pair[1][:-1], pair[2], pair[1]),
