@@ -106,7 +106,7 @@ async def run(seed, operations, faults, store, workers):
         verified = await world.proxy.cli("log", "verify")
         world.background()
         await asyncio.gather(world.served.stop(), asyncio.to_thread(link.stop, str(world.root)))
-        await asyncio.to_thread(psutil.wait_procs, world.seen, 5)
+        await asyncio.to_thread(psutil.wait_procs, filter(psutil.Process.is_running, world.seen), 5)
 
         world.read_logs()
         effects = Counter(
