@@ -2,9 +2,9 @@
 
 import asyncio
 import contextlib
-import glob
 import json
 import os
+import select
 import signal
 import subprocess
 import sys
@@ -104,8 +104,10 @@ async def test_a_day_on_a_laptop(home):
         assert "Granted" in (await in_terminal("approvals", answers=["y"], cwd=app))[1]
         assert "deleted" in (await held).content[0].text
 
-        os.kill(server["pid"], signal.SIGKILL)
-        await eventually(lambda: not glob.glob(f"/proc/{server['pid']}/task/*/fd/*"))
+        # Its sockets may stay open until its last thread has gone, which a pidfd waits for.
+        with os.fdopen(os.pidfd_open(server["pid"]), "rb", buffering=0) as ended:
+            os.kill(server["pid"], signal.SIGKILL)
+            await eventually(lambda: select.select([ended], [], [], 0)[0])
         result = await clients["git"].call_tool("git_status", {"repo_path": str(app)})
         assert "No commits yet" in result.content[0].text
 
