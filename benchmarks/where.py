@@ -15,7 +15,6 @@ from tests.harness import programs
 from tests.harness.processes import run
 
 PARTS = {
-    "HTTP to the upstream: aiohttp": r"\((aiohttp|yarl|multidict)/",
     "Evidence: records, encryption, SQLite": (
         r"pratique/(evidence|store|keys|gate/recorder)|"
         r"\(sqlalchemy/"

@@ -1,6 +1,7 @@
 """The proxy, the upstreams and the identity provider of a fault run."""
 
 import contextlib
+import socket
 import tempfile
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from fixtures.upstream.call import text_result
 from pratique.relay import link
 from pratique.runtime.services import open_services
 from tests.harness.postgresql import Postgresql
-from tests.harness.processes import background_pid, free_port
+from tests.harness.processes import background_pid
 from tests.harness.proxy import Proxy
 
 POLICY = """package pratique
@@ -53,7 +54,12 @@ class World(contextlib.AsyncExitStack):
         """While a caller is revoked, or the store or the keys are gone, an object marks that."""
         self.unauthorized = 0
         self.root = Path(self.enter_context(tempfile.TemporaryDirectory())) / "workspace"
-        self.provider, self.port, self.seen = self.enter_context(Provider()), free_port(), set()
+        self.provider, self.seen = self.enter_context(Provider()), set()
+        # No outgoing connection takes a port that is bound, but the proxy can listen on it.
+        held = self.enter_context(socket.socket())
+        held.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        held.bind(("127.0.0.1", 0))
+        self.port = held.getsockname()[1]
         self.provider.lifetime = 4
         self.servers = [
             await self.enter_async_context(Upstream(*each))
