@@ -163,12 +163,12 @@ STEPS = {
     ),
     "intent": ("gate/recorder", "target.effect is not Effect.READ or ", "", INTENT),
     "intent: external": ("gate/recorder", " or EXTERNAL in target.labels + labels", "", INTENT),
-    "screen: secrets": ("gate/screen", "body = self._auth.scrub(body, encoded)", "pass", TOKENS),
-    "screen: redaction": ("gate/screen", "else self._redaction.apply(body)", "else body", RESULTS),
+    "screen: secrets": ("gate/screen", "self._auth.scrub(body, encoded)", "body", TOKENS),
+    "screen: redaction": ("gate/screen", "lambda: self._redaction.apply(", "lambda: (", RESULTS),
     "screen: redaction, large": (
         "gate/screen",
-        "await aside(self._redaction.apply, body)",
-        "body",
+        "return await one_pass(",
+        "return body if size > 1 << 18 else await one_pass(",
         RESULTS,
     ),
     "screen: result schema": (
