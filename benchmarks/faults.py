@@ -66,8 +66,9 @@ async def break_things(world, traffic, seed, store, count):
 async def evidence(world):
     """Once the leases of killed writers have run out."""
     for _ in range(15):
-        if sql(world.proxy, OPEN_INTENTS) != [(0,)]:
-            await asyncio.sleep(3)
+        if sql(world.proxy, OPEN_INTENTS) == [(0,)]:
+            break
+        await asyncio.sleep(3)
     lines = (await world.proxy.cli("log", "--json")).stdout.splitlines()
     records = [only(msgspec.json.decode(line), *EXAMINED) for line in lines]
     ended = {each["operation_id"] for each in records if each["kind"] == "receipt"}

@@ -37,7 +37,7 @@ class LeanResponse(HttpResponse):
         self.unread = 0
         self._connection: KeptConnection | None = connection
         self._change: asyncio.Future[None] | None = None
-        self._inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
+        self._inflater: zlib._Decompress | None = None
 
     @property
     def is_complete(self) -> bool:
@@ -75,7 +75,7 @@ class LeanResponse(HttpResponse):
         """Decompress a bounded part of a piece, and put the rest back."""
         if self.headers.get("content-encoding", "").lower() not in ("gzip", "deflate"):
             return piece
-        if self._inflater.eof:
+        if self._inflater is None or self._inflater.eof:
             self._inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
         try:
             chunk = self._inflater.decompress(piece, MAX_UNREAD)

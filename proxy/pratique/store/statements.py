@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Row, Table, and_, delete, insert
+from sqlalchemy.engine.interfaces import DBAPICursor
 
 _ROWS_AT_ONCE = 64
 
@@ -53,16 +54,18 @@ def attempt(
 
 def select_rows(connection: Connection, statement: str, values: Sequence[Any]) -> Sequence[Any]:
     """Run a query quickly, straight through the driver. It has a `?` for each value."""
-    cursor = connection.connection.cursor()
-    cursor.execute(statement.replace("?", _placeholder(connection)), values)
-    return cursor.fetchall()
+    return _executed(connection, statement, values).fetchall()
 
 
 def change_rows(connection: Connection, statement: str, values: Sequence[Any] = ()) -> int:
     """Run a statement as `select_rows` does, and return how many rows it has changed."""
+    return _executed(connection, statement, values).rowcount
+
+
+def _executed(connection: Connection, statement: str, values: Sequence[Any]) -> DBAPICursor:
     cursor = connection.connection.cursor()
     cursor.execute(statement.replace("?", _placeholder(connection)), values)
-    return cursor.rowcount
+    return cursor
 
 
 def _placeholder(connection: Connection) -> str:
