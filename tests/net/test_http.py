@@ -1,10 +1,13 @@
 import asyncio
 import gzip
 import socket
+import ssl
 import zlib
 from contextlib import suppress
 
 import pytest
+import trustme
+import uvloop
 
 from pratique.net.http import HttpClient, Unreachable
 from pratique.net.lean import LeanClient
@@ -189,6 +192,36 @@ async def test_a_large_body_is_read_whole_and_its_connection_kept(peer, http, si
     for _ in range(3):
         assert (await http.fetch("POST", peer.url, limit=size)).body == body
     assert peer.connections == 1
+
+
+@pytest.mark.parametrize("is_lean", [True, False])
+@pytest.mark.parametrize("events", [30_000, 50_000, 70_000, 100_000])
+def test_a_slow_reader_gets_the_end_of_a_tls_response_whose_server_hangs_up(is_lean, events):
+    authority, body = trustme.CA(), b"data: x\n\n" * events
+    serving, trusting = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), ssl.create_default_context()
+    authority.issue_cert("127.0.0.1").configure_cert(serving)
+    authority.configure_trust(trusting)
+
+    def answer_and_hang_up(listener):
+        with serving.wrap_socket(listener.accept()[0], server_side=True) as connection:
+            connection.recv(65536)
+            connection.sendall(OK + b"content-type: text/event-stream\r\n")
+            connection.sendall(b"content-length: %d\r\n\r\n%b" % (len(body), body))
+
+    async def read_slowly(listener):
+        general, read = HttpClient(), b""
+        client = LeanClient(trusting) if is_lean else general.by_way_of(trusting, "")
+        answering = asyncio.create_task(asyncio.to_thread(answer_and_hang_up, listener))
+        url = f"https://127.0.0.1:{listener.getsockname()[1]}/"
+        with await client.open("GET", url, {}) as response:
+            async for chunk in response.chunks():
+                read += chunk
+                await asyncio.sleep(0.02)
+        await asyncio.gather(answering, general.close())
+        return read
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        assert uvloop.run(read_slowly(listener)) == body
 
 
 @pytest.mark.parametrize(

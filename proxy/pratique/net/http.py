@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from yarl import URL
 
 CONNECT_TIMEOUT = 10
+LONGEST_RETRY_AFTER = 1_000_000
 MAX_HEADER = 64 << 10
 """The longest header of a response. aiohttp's own 8 KiB is too little for some cookies."""
 # Uvicorn and Node close an idle connection after five seconds. A request sent at that moment would
@@ -78,6 +79,22 @@ class Fetched:
     body: bytes
 
 
+def retry_after(headers: Mapping[str, str]) -> float | None:
+    """Return the seconds that a `Retry-After` header names, if it names any."""
+    wait = headers.get("retry-after", "")
+    return min(float(wait), LONGEST_RETRY_AFTER) if wait.isdecimal() else None
+
+
+def keep_last_bytes(transport: asyncio.BaseTransport | None) -> None:
+    """Stop reading a TLS connection's socket while any of its bytes wait to be decrypted.
+
+    The event loop drops such bytes when it sees that the server has hung up, so a slow reader
+    would lose the end of a response.
+    """
+    if transport and transport.get_extra_info("ssl_object"):
+        transport.set_read_buffer_limits(high=1, low=0)  # type: ignore[attr-defined]
+
+
 class HttpResponse(ABC):
     """Holds a response whose body has not been read. Leaving it unread closes the connection."""
 
@@ -90,8 +107,7 @@ class HttpResponse(ABC):
 
     @property
     def retry_after(self) -> float | None:
-        wait = self.headers.get("retry-after", "")
-        return float(wait) if wait.isdecimal() and len(wait) < 7 else None
+        return retry_after(self.headers)
 
     @property
     def challenge(self) -> str:
@@ -251,10 +267,16 @@ class HttpClient:
         if not self._sessions:
             import aiohttp
 
+            class Request(aiohttp.ClientRequest):
+                async def send(self, conn: aiohttp.connector.Connection) -> aiohttp.ClientResponse:
+                    keep_last_bytes(conn.transport)
+                    return await super().send(conn)
+
             session = aiohttp.ClientSession(
                 connector=self._connector()
                 if self._connector
                 else aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEP_ALIVE),
+                request_class=Request,
                 cookie_jar=aiohttp.DummyCookieJar(),
                 timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_TIMEOUT),
                 headers={"user-agent": "pratique"},

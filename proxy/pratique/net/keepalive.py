@@ -10,17 +10,19 @@ from typing import cast
 import httptools
 from multidict import CIMultiDict
 
-from pratique.net import sse
-from pratique.net.http import BROKE_BEFORE, BROKE_DURING, MAX_HEADER, HttpResponse, Unreachable
+from pratique.net.http import (
+    BROKE_BEFORE,
+    BROKE_DURING,
+    MAX_HEADER,
+    HttpResponse,
+    Unreachable,
+    keep_last_bytes,
+)
 
 MAX_HEAD = 4 * MAX_HEADER
 """The most bytes that may arrive in a row without any of a body, so trailers count too."""
 MAX_UNREAD = 1 << 18
-"""A stream is not read while this many bytes wait, so a slow reader holds the server back."""
-MAX_UNREAD_WHOLE = 64 << 20
-"""The same for any other body, which is taken at once. A pause could lose its end, since uvloop
-drops what it has not decrypted when a server hangs up.
-"""
+"""A response is not read while this many bytes wait, so a slow reader holds the server back."""
 
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 
@@ -131,6 +133,7 @@ class KeptConnection(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
+        keep_last_bytes(transport)
 
     def connection_lost(self, error: Exception | None) -> None:
         if response := self._response:
@@ -179,9 +182,7 @@ class KeptConnection(asyncio.Protocol):
         self._without_body = 0
         self._response.pieces.append(piece)
         self._response.unread += len(piece)
-        if (unread := self._response.unread) > MAX_UNREAD and (
-            unread > MAX_UNREAD_WHOLE or self._response.media_type == sse.MEDIA_TYPE
-        ):
+        if self._response.unread > MAX_UNREAD:
             self.transport.pause_reading()
 
     def on_message_complete(self) -> None:

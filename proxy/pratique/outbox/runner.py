@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 
 from pratique.core.refusals import Refusal
 from pratique.core.tasks import TaskSet
-from pratique.net.http import Fetched
+from pratique.net.http import Fetched, retry_after
 from pratique.store.store import Store
 from pratique.store.transactions import Transaction
 
@@ -31,8 +31,7 @@ def next_attempt(failures: int) -> float | None:
 
 def requested_pause(answer: Fetched) -> float:
     """Return the seconds in a receiver's `Retry-After`, or 0 if it names none."""
-    pause = answer.headers.get("retry-after", "")
-    return min(float(pause), LONGEST_PAUSE) if pause.isdecimal() else 0
+    return min(retry_after(answer.headers) or 0, LONGEST_PAUSE)
 
 
 class JobRunner(Generic[Job]):
