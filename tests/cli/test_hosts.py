@@ -171,6 +171,20 @@ async def test_inline_secrets_move_to_private_files(proxy, tmp_path):
     } == {0o600}
 
 
+async def test_a_secret_is_known_by_any_of_its_usual_names(proxy, tmp_path):
+    secrets = {name: f"value-of-{name}" for name in ("DB_PASS", "MYSQL_PWD", "GITHUB_PAT")}
+    secrets["SLACK_WEBHOOK_URL"] = "https://hooks.example.com/services/T1/B2/c3"
+    ordinary = {"GIT_AUTHOR": "ann", "SESSION_TTL": "30m", "AUTH_URL": "https://example.com/in"}
+    servers = {"a": {"command": "a", "env": secrets | ordinary}}
+
+    (await proxy.cli("import", save(tmp_path / "host.json", {"mcpServers": servers}))).succeeded()
+
+    written = load_settings(proxy.workspace).upstreams["a"].env
+    assert {name for name, value in written.items() if value.startswith("${")} == {*secrets}
+    expand = (await proxy.services()).references.expand
+    assert {name: expand(value) for name, value in written.items()} == secrets | ordinary
+
+
 async def test_a_server_that_asks_for_a_sign_in_gets_an_oauth_credential(
     proxy, start_upstream, tmp_path
 ):

@@ -11,7 +11,7 @@ from pratique.core.strictjson import Object
 from pratique.manage.access.acts import local_person, record_act
 from pratique.manage.diagnose.servers import RunningServer, servers_behind
 from pratique.manage.review.naming import mentions
-from pratique.manage.setup.literal_secrets import SECRET_NAME
+from pratique.manage.setup.literal_secrets import is_named_secret
 from pratique.mcp.upstream.confinement import exposure_warnings
 from pratique.runtime import launchers, packages
 from pratique.runtime.services import Services
@@ -80,7 +80,7 @@ async def add_upstream(
         f"If it is a secret, put ${{env:NAME}} or ${{file:PATH}} "
         "in its place, in single quotes on a command line."
         for key, value in {**new.env, **new.headers}.items()
-        if SECRET_NAME.search(key) and not REFERENCE.search(value)
+        if is_named_secret(key, value) and not REFERENCE.search(value)
     ]
     return Added(upstream.origin.body, warnings, await servers_behind(services) if waits else ())
 

@@ -6,15 +6,24 @@ from typing import Any
 
 from pratique.core.detectors import BUILT_IN
 from pratique.core.strictjson import Path
+from pratique.credentials.secrecy import names_a_secret
 from pratique.workspace.references import REFERENCE
 
-SECRET_NAME = re.compile(r"auth|token|secret|passw|key|cookie|credential", re.IGNORECASE)
-NO_SECRET = re.compile(r"(?i)true|false|[0-9]{1,5}|[~.]?/.*|[a-z]:\\.*|https?://[^@?]*")
-
+_NO_SECRET = re.compile(r"(?i)true|false|[0-9]{1,5}(?:ms|[smhd])?|[~.]?/.*|[a-z]:\\.*")
+_PLAIN_URL = re.compile(r"(?i)https?://[^@?]*")
 _FIELDS = {"client_secret", "private_key", "secret", "token"}
 _IN_URL = re.compile(
     r"://[^/@:]*:[^/@\0]+@|[?&][\w-]*(?:token|secret|passw|key)[\w-]*=[^&\0]", re.IGNORECASE
 )
+
+
+def is_named_secret(called: str, text: str) -> bool:
+    """Return whether a value is a secret by its name, unless it is a number, a path or the like.
+
+    A URL is a secret only if it can hold one, which a webhook's does in its path.
+    """
+    is_plain_url = _PLAIN_URL.fullmatch(text) and "webhook" not in called.lower()
+    return names_a_secret(called) and not (is_plain_url or _NO_SECRET.fullmatch(text))
 
 
 def written_secrets(value: Any, place: Path = (), called: str = "") -> Iterator[Path]:
@@ -45,7 +54,7 @@ def _is_secret(text: str, place: Path, called: str) -> bool:
     is_static = (
         len(place) > 3 and place[-3] in ("credential", "survey_credential") and place[-2] == "env"
     )
-    is_named = (SECRET_NAME.search(called) or is_static) and not NO_SECRET.fullmatch(text)
+    is_named = is_named_secret(f"credential {called}" if is_static else called, text)
     is_meant = place[-1] in _FIELDS or (place[-1] == "actor_token" and text != "client_credentials")
     looks_so = _IN_URL.search(text) or any(
         BUILT_IN["secrets"](part) != part for part in text.split("\0")

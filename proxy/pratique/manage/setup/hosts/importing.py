@@ -21,6 +21,7 @@ from pratique.core.digests import value_digest
 from pratique.core.errors import UsageError
 from pratique.core.refusals import Refusal
 from pratique.core.strictjson import Object
+from pratique.credentials.secrecy import names_a_secret
 from pratique.credentials.service import challenge_of
 from pratique.manage.setup.add import NewUpstream, add_upstream
 from pratique.manage.setup.hosts.disabled import awaits_acceptance, is_disabled
@@ -28,7 +29,6 @@ from pratique.manage.setup.hosts.hostfile import UNKNOWN_SHAPE, HostFile, Place
 from pratique.manage.setup.hosts.known import HOSTS
 from pratique.manage.setup.hosts.routes import upstream_behind
 from pratique.manage.setup.hosts.translation import Translation, with_secrets
-from pratique.manage.setup.literal_secrets import SECRET_NAME
 from pratique.manage.setup.remove import remove_upstream
 from pratique.manage.setup.secret_storage import FOLDER, save_imported
 from pratique.net.http import Unreachable
@@ -282,7 +282,7 @@ async def _wants_sign_in(services: Services, new: NewUpstream) -> bool:
 
     A server that is sent a secret already is not asked.
     """
-    if new.url is None or any(map(SECRET_NAME.search, new.headers)):
+    if new.url is None or any(map(names_a_secret, new.headers)):
         return False
     with suppress(Unreachable, ValueError):
         if not any(map(REFERENCE.search, (new.url, *new.headers.values()))):

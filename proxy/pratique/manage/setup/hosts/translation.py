@@ -22,7 +22,7 @@ from pratique.core.strictjson import Object
 from pratique.credentials.secrecy import secrets_in
 from pratique.manage.setup.add import NewUpstream
 from pratique.manage.setup.hosts.hostfile import HostFile
-from pratique.manage.setup.literal_secrets import NO_SECRET, SECRET_NAME
+from pratique.manage.setup.literal_secrets import is_named_secret
 from pratique.workspace.references import REFERENCE
 
 _OAUTH_KEYS = {
@@ -220,8 +220,7 @@ class Translation:
                 lambda pair: pair[1] + self._word(pair[1][:-1], pair[2], pair[1]),
                 text,
             )
-        is_named = SECRET_NAME.search(called) and not NO_SECRET.fullmatch(text)
-        if not is_named and BUILT_IN["secrets"](text) == text:
+        if not is_named_secret(called, text) and BUILT_IN["secrets"](text) == text:
             return text
         scheme = _SCHEME.match(text)
         assert scheme
