@@ -36,14 +36,21 @@ class TooManyValues(MalformedJson):
     """The message completes a sentence such as "The request has …"."""
 
 
-def loads(data: bytes, max_values: int | None = None) -> Any:
-    """Refuse duplicate keys, NaN, lone surrogates, trailing data and deep nesting."""
+def loads(data: bytes, max_values: int | None = None, *, unique_keys: bool = True) -> Any:
+    """Refuse duplicate keys, NaN, lone surrogates, trailing data and deep nesting.
+
+    Without `unique_keys`, the last of two equal keys counts.
+    """
     if max_values:
         require_few_values(data, max_values)
     _collect_if_due(len(data))
     try:
         return jiter.from_json(
-            data, catch_duplicate_keys=True, float_mode="decimal", allow_inf_nan=False
+            data,
+            catch_duplicate_keys=unique_keys,
+            float_mode="decimal",
+            allow_inf_nan=False,
+            cache_mode="keys",  # Caching values is slower, and would keep them after their call.
         )
     except ValueError as error:
         raise MalformedJson(str(error)) from None

@@ -36,7 +36,7 @@ def in_body(data: bytes) -> list[Any]:
     a byte that is not UTF-8 becomes U+FFFD.
     """
     try:
-        value = strictjson.loads(data, MAX_RESULT_VALUES)
+        value = strictjson.loads(data, MAX_RESULT_VALUES, unique_keys=False)
     except TooManyValues:
         raise
     except MalformedJson as strict:
