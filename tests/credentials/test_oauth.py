@@ -6,17 +6,23 @@ from urllib.parse import parse_qsl, urlsplit
 import pytest
 
 from fixtures.authorizer import Authorizer
+from pratique.core.caller import Caller
 from pratique.core.refusals import Refusal
 from pratique.credentials import credentials, service
 from pratique.manage.access import logins
 from pratique.manage.diagnose.check import check
+from pratique.runtime.survey import outbound_clients
+from pratique.store.logins import Login
 from pratique.workspace.coherence import faults
-from pratique.workspace.settings import Settings
+from pratique.workspace.load import load_settings
+from pratique.workspace.settings import Settings, UpstreamSettings
 from tests.harness.browser import Browser
 from tests.harness.processes import free_port
 from tests.harness.sql import bytes_on_disk
 
 pytestmark = pytest.mark.slow
+
+ALICE = Caller(issuer="https://idp.example.com", subject="alice")
 
 
 @pytest.fixture
@@ -233,6 +239,54 @@ async def test_tokens_do_not_follow_an_edited_url(proxy, notes, start_upstream):
     assert other.requests == []
 
 
+async def test_a_new_providers_secret_never_goes_to_the_old_one(proxy, notes, vendor):
+    await proxy.change("notes", credential={"type": "oauth", "client_id": "a"})
+    await log_in(proxy)
+    await proxy.approve("notes")
+    vendor.rotate(withdraw=True)
+    with Authorizer() as other:
+        own = {"issuer": other.url, "client_id": "b", "client_secret": "for-the-new-provider"}
+        await proxy.change("notes", credential={"type": "oauth", **own})
+
+        refusals = [(await proxy.call("notes", "echo", text="x")).refusal for _ in range(2)]
+
+    assert refusals[-1] == "login-required"
+    assert [grant["grant_type"] for grant in vendor.grants] == ["authorization_code"]
+
+
+async def test_a_callers_sign_in_link_never_shows_a_secret_in_the_upstreams_url(
+    proxy, vendor, monkeypatch
+):
+    monkeypatch.setenv("PATH_TOKEN", "s3cr3tPathTok9912")
+    where = {"authorization_url": f"{vendor.url}/authorize", "token_url": vendor.token_url}
+    credential = {"type": "oauth", "client_id": "a", **where}
+
+    async def begin(**more):
+        upstream = UpstreamSettings(
+            url="https://notes.example.com/${env:PATH_TOKEN}/mcp", credential=credential | more
+        )
+        async with outbound_clients(await proxy.services(), Settings(version=1)) as clients:
+            return await clients.oauth.begin("notes", upstream, "https://gate.example/back", ALICE)
+
+    with pytest.raises(Refusal, match=r"set upstreams\.notes\.credential\.resource"):
+        await begin()
+    url, _ = await begin(resource="https://notes.example.com")
+    assert url.startswith(vendor.url) and "s3cr3t" not in url
+
+
+@pytest.mark.parametrize(("status", "is_kept"), [(401, False), (403, True)])
+async def test_a_token_that_cannot_be_refreshed_outlasts_a_403(proxy, notes, status, is_kept):
+    settings = load_settings(proxy.workspace)
+    upstream, login = settings.upstreams["notes"], Login("a-token-of-alice", None, 2**40, 2**40)
+    async with outbound_clients(await proxy.services(), settings) as clients:
+        await clients.oauth.logins.put("notes", upstream.url, ALICE, login)
+        await clients.credentials.issue("notes", upstream, ALICE)
+
+        clients.credentials.forget("notes", upstream, ALICE, status=status)
+
+        assert await clients.oauth.is_signed_in("notes", upstream, ALICE) is is_kept
+
+
 async def test_a_hostile_upstream_cannot_steer_the_sign_in(proxy, notes, vendor):
     async def refused(cause):
         with pytest.raises(Refusal, match=cause):
@@ -333,6 +387,10 @@ async def test_a_registered_app_keeps_its_own_redirect_url(proxy, notes, vendor)
     [
         ({"headers": {"Authorization": "Bearer x"}}, "carries the caller's token"),
         ({"headers": {"Mcp-Session-Id": "x"}}, "sets itself"),
+        (
+            {"authorization_url": "https://a.example", "token_url": "https://a.example/${env:T}"},
+            "can't hold a reference",
+        ),
         ({"resource": "off"}, "only with scopes"),
         ({"resource": "false"}, "a URI, or off"),
         ({"redirect_url": "http://app.example.com/callback"}, "must be a loopback URL"),

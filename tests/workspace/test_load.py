@@ -8,6 +8,7 @@ from pratique.workspace.folder import Workspace
 from pratique.workspace.load import load_release, load_settings, parse_settings
 from pratique.workspace.pinfile import edit_pins
 from pratique.workspace.problems import BrokenWorkspace
+from pratique.workspace.settings import SandboxSettings
 
 CALENDAR = """\
 version: 1
@@ -264,3 +265,10 @@ def test_digest_follows_what_is_enforced_and_nothing_else(folder):
 
 def test_every_upstream_has_a_registry_entry(folder):
     assert load_release(folder).registry == {"git": {}}
+
+
+def test_a_sandbox_whose_lines_are_commented_out_still_confines(folder):
+    with folder.settings_file.open("a") as file:
+        file.write("    sandbox:\n      # network: [example.com]\n")
+
+    assert load_settings(folder).upstreams["git"].sandbox == SandboxSettings()

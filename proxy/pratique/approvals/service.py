@@ -24,6 +24,7 @@ from pratique.approvals.machine import (
 from pratique.core.approvals import Allowance, Approval, ApprovalState, Period
 from pratique.core.descriptors import ORIGIN, Descriptor
 from pratique.core.exchange import new_operation_id
+from pratique.core.jsonrpc import only
 from pratique.core.polling import Poller
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.strictjson import Object
@@ -41,7 +42,7 @@ MAX_PENDING = 100
 MAX_DENIED = 1000
 """A caller with this many denials in force can ask for no more. Every process reads them all."""
 
-_PARTIES = ("caller", "upstream", "escalate", "approvers")
+_PARTIES = ("caller", "upstream", "escalate", "approvers", "approver_issuer")
 
 
 class Approvals:
@@ -77,7 +78,7 @@ class Approvals:
 
         def parties(tx: Transaction, approval_id: str) -> Object:
             approval = self._tables.get(tx, approval_id)
-            return {name: approval.request[name] for name in _PARTIES} if approval else {}
+            return only(approval.request, *_PARTIES) if approval else {}
 
         def read(tx: Transaction) -> dict[str, Object]:
             return {each: known.get(each) or parties(tx, each) for each in queries.pending(tx)}

@@ -143,11 +143,8 @@ class Credentials:
         self.reread_secrets(upstream)
         if isinstance(settings, Issued):
             self.drop_token(name, settings, upstream, caller, target)
-        # After a 403, a key may still be good for other tools.
-        if settings and (
-            settings.type == "oauth" or (settings.type == "api_key" and status == 401)
-        ):
-            self.oauth.was_refused(name, caller)
+        if settings and settings.type in ("oauth", "api_key"):
+            self.oauth.was_refused(name, caller, status)
         if not isinstance(settings, ApiKeySettings):
             return None
         return f"Its person may need another API key. {self.oauth.how_to_sign_in(name, caller)[0]}"

@@ -1,6 +1,5 @@
 """Exchanges the host's token at a provider for one that is meant for the upstream (RFC 8693)."""
 
-import re
 import time
 from collections.abc import Mapping
 from dataclasses import replace
@@ -197,9 +196,8 @@ def _is_only_for(settings: ExchangeSettings, audience: object) -> bool:
 
 
 def _seconds(name: str, value: object) -> float:
-    """Return a number of seconds, which some providers send as a string."""
-    if not re.fullmatch(r"-?[0-9]{1,12}(\.[0-9]+)?", str(value)):
+    if (seconds := oauth.seconds_in(value)) is None:
         raise refused(
             name, "the provider gave the token an expiry that is not a number; check its settings"
         )
-    return float(str(value))
+    return seconds

@@ -10,7 +10,7 @@ from pratique.core.cache import Cache
 from pratique.core.pieces import OVERLAP
 from pratique.core.spellings import as_text
 from pratique.credentials import static
-from pratique.workspace.access import ProviderClientSettings
+from pratique.workspace.access import ExchangeSettings, ProviderClientSettings
 from pratique.workspace.references import MissingSecret, References
 from pratique.workspace.settings import Settings
 
@@ -38,9 +38,10 @@ class UpstreamTokens:
         self._shortest = 16384
 
     def add(self, token: str, expires_at: float) -> None:
-        if word := _TOKEN.search(token.encode()):
-            self._tokens.put(word[0], token, expires_at)
-            self._shortest = min(self._shortest, len(word[0]))
+        """File a token under its longest word. A shorter one may be a prefix that others share."""
+        if word := max(_TOKEN.findall(token.encode()), key=len, default=b""):
+            self._tokens.put(word, token, expires_at)
+            self._shortest = min(self._shortest, len(word))
 
     def found_in(self, encoded: bytes) -> list[str]:
         if not self._tokens:
@@ -89,30 +90,44 @@ class HeldSecrets:
         ] + self._issued.found_in(encoded)
 
     def _read(self) -> Iterator[str]:
-        settings = self._settings
-        whole = [settings.policy.token, settings.webhook and settings.webhook.secret]
-        with suppress(MissingSecret):
-            yield from static.referenced_secrets(settings.store.url or "", self._references)
-        for sink in settings.sinks.values():
-            for name, given in (("", sink.url), *sink.headers.items()):
-                with suppress(MissingSecret):
-                    yield from static.referenced_secrets(given, self._references, name)
-        whole += [client.secret for client in settings.auth.clients] if settings.auth else []
-        for channel in settings.notifications.values():
-            whole.append(channel.secret)
+        for text in _whole_secrets(self._settings):
             with suppress(MissingSecret):
-                yield from static.referenced_secrets(channel.url, self._references, "webhook")
-        for issuer in settings.auth.issuers if settings.auth else ():
-            whole += [
-                client.client_secret for client in (issuer.introspection, issuer.sign_in) if client
-            ]
-        for upstream in settings.upstreams.values():
-            if isinstance(upstream.credential, ProviderClientSettings):
-                whole.append(upstream.credential.client_secret)
+                yield self._references.expand(text or "")
+        for name, text in _texts_with_secrets(self._settings):
+            with suppress(MissingSecret):
+                yield from static.referenced_secrets(text or "", self._references, name)
+        for upstream in self._settings.upstreams.values():
             for credential in (upstream.credential, upstream.survey_credential):
                 with suppress(MissingSecret):
                     part = static.part_of(credential)
                     yield from static.secrets_of(upstream, part, self._references)
-        for text in whole:
-            with suppress(MissingSecret):
-                yield self._references.expand(text or "")
+
+
+def _whole_secrets(settings: Settings) -> Iterator[str | None]:
+    """Yield each setting whose whole value is a secret."""
+    yield settings.policy.token
+    yield from (
+        each.secret for each in (settings.webhook, *settings.notifications.values()) if each
+    )
+    clients: list[object] = [upstream.credential for upstream in settings.upstreams.values()]
+    if settings.auth:
+        yield from (client.secret for client in settings.auth.clients)
+        for issuer in settings.auth.issuers:
+            clients += (issuer.introspection, issuer.sign_in)
+    for client in clients:
+        if isinstance(client, ProviderClientSettings):
+            yield from (client.client_secret, client.private_key)
+        if isinstance(client, ExchangeSettings) and client.actor_token != "client_credentials":
+            yield client.actor_token
+
+
+def _texts_with_secrets(settings: Settings) -> Iterator[tuple[str, str | None]]:
+    """Yield each setting that may refer to a secret, after a name that helps to tell one."""
+    issuers = settings.auth.issuers if settings.auth else ()
+    yield from (("", settings.store.url), ("", settings.telemetry.otlp))
+    yield from settings.telemetry.headers.items()
+    for sink in settings.sinks.values():
+        yield from (("", sink.url), *sink.headers.items())
+    yield from (("webhook", channel.url) for channel in settings.notifications.values())
+    yield from (("", issuer.proxy) for issuer in issuers)
+    yield from (("", upstream.proxy) for upstream in settings.upstreams.values())

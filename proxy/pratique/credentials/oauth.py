@@ -11,6 +11,7 @@ from typing import TypeAlias
 from pratique.core import strictjson
 from pratique.core.cache import Cache
 from pratique.core.caller import LOCAL_CALLER, Caller
+from pratique.core.masking import mask
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.strictjson import Object
 from pratique.credentials import static
@@ -167,9 +168,13 @@ class OAuth:
     def _is_stale(self, key: tuple[str, str], login: Login) -> bool:
         return login.renew_at <= time.time() or login == self._refused.get(key)
 
-    def was_refused(self, name: str, caller: Caller) -> None:
-        """Note that the upstream refused the caller's current token, so it is not sent again."""
-        if login := self._in_use.get((name, caller.key)):
+    def was_refused(self, name: str, caller: Caller, status: int = 401) -> None:
+        """Note that the upstream refused the caller's current token, so it is not sent again.
+
+        After a 403 it may still be good for other tools, so it is kept unless it can be refreshed.
+        """
+        login = self._in_use.get((name, caller.key))
+        if login and (status == 401 or login.refresh_token):
             self._refused.put((name, caller.key), login)
 
     async def service(self, name: str, upstream: UpstreamSettings) -> Service:
@@ -213,6 +218,10 @@ class OAuth:
             )
         except (ProviderError, Undiscovered, Unreachable, MissingSecret) as cause:
             raise unavailable(name, str(cause)) from None
+        in_url = static.referenced_secrets(upstream.url or "", self._references)
+        if caller.key != LOCAL_CALLER.key and mask(url, in_url) != url:
+            advice = f"set upstreams.{name}.credential.resource"
+            raise refused(name, f"its sign-in link would show the secret in its URL; {advice}")
         revocation_url = None
         with suppress(Undiscovered):
             revocation_url = endpoint(service.metadata, "revocation_endpoint", service.typed)
@@ -310,9 +319,14 @@ class OAuth:
         return _with_tokens(login, await oauth.post(http, login.token_url, form, client))
 
     def _client(self, upstream: UpstreamSettings, login: Login) -> Client:
-        return (
-            Client(**login.client) if login.client else _settings(upstream).client(self._references)
-        )
+        """Return the client of a sign-in. A configured secret goes only to its own provider."""
+        if login.client:
+            return Client(**login.client)
+        settings = _settings(upstream)
+        has_proof = settings.client_secret or settings.private_key
+        if has_proof and login.typed != (settings.token_url or settings.issuer):
+            raise ProviderError("its provider has been changed; sign in again", "login_required")
+        return settings.client(self._references)
 
     def _http(self, upstream: UpstreamSettings, url: str, login: Login) -> HttpClient:
         return self._egress_of(upstream).client_for(url, login.typed)
@@ -367,11 +381,11 @@ def _settings(upstream: UpstreamSettings) -> OAuthSettings:
 def _with_tokens(login: Login, answer: Object) -> Login:
     """Return the sign-in with new tokens. The old refresh token stays if no new one came."""
     token, refresh = answer.get("access_token"), answer.get("refresh_token")
-    stated = str(answer.get("expires_in"))
+    stated = oauth.seconds_in(answer.get("expires_in"))
     is_bearer = str(answer.get("token_type", "bearer")).lower() == "bearer"
     if not isinstance(token, str) or not oauth.BEARER_TOKEN.fullmatch(token) or not is_bearer:
         raise ProviderError("the provider issued something other than a bearer access token")
-    lifetime = int(stated) if stated.isdecimal() and len(stated) < 10 else UNSTATED_LIFETIME
+    lifetime = UNSTATED_LIFETIME if stated is None or stated < 0 else int(stated)
     expires_at = int(time.time()) + lifetime
     refresh = refresh if isinstance(refresh, str) else login.refresh_token
     renew_at = expires_at - (min(RENEWAL_MARGIN, lifetime // 2) if refresh else 0)

@@ -1,6 +1,5 @@
 """Signs a person in at their issuer with OpenID Connect, and renews that sign-in."""
 
-import re
 import time
 from collections.abc import Callable, Sequence
 
@@ -143,7 +142,7 @@ class BrowserSignIn:
         """Take the tokens from an answer. One that names no scopes changes none (RFC 6749 5.1)."""
         granted = str(answer["scope"]).split() if "scope" in answer else session.scopes
         is_entra = self._issuer.profile == "entra"
-        lifetime = re.fullmatch(r"[1-9][0-9]{0,9}", str(answer.get("expires_in")))
+        lifetime = oauth.seconds_in(answer.get("expires_in")) or 0
         return replace(
             session,
             scopes=tuple(
@@ -152,7 +151,7 @@ class BrowserSignIn:
                 if scope in granted or (is_entra and scope.rpartition("/")[2] in granted)
             ),
             access_token=_token_in(answer, "access_token"),
-            expires_at=time.time() + int(lifetime[0]) if lifetime else None,
+            expires_at=time.time() + lifetime if lifetime > 0 else None,
             refresh_token=_token_in(answer, "refresh_token") or session.refresh_token,
         )
 

@@ -163,3 +163,8 @@ def _assertion(client: Client, pem: str, audience: str) -> str:
     now = int(time.time())
     claims = {"iss": client.id, "sub": client.id, "aud": audience, "jti": secrets.token_urlsafe(16)}
     return jwt.encode({**claims, "iat": now, "nbf": now, "exp": now + 120}, key, algorithm, header)
+
+
+def seconds_in(value: object) -> float | None:
+    """Return a number of seconds, which some providers send as a string or with a fraction."""
+    return float(str(value)) if re.fullmatch(r"-?[0-9]{1,12}(\.[0-9]+)?", str(value)) else None

@@ -35,16 +35,16 @@ class ProviderClientSettings(Section):
     def client(self, references: References) -> Client:
         """Return the client with its references expanded, or raise `MissingSecret`."""
 
-        secret, key, certificate = (
+        secret, key, key_id, certificate = (
             text and references.expand(text)
-            for text in (self.client_secret, self.private_key, self.certificate)
+            for text in (self.client_secret, self.private_key, self.key_id, self.certificate)
         )
         return Client(
             references.expand(self.client_id),
             secret,
             self.client_auth == "post",
             key,
-            self.key_id,
+            key_id,
             certificate,
         )
 

@@ -32,6 +32,8 @@ _OF_THE_GATE = {
     "prices",
     "currency",
     "requires",
+    "fallback",
+    "probes",
 }
 
 log = logging.getLogger(__name__)

@@ -178,9 +178,9 @@ def _lasting_bus() -> Path | None:
 
 
 def _is_outdated(read: _Request, stamp: int) -> bool:
-    return read.stamp != stamp or (
-        read.value is None and time.monotonic() > read.asked_at + RETRY_INTERVAL
-    )
+    gave_nothing = read.answer.exception() is not None or read.value is None
+    is_due = time.monotonic() > read.asked_at + RETRY_INTERVAL
+    return read.stamp != stamp or (gave_nothing and is_due)
 
 
 def _backend() -> "KeyringBackend":

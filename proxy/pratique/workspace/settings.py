@@ -1,7 +1,7 @@
 """The settings in `pratique.yaml`. References stay unexpanded, so these hold no secrets."""
 
 import math
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -209,6 +209,13 @@ class UpstreamSettings(Section):
         Annotated[str, StringConstraints(pattern=r"^[A-Za-z]{1,16}$", to_upper=True)] | None
     ) = None
     """The currency of `prices`, such as `USD`, or another unit, such as `CREDITS`."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_blank_sandbox(cls, fields: Any) -> Any:
+        """A `sandbox` whose lines are all commented out is the strictest one, and not none."""
+        is_blank = isinstance(fields, dict) and fields.get("sandbox", {}) is None
+        return {**fields, "sandbox": {}} if is_blank and fields.get("command") else fields
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:

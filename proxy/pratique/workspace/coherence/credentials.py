@@ -98,6 +98,8 @@ def _oauth(credential: OAuthSettings) -> Faults:
     yield from client_faults(("credential",), credential, needs_proof=False)
     for field in ("issuer", "authorization_url", "token_url"):
         yield from url_faults(("credential", field), getattr(credential, field), secure=True)
+    if "${" in (credential.token_url or ""):
+        yield ("credential", "token_url"), "can't hold a reference. Write the value itself."
     yield from _sign_in_request(credential)
     yield from header_faults(("credential",), credential.headers)
     for name in credential.headers:

@@ -108,7 +108,7 @@ def _is_literal(place: Place) -> bool:
             "issuers",
             _,
             "introspection" | "sign_in",
-            "client_id" | "client_secret" | "private_key" | "certificate",
+            "client_id" | "client_secret" | "private_key" | "key_id" | "certificate",
         ):
             return False
         case ("auth", "issuers", _, "proxy" | "tls", *_):
