@@ -167,6 +167,25 @@ async def test_commit_that_was_wrongly_reported_as_failed_is_not_repeated(
     assert await recorded(store, keyring) == ["once", "next"]
 
 
+async def test_two_commits_in_a_row_that_were_wrongly_reported_as_failed_are_not_repeated(
+    store, keyring, ledger, monkeypatch
+):
+    write, settled = store.write, []
+
+    async def lose_the_answer(*arguments):
+        await write(*arguments)
+        raise unavailable("the connection was lost")
+
+    monkeypatch.setattr(store, "write", lose_the_answer)
+    await receipt(ledger, "once", hooks=[settled.append])
+    await receipt(ledger, "twice")
+    monkeypatch.undo()
+    await receipt(ledger, "next")
+
+    assert await recorded(store, keyring) == ["once", "twice", "next"]
+    assert len(settled) == 1
+
+
 async def test_an_intent_that_was_wrongly_reported_as_failed_gets_its_outcome(
     store, keyring, ledger, monkeypatch
 ):

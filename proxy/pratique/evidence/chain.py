@@ -60,8 +60,8 @@ class Chain:
         self._lease = lease
         self._committed = Draft(EMPTY, NO_CHECKPOINT, renewed_at=0, open_intents={})
         self._in_doubt: Draft | None = None
-        self._abandoned: list[Entry] = []
-        """These intents and their reservations committed, although their calls were refused."""
+        self._unconfirmed: list[Entry] = []
+        """These entries were committed, although their commits were reported as failed."""
 
     def extend(self, tx: Transaction, entries: Sequence[Entry], upkeep: Upkeep) -> Draft:
         if self._in_doubt:
@@ -69,9 +69,11 @@ class Chain:
         last = self._committed
         draft = Draft(last.head, last.checkpoint, last.renewed_at, last.open_intents.copy())
         self._append(tx, draft, entries)
-        for intent in (each for each in self._abandoned if each.operation_id in draft.open_intents):
-            receipt = _unknown_receipt(intent.operation_id, intent.content, _UNCONFIRMED)
-            self._append(tx, draft, [receipt])
+        # The call of such an intent was refused, so no other receipt will come for it.
+        for entry in self._unconfirmed:
+            if entry.kind == RecordKind.INTENT and entry.operation_id in draft.open_intents:
+                receipt = _unknown_receipt(entry.operation_id, entry.content, _UNCONFIRMED)
+                self._append(tx, draft, [receipt])
         # This is decided inside the transaction, so that a process that wakes from a long sleep
         # takes its lease back with its first write.
         is_due = abs(time.time() - draft.renewed_at) >= self._lease / RENEWALS_PER_LEASE
@@ -85,7 +87,7 @@ class Chain:
     def confirm(self, draft: Draft) -> None:
         self._committed = draft
         self._in_doubt = None
-        self._abandoned = []
+        self._unconfirmed = []
 
     def _resolve(self, tx: Transaction, draft: Draft, entries: Sequence[Entry]) -> Sequence[Entry]:
         """Return the entries that are not stored yet.
@@ -96,8 +98,8 @@ class Chain:
         stored = records.at(tx, self.writer.id, draft.head.sequence)
         if draft.written and stored and stored.digest == draft.head.digest:
             self._committed = draft
-            self._abandoned += [entry for entry in draft.written if entry.kind == RecordKind.INTENT]
-        written = set(self._committed.written)
+            self._unconfirmed += draft.written
+        written = set(self._unconfirmed)
         return [entry for entry in entries if entry not in written]
 
     def _append(self, tx: Transaction, draft: Draft, entries: Sequence[Entry]) -> None:

@@ -143,7 +143,8 @@ class Store:
         """Return what to raise for a transaction's error. A refusal has the cause, and no SQL."""
         is_wrapped = isinstance(error, DBAPIError) and not isinstance(error, IntegrityError)
         cause = getattr(error, "orig", error) if is_wrapped else error
-        if isinstance(cause, self._engine.dialect.loaded_dbapi.Error):
+        driver = self._engine.dialect.loaded_dbapi
+        if isinstance(cause, driver.Error) and not isinstance(cause, driver.IntegrityError):
             return unavailable(one_line(str(cause), 80))
         return error
 
