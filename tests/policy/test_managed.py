@@ -9,7 +9,9 @@ import pytest
 
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.net.http import HttpClient
+from pratique.policy import managed
 from pratique.workspace.problems import BrokenWorkspace
+from tests.harness.waiting import eventually
 from tests.policy.asking import INQUIRY, policies, tool
 
 
@@ -35,6 +37,17 @@ async def test_a_dead_engine_refuses_and_then_comes_back(running):
 
     while process.is_running() or not engine.healthy():
         await asyncio.sleep(0.01)
+    assert not (await engine.decide(INQUIRY, tool("a"), {})).allow
+
+
+async def test_a_hung_engine_is_replaced(running, monkeypatch):
+    monkeypatch.setattr(managed, "HUNG_AFTER", 0.1)
+    engine, process, _ = running
+    process.suspend()
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(engine.hidden(INQUIRY, [tool("a")]), 0.1)
+
+    await eventually(lambda: not process.is_running() and engine.healthy())
     assert not (await engine.decide(INQUIRY, tool("a"), {})).allow
 
 

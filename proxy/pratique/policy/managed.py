@@ -22,6 +22,7 @@ from pratique.workspace.problems import BrokenWorkspace
 from pratique.workspace.release import Policies
 
 START_TIMEOUT = 60
+HUNG_AFTER = 10.0
 FIRST_PAUSE = 0.05
 LONGEST_PAUSE = 10.0
 MAX_CONNECTIONS = 128
@@ -53,6 +54,7 @@ class ManagedServer:
         self._connections = asyncio.Semaphore(MAX_CONNECTIONS)
         self._client: LeanClient | None = None
         """The client, which is None unless the child is ready."""
+        self._examining: asyncio.Task[None] | None = None
 
     async def start(self) -> None:
         # The check's error is raised first, because it names the file and line.
@@ -63,9 +65,14 @@ class ManagedServer:
         self._background.start(self._keep_running())
 
     async def ask(self, rule: str, body: bytes) -> list[Object]:
-        if self._client is None:
+        if (client := self._client) is None:
             raise Unreachable("it is not running", sent=False)
-        return await self._query(self._client, rule, body)
+        try:
+            return await self._query(client, rule, body)
+        except asyncio.CancelledError:  # It may have taken too long.
+            if client is self._client and (self._examining is None or self._examining.done()):
+                self._examining = self._background.start(self._stop_if_hung(client, self._child))
+            raise
 
     async def compiled(self) -> list[Object] | None:
         with suppress(Unreachable, MalformedJson):
@@ -128,6 +135,17 @@ class ManagedServer:
                         return client
                     await asyncio.sleep(0.003)
         return None
+
+    async def _stop_if_hung(self, client: LeanClient, child: Child | None) -> None:
+        """OPA answers a health check even while it evaluates a slow rule."""
+        try:
+            async with asyncio.timeout(HUNG_AFTER):
+                with suppress(Unreachable):
+                    (await client.open("GET", "http://opa/health", _PLAIN)).release()
+        except TimeoutError:
+            if child and child is self._child:
+                log.warning("OPA has not answered for %g s, and is being stopped.", HUNG_AFTER)
+                await child.stop(reads_stdin=False)
 
     async def _keep_running(self) -> None:
         pause = FIRST_PAUSE
