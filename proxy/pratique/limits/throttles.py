@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
+from pratique.core.backoff import Backoff
 from pratique.core.cache import Cache
 from pratique.core.caller import Caller
 from pratique.core.refusals import Refusal, RefusalType
@@ -46,6 +47,8 @@ class Limit(NamedTuple):
 @dataclass
 class _Semaphore:
     taken: int = 0
+    most: int = 0
+    """The limit that the newest call came with, since an edit may change it."""
     queue: deque[asyncio.Future[None]] = field(default_factory=deque)
 
 
@@ -104,7 +107,7 @@ class Throttles:
             held.callback(self._leave, limit.key)
             if self._is_shared and settings.concurrency:
                 slot = repr(limit.key), secrets.token_hex(8)
-                held.callback(self._leave_shared, *slot)
+                held.callback(self._leave_shared, *slot, deadline)
                 take = partial(quotas.take_slot, *slot, self._writer, most, min(deadline, 1e11))
                 while not await self._store.write(take):
                     if not settings.queue or time.monotonic() >= give_up_at:
@@ -137,6 +140,7 @@ class Throttles:
     async def _enter(self, limit: Limit, most: int) -> None:
         """Take one of `most` slots, waiting in the limit's queue if they are all taken."""
         semaphore = self._semaphores[limit.key]
+        semaphore.most = most
         if semaphore.taken < most:
             semaphore.taken += 1
             return
@@ -158,22 +162,24 @@ class Throttles:
 
     def _leave(self, key: Hashable) -> None:
         semaphore = self._semaphores[key]
-        if semaphore.queue:
+        if semaphore.queue and semaphore.taken <= semaphore.most:
             semaphore.queue.popleft().set_result(None)
             return
         semaphore.taken -= 1
         if not semaphore.taken:
             del self._semaphores[key]
 
-    def _leave_shared(self, key: str, holder: str) -> None:
-        """Give a slot back to the store, in the background and with a few retries."""
+    def _leave_shared(self, key: str, holder: str, deadline: float) -> None:
+        """Give a slot back to the store in the background. At its deadline it is free anyway."""
 
         async def leave() -> None:
-            for pause in (0, 1, 5, 30):
-                await asyncio.sleep(pause)
+            backoff = Backoff()
+            while time.time() < deadline:
                 with suppress(Refusal):
                     await self._store.write(lambda tx: quotas.free_slot(tx, key, holder))
                     return
+                backoff.fail()
+                await asyncio.sleep(backoff.remaining)
 
         self._leaving.start(leave())
 
