@@ -2,7 +2,8 @@ import asyncio
 
 import pytest
 
-from pratique.core.tasks import SingleFlight, TaskSet, cancel
+from pratique.core.refusals import Refusal, RefusalType
+from pratique.core.tasks import SingleFlight, TaskSet, cancel, one_round
 
 
 async def test_waiter_that_leaves_does_not_cancel_shared_work():
@@ -43,3 +44,11 @@ async def test_background_logs_faults_and_ends_the_rest(caplog):
     assert endless.cancelled()
     assert len(background) == 0
     assert "RuntimeError: broken" in caplog.text
+
+
+def test_a_failed_round_ends_no_loop_and_only_a_fault_is_logged(caplog):
+    for failure in (Refusal(RefusalType.STORE_UNAVAILABLE, "down"), KeyError("a fault")):
+        with one_round():
+            raise failure
+
+    assert [each.exc_info[0] for each in caplog.records] == [KeyError]

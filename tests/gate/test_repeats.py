@@ -196,7 +196,9 @@ async def test_payloads_are_encrypted_and_erasing_them_leaves_the_chain_valid(pr
     assert (await pay(host, "k1", to="Zanzibar")).refusal == "duplicate"
 
     services = await proxy.services()
+    await services.store.write(lambda tx: services.payloads.put(tx, second, "probe", {"a": 1}))
     await tidy(services, RetentionSettings(arguments="0s"), {})
+    assert await services.payloads.get(second, "probe"), "its call may still be running"
     assert await services.payloads.get(second, "input") is None
     assert await services.payloads.get(second, "result")
     (await proxy.cli("log", "verify")).succeeded()

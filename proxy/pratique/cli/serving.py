@@ -67,7 +67,8 @@ def run_until_signalled(work: Coroutine[Any, Any, None], handler: logging.Handle
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, OPEN_FILES)), hard))
 
     gc.freeze()  # Imported objects are never freed, so the collector need not scan them.
-    gc.set_threshold(20_000, 20, 20)
+    # Ended connections and replaced releases are old by then, so full passes must come too.
+    gc.set_threshold(20_000, 3, 1)
     sys.setswitchinterval(SWITCH_INTERVAL)
 
     async def run() -> None:

@@ -2,10 +2,12 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Callable, Coroutine, Hashable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Coroutine, Hashable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any, Generic, Protocol, TypeVar
 from weakref import WeakValueDictionary
+
+from pratique.core.refusals import Refusal
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
@@ -91,6 +93,17 @@ class TaskSet:
         self._tasks.discard(task)
         if not task.cancelled() and task.exception():
             log.error("background work failed", exc_info=task.exception())
+
+
+@contextmanager
+def one_round() -> Iterator[None]:
+    """Let repeated work go on after a round has failed. Any failure but a refusal is logged."""
+    try:
+        yield
+    except Refusal:
+        pass
+    except Exception:
+        log.exception("a round of background work failed")
 
 
 async def give_way(size: int) -> None:

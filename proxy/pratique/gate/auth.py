@@ -3,6 +3,7 @@
 import asyncio
 import secrets
 import time
+from collections import deque
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import TypeVar
@@ -31,6 +32,8 @@ from pratique.workspace.settings import UpstreamSettings
 T = TypeVar("T")
 
 SIGN_IN_POLL = 0.25
+KEPT_CREDENTIALS = 32
+"""A client that listens for long gets one token after another. This many are still masked."""
 
 
 @dataclass(frozen=True)
@@ -105,7 +108,7 @@ class CallerAuth:
         self.revisions = revisions
         self._source = source
         self._last_target: Target | None = None
-        self._secrets = {client.caller.token} if client.caller.token else set()
+        self._issued: deque[tuple[str, ...]] = deque(maxlen=KEPT_CREDENTIALS)
 
     async def credential(self, target: Target | None = None) -> Credential:
         """Return the credential for a call of `target`, or else for discovery and connecting."""
@@ -113,7 +116,8 @@ class CallerAuth:
         issued = await source.issuer.issue(
             source.name, source.settings, self.client.caller, target, source.auth
         )
-        self._secrets.update(issued.secrets)
+        if issued.secrets not in self._issued:
+            self._issued.append(issued.secrets)
         return issued
 
     def credential_failed(self, status: int) -> str | None:
@@ -124,8 +128,12 @@ class CallerAuth:
 
     def may_begin_secret(self, text: str) -> bool:
         """Return whether the end of a text could be the start of one of this client's secrets."""
-        return any(ends_within(text, secret) for secret in self._secrets)
+        return any(ends_within(text, secret) for secret in self._secrets())
 
     def scrub(self, value: T, encoded: bytes = b"") -> T:
         """Mask this client's secrets, and any other that the proxy holds or has issued."""
-        return scrub(value, tuple(self._secrets), self._source.secrets.found_in, encoded)
+        return scrub(value, self._secrets(), self._source.secrets.found_in, encoded)
+
+    def _secrets(self) -> set[str]:
+        token = self.client.caller.token
+        return set[str]().union([token] if token else (), *self._issued)

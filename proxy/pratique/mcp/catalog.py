@@ -14,6 +14,7 @@ from msgspec import structs
 from pratique.core.cache import Cache
 from pratique.core.caller import Caller
 from pratique.core.descriptors import RESOURCES, Descriptor, Key, Kind, Pin
+from pratique.core.digests import bytes_digest
 from pratique.core.exchange import ClientContext, Offer, Operation
 from pratique.core.jsonrpc import member
 from pratique.core.refusals import Refusal, RefusalType
@@ -93,9 +94,9 @@ class Catalog:
         self._late: Counter[str] = Counter()
         self._background = background
         self._linked: Cache[tuple[str, str], str] = Cache(50_000)
-        """For a caller and a URI, the upstream whose result gave them that URI."""
+        """For a caller and the digest of a URI, the upstream whose result gave them that URI."""
         self._listed: dict[str, Cache[str, bool]] = defaultdict(lambda: Cache(MAX_REMEMBERED))
-        """For each upstream, the URIs that it has listed to any caller."""
+        """For each upstream, the digests of the URIs that it has listed to any caller."""
 
     def names(self, release: Release, toolset: str | None) -> Names:
         if (known := self._names.get(release.digest)) is None:
@@ -134,7 +135,7 @@ class Catalog:
         for block in content if isinstance(content, list) else ():
             uri = member(block).get("uri") or member(block, "resource").get("uri")
             if isinstance(uri, str) and len(uri) <= methods.MAX_NAME:
-                self._linked.put((caller.key, uri), upstream)
+                self._linked.put((caller.key, _digest(uri)), upstream)
 
     async def offers(
         self, release: Release, client: ClientContext, listing: Listing, *, fresh: bool
@@ -172,8 +173,8 @@ class Catalog:
         owners = {name for key in templates for name, _ in claims[key]}
         owners |= {name for name, offer in offers if Key(Kind.RESOURCE, uri) in offer.served}
         silent = capable - {name for name, offer in offers if not offer.survey.gaps}
-        owners |= {name for name in silent if self._listed[name].get(uri)}
-        linked = self._linked.get((client.caller.key, uri))
+        owners |= {name for name in silent if self._listed[name].get(_digest(uri))}
+        linked = self._linked.get((client.caller.key, _digest(uri)))
         return owners or ({linked} if linked and linked in in_set else set())
 
     async def _offer(
@@ -207,8 +208,13 @@ class Catalog:
         if isinstance(offer, Offer) and listing.kind is Kind.RESOURCE:
             for key in offer.served:
                 if key.kind is Kind.RESOURCE:
-                    self._listed[name].put(key.name, True)
+                    self._listed[name].put(_digest(key.name), True)
         return offer
+
+
+def _digest(uri: str) -> str:
+    """A URI may be thousands of characters long, and many are remembered."""
+    return bytes_digest(uri.encode())
 
 
 def servers(release: Release) -> dict[str, UpstreamSettings]:

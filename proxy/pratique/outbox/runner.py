@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Generic, TypeVar
 
 from pratique.core.refusals import Refusal
-from pratique.core.tasks import TaskSet
+from pratique.core.tasks import TaskSet, one_round
 from pratique.net.http import Fetched, retry_after
 from pratique.store.store import Store
 from pratique.store.transactions import Transaction
@@ -87,7 +87,7 @@ class JobRunner(Generic[Job]):
                 self._claim(tx, job)
             return jobs
 
-        with suppress(Refusal):
+        with one_round():
             # Reading first means that an idle process never takes the write lock.
             if room > 0 and self._is_needed() and await self._store.read(self._any_due):
                 for job in await self._store.write(take):

@@ -19,7 +19,7 @@ from pratique.core.idempotency import upstream_key
 from pratique.core.refusals import Refusal
 from pratique.core.steps import Pinned
 from pratique.core.strictjson import Object
-from pratique.core.tasks import TaskSet
+from pratique.core.tasks import TaskSet, one_round
 from pratique.gate.gateway import Gates, Gateway
 from pratique.mcp.methods import CALL
 from pratique.recovery.conditions import ProbeOutcome, values_for
@@ -153,7 +153,7 @@ class Probes:
     async def _sweep_forever(self) -> None:
         while True:
             if any(each.probes for each in self._gateway.release().settings.upstreams.values()):
-                with suppress(Refusal):
+                with one_round():
                     await self._sweep()
             await asyncio.sleep(SWEEP_EVERY)
 

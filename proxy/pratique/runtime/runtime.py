@@ -16,7 +16,7 @@ from functools import partial
 from pratique.core.caller import Caller
 from pratique.core.refusals import Refusal
 from pratique.core.strictjson import Object
-from pratique.core.tasks import TaskSet, closing
+from pratique.core.tasks import TaskSet, closing, one_round
 from pratique.evidence import backlog
 from pratique.evidence.retention import prune
 from pratique.evidence.traffic import keep_counts
@@ -42,6 +42,8 @@ from pratique.workspace.reloading import require_roles_kept, require_safe_reload
 from pratique.workspace.settings import RetentionSettings, Settings, SinkSettings
 from pratique.workspace.watch import changes
 
+PROBES_KEPT = 3600
+"""What a probe needs is kept for at least these seconds, since its call may still be running."""
 TIDY_EVERY = 60
 
 log = logging.getLogger(__name__)
@@ -220,7 +222,7 @@ class Runtime:
         tidied_at = -math.inf
         while True:
             await asyncio.sleep(1)
-            with suppress(Refusal):
+            with one_round():
                 self.services.keyring.refresh()
                 await self._announce()
                 if time.monotonic() - tidied_at >= TIDY_EVERY:
@@ -231,7 +233,7 @@ class Runtime:
     async def _count_traffic(self) -> None:
         while True:
             await asyncio.sleep(1)
-            with suppress(Refusal):
+            with one_round():
                 await keep_counts(self.services.store)
 
     async def _stream_evidence(self) -> None:
@@ -282,9 +284,8 @@ async def tidy(
     needed_from = await store.read(
         partial(backlog.arguments_needed_from, services.proofs, sinks), searching=True
     )
-    await services.payloads.erase_before(
-        min(now - retention.arguments, needed_from), "input", "probe"
-    )
+    await services.payloads.erase_before(min(now - retention.arguments, needed_from), "input")
+    await services.payloads.erase_before(now - max(retention.arguments, PROBES_KEPT), "probe")
     await services.payloads.erase_before(now - retention.results, "result")
     await services.people.erase_before(now - retention.names)
     if retention.records < now:

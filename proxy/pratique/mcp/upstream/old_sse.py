@@ -13,13 +13,13 @@ from pratique.core.strictjson import Object
 from pratique.core.tasks import TaskSet
 from pratique.mcp.upstream.demultiplexer import Demultiplexer, PendingRequest
 from pratique.mcp.upstream.http import ConnectionHttp
-from pratique.mcp.upstream.streamable import STREAM
 from pratique.mcp.upstream.transport import (
     MAX_ERROR,
     Headers,
     HttpStatusError,
     require_success,
 )
+from pratique.net import sse
 from pratique.net.egress import same_origin
 from pratique.net.http import HttpResponse, TooLarge, Unreachable
 from pratique.net.sse import ServerEvent, read_events
@@ -38,10 +38,10 @@ class SseTransport:
     async def open(self, demultiplexer: Demultiplexer) -> None:
         self._http = ConnectionHttp(self._context, demultiplexer)
         self._stream = stream = await self._http.open(
-            "GET", self._http.url, {**self._credential.headers, "accept": STREAM}
+            "GET", self._http.url, {**self._credential.headers, "accept": sse.MEDIA_TYPE}
         )
         await require_success(stream)
-        if stream.media_type != STREAM:
+        if stream.media_type != sse.MEDIA_TYPE:
             raise HttpStatusError(405)
         events = read_events(stream.chunks(), self._context.limits.result_size)
         async for event in events:

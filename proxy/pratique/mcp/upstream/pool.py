@@ -13,6 +13,7 @@ from pratique.core import strictjson
 from pratique.core.backoff import Backoff
 from pratique.core.caller import LOCAL_CALLER
 from pratique.core.descriptors import Key, Kind, Survey
+from pratique.core.digests import bytes_digest
 from pratique.core.exchange import (
     Clearance,
     Host,
@@ -135,7 +136,7 @@ class Pool:
                     owner,
                     *revision,
                     is_stateless(client.revision),
-                    strictjson.dumps(client.capabilities),
+                    bytes_digest(strictjson.dumps(client.capabilities)),
                 )
         if key not in self._channels:
             if len(self._channels) >= self._max_connections + MAX_UNCONNECTED:

@@ -15,18 +15,18 @@ from pratique.mcp.methods import DISCONNECTED
 from pratique.mcp.upstream.demultiplexer import SLOW_HOST_TIMEOUT, Demultiplexer, PendingRequest
 from pratique.mcp.upstream.http import ConnectionHttp
 from pratique.mcp.upstream.transport import Headers, HttpStatusError, require_success
+from pratique.net import sse
 from pratique.net.http import HttpResponse, TooLarge, Unreachable
 from pratique.net.sse import ServerEvent, read_events
 from pratique.normalize import messages
 from pratique.workspace.context import UpstreamContext
 
-STREAM = "text/event-stream"
 CLOSE_TIMEOUT = 2.0
 """Seconds allowed for ending a session, and for a stream to end after its answer."""
 MAX_RETRY = 30.0
 MAX_EMPTY_RESUMPTIONS = 5
 
-_POST = {"accept": f"application/json, {STREAM}", "content-type": "application/json"}
+_POST = {"accept": f"application/json, {sse.MEDIA_TYPE}", "content-type": "application/json"}
 
 
 @dataclass
@@ -63,7 +63,7 @@ class StreamableTransport:
         response = await self._http.open("POST", self._http.url, sending, body, call)
         if self._sessions and message.get("method") == "initialize" and SESSION in response.headers:
             self._session[SESSION] = response.headers[SESSION]
-        if call is not None and response.status < 300 and response.media_type == STREAM:
+        if call is not None and response.status < 300 and response.media_type == sse.MEDIA_TYPE:
             await self._follow(response, headers, call)
             return
         with response:
@@ -123,9 +123,9 @@ class StreamableTransport:
         self, headers: Headers, position: _StreamPosition, call: PendingRequest | None = None
     ) -> HttpResponse:
         resuming = {"last-event-id": position.event_id} if position.event_id else {}
-        sending = {**headers, **self._session, **resuming, "accept": STREAM}
+        sending = {**headers, **self._session, **resuming, "accept": sse.MEDIA_TYPE}
         response = await self._http.open("GET", self._http.url, sending, call=call)
-        if response.status != 200 or response.media_type != STREAM:
+        if response.status != 200 or response.media_type != sse.MEDIA_TYPE:
             with response:
                 await require_success(response)
             raise HttpStatusError(405)
