@@ -20,7 +20,7 @@ OPEN_FILES = 10_240 if sys.platform == "darwin" else 65_536
 """The limit on open files that a server asks for. macOS may refuse more. It is not the hard limit,
 because children inherit it, and some programs close every possible descriptor as they start.
 """
-SWITCH_INTERVAL = 0.0002
+SWITCH_INTERVAL = 0.00005
 """The seconds for which a busy thread may keep the event loop waiting. A call waits for it about
 twenty times, so Python's default of 5 ms would add up.
 """

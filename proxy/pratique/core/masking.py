@@ -16,6 +16,8 @@ CACHED_SECRETS = 4096
 TAIL = 32
 """A message is first searched for this many last bytes of each spelling, which take less memory."""
 
+_TEXT = b'"text":"'
+
 
 def mask(text: str, secrets: Collection[str]) -> str:
     return _masked([text], _masks(secrets))[0]
@@ -92,9 +94,9 @@ def scrub(
 def _views(value: Any, encoded: bytes) -> list[bytes]:
     """Return the JSON, a copy with each list of strings joined, and all text blocks joined."""
     views = [encoded]
-    if b'["' in encoded:
+    if any(b'["' in window for window in windows(encoded, len(_TEXT))):
         views.append(encoded.replace(b'","', b""))
-    if encoded.count(b'"text":"') > 1:
+    if sum(window.count(_TEXT) for window in windows(encoded, len(_TEXT))) > 1:
         views.append(strictjson.dumps("".join(texts_in(value))))
     return views
 
