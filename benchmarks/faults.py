@@ -9,8 +9,10 @@ import asyncio
 import contextlib
 import gc
 import logging
+import math
 import random
 from collections import Counter
+from statistics import mean
 
 import msgspec
 import psutil
@@ -34,7 +36,7 @@ OPEN_INTENTS = """SELECT count(*) FROM records AS intent WHERE kind = 'intent' A
 
 
 async def break_things(world, traffic, seed, store, count):
-    """The proxy is not killed in the last 40%, so that its memory can be watched."""
+    """The proxy is not killed in the second half, so that its memory can be watched."""
     chance, operations, done, memory = random.Random(seed), traffic.left, Counter(), []
     names = [name for name, (_, stores) in FAULTS.items() if store in stores]
     order = [name for _ in range(count) for name in chance.sample(names, len(names))]
@@ -42,7 +44,7 @@ async def break_things(world, traffic, seed, store, count):
         await eventually(
             lambda at=step: traffic.left <= operations * (1 - (at + 1) / (count + 1)), patience=300
         )
-        is_late = step >= 0.6 * count
+        is_late = step >= count / 2
         name = order.pop(
             next(i for i, each in enumerate(order) if not (is_late and each == "proxy_is_killed"))
         )
@@ -155,11 +157,12 @@ async def run(seed, operations, faults, store, workers):
                 "fallback_for" in each and each.get("outcome") == "ok" for each in records
             ),
         }
-        rss = [round(each) for each in memory[:: max(1, len(memory) // 8)]]
+        eighth = math.ceil(len(memory) / 8)
+        rss = [round(mean(memory[at : at + eighth])) for at in range(0, len(memory), eighth)]
         return {
             **facts,
             "sockets at rest": len(sockets),
-            "RSS over the last 40%, MB": rss,
+            "RSS over the second half, MB": rss,
         }, violations
 
 

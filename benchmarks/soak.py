@@ -6,6 +6,7 @@ process of a part has a cap on its memory, and the part has a limit on its time.
 
 import argparse
 import json
+import math
 import os
 import subprocess
 import sys
@@ -24,8 +25,8 @@ def run_part(options, number):
     command = [
         *("prlimit", f"--data={MEMORY}", "timeout", str(SECONDS)),
         *(sys.executable, "-m", "benchmarks.faults", f"--seed={options.seed + number}"),
-        f"--operations={options.operations // options.parts}",
-        f"--faults={options.faults // options.parts}",
+        f"--operations={math.ceil(options.operations / options.parts)}",
+        f"--faults={math.ceil(options.faults / options.parts)}",
         *(f"--store={store}", f"--workers={workers}"),
     ]
     done = subprocess.run(command, stdout=subprocess.PIPE, text=True, env=ENVIRONMENT)
@@ -39,7 +40,7 @@ def main():
     parser.add_argument("--seed", type=int, default=1, help="of the first part")
     parser.add_argument("--operations", type=int, default=1_000_000)
     parser.add_argument("--faults", type=int, default=2000)
-    parser.add_argument("--parts", type=int, default=10)
+    parser.add_argument("--parts", type=int, default=6)
     parser.add_argument("--postgresql", type=int, default=1, help="how many parts use it")
     parser.add_argument("--at-once", type=int, default=3)
     options = parser.parse_args()
