@@ -10,6 +10,9 @@ import pytest
 
 from pratique.manage.review.reviews import quietly
 from pratique.manage.setup.hosts import connecting, jsonc, restoring
+from pratique.manage.setup.hosts.changes import diff
+from pratique.manage.setup.hosts.hostfile import HostFile
+from pratique.manage.setup.hosts.importing import import_files
 from pratique.manage.setup.hosts.known import HOSTS
 from pratique.workspace.load import load_settings
 from pratique.workspace.problems import BrokenWorkspace
@@ -174,7 +177,13 @@ async def test_inline_secrets_move_to_private_files(proxy, tmp_path):
 async def test_a_secret_is_known_by_any_of_its_usual_names(proxy, tmp_path):
     secrets = {name: f"value-of-{name}" for name in ("DB_PASS", "MYSQL_PWD", "GITHUB_PAT")}
     secrets["SLACK_WEBHOOK_URL"] = "https://hooks.example.com/services/T1/B2/c3"
-    ordinary = {"GIT_AUTHOR": "ann", "SESSION_TTL": "30m", "AUTH_URL": "https://example.com/in"}
+    secrets["DETA_PROJECT_KEY"] = "a0abcyxz_aSecretValue"
+    ordinary = {
+        "JIRA_PROJECT_KEY": "OPS",
+        "GIT_AUTHOR": "ann",
+        "SESSION_TTL": "30m",
+        "AUTH_URL": "https://example.com/in",
+    }
     servers = {"a": {"command": "a", "env": secrets | ordinary}}
 
     (await proxy.cli("import", save(tmp_path / "host.json", {"mcpServers": servers}))).succeeded()
@@ -183,6 +192,82 @@ async def test_a_secret_is_known_by_any_of_its_usual_names(proxy, tmp_path):
     assert {name for name, value in written.items() if value.startswith("${")} == {*secrets}
     expand = (await proxy.services()).references.expand
     assert {name: expand(value) for name, value in written.items()} == secrets | ordinary
+
+
+async def test_a_key_in_a_urls_path_is_a_secret_and_a_tenants_id_is_not(proxy, tmp_path):
+    key, tenant = "Zk3q9XvB7mT2pL8wR5nY1cD4", "8f14e45f-ceea-467f-a9d1-0c3b7a2d6e90"
+    url = f"https://mcp.example.com/{tenant}/s/{key}/mcp?v=2"
+    servers = {"a": {"url": url, "oauth": False}}
+
+    (await proxy.cli("import", save(tmp_path / "host.json", {"mcpServers": servers}))).succeeded()
+
+    written = load_settings(proxy.workspace).upstreams["a"].url
+    assert key not in written and tenant in written
+    assert (await proxy.services()).references.expand(written) == url
+
+
+async def test_add_warns_of_a_secret_in_a_command(proxy):
+    done = (await proxy.cli("add", "a", "--", "server", "--api-key", "hunter2hunter2")).succeeded()
+
+    assert "command[2] is now written in pratique.yaml" in done.output
+
+
+async def test_the_same_entry_in_two_projects_is_two_servers(proxy, tmp_path):
+    servers = {"mcpServers": {"db": {"command": "python3", "args": ["server.py"], "cwd": "."}}}
+    files = [
+        save(tmp_path / each, servers)
+        for each in ("a/.mcp.json", "b/.mcp.json", "b/.cursor/mcp.json")
+    ]
+
+    for file in files:
+        (await proxy.cli("import", file)).succeeded()
+
+    folders = [each.cwd for each in load_settings(proxy.workspace).upstreams.values()]
+    assert folders == [str(tmp_path / "a"), str(tmp_path / "b")]
+
+
+async def test_another_program_with_the_words_of_a_relay_is_imported(proxy, tmp_path):
+    words = ["stdio", "x", "--workspace", "/srv/x"]
+    servers = {
+        "other": {"command": "code-server", "args": ["--transport", *words]},
+        "ours": {"command": "/usr/bin/pratique", "args": words},
+    }
+
+    (await proxy.cli("import", save(tmp_path / "host.json", {"mcpServers": servers}))).succeeded()
+
+    assert list(load_settings(proxy.workspace).upstreams) == ["other"]
+
+
+async def test_a_secret_that_a_person_filled_in_outlasts_a_mended_entry(proxy, tmp_path):
+    async def take(command):
+        entry = {"command": command, "env": {"TOKEN": "${input:token}"}}
+        file = save(tmp_path / "host.json", {"mcpServers": {"k": entry}})
+        renewing = [(str(file), ("mcpServers", "k"))]
+        await import_files(
+            await proxy.services(), [file], tmp_path, is_named=True, renewing=renewing
+        )
+
+    await take("misspelt")
+    (secret := proxy.root / ".pratique/secrets/k/token").write_text("typed by hand")
+    await take("server")
+
+    assert load_settings(proxy.workspace).upstreams["k"].command == ("server",)
+    assert secret.read_text() == "typed by hand"
+
+
+def test_a_diff_masks_the_secrets_of_an_entry_that_cannot_be_imported(tmp_path):
+    entry = {"command": "a", "args": ["--api-key", "Hunter2Hunter2"], "envFile": "missing.env"}
+    before = HostFile.read(save(tmp_path / "host.json", {"mcpServers": {"a": entry}}))
+
+    shown = "\n".join(diff(before, before.with_entries({("mcpServers", "a"): None})))
+
+    assert "missing.env" in shown and "Hunter2" not in shown
+
+
+async def test_an_empty_name_approves_nothing(proxy, calendar):
+    done = await proxy.cli("approve", "", "--effect", "read", "--yes")
+
+    assert done.status and not (proxy.root / "registry/calendar.json").exists()
 
 
 async def test_a_server_that_asks_for_a_sign_in_gets_an_oauth_credential(

@@ -7,7 +7,7 @@ from statistics import median
 from pratique.cli.output import count, say
 from pratique.core.text import one_line
 from pratique.manage.behaviour.differences import Difference
-from pratique.manage.behaviour.replay import ComparedCall, ComparedDescriptor, ExitTest
+from pratique.manage.behaviour.replay import ComparedCall, ComparedDescriptor, ComparedUpstreams
 
 SLOWER_FACTOR = 2
 SLOWER_MS = 100
@@ -22,7 +22,7 @@ def print_descriptors(descriptors: list[ComparedDescriptor]) -> None:
     say(("descriptors  ", "dim"), differ)
 
 
-def print_calls(test: ExitTest) -> None:
+def print_calls(test: ComparedUpstreams) -> None:
     for call in test.calls:
         _print_call(call)
     states = Counter(call.state.replace("-", " ") for call in test.calls)

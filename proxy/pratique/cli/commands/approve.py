@@ -76,7 +76,7 @@ def approve(
     if name is None and (effect or label or remove_label or as_json):
         raise UsageError("With --effect, a label or --json, name the upstream.")
     is_settled = True
-    names = [name] if name else load_settings(find_workspace(workspace)).upstreams
+    names = load_settings(find_workspace(workspace)).upstreams if name is None else [name]
     for index, each in enumerate(names):
         if index:
             say()

@@ -75,7 +75,9 @@ class ComparedDescriptor:
 
 
 @dataclass(frozen=True)
-class ExitTest:
+class ComparedUpstreams:
+    """How two upstreams differ in their descriptors, and in their answers to a corpus."""
+
     corpus: str
     """The corpus's digest."""
     descriptors: list[ComparedDescriptor]
@@ -105,7 +107,7 @@ def effect_at(side: Side, tool: str) -> Effect | None:
 
 async def compare_upstreams(
     services: Services, corpus: Corpus, old: Side, new: Side, progress: Callable[[str], None]
-) -> ExitTest:
+) -> ComparedUpstreams:
     """Start both upstreams afresh, and send each call to the old one and then to the new one."""
     async with (
         standalone_gateway(services, _without_history(old.release)) as old_gateway,
@@ -128,7 +130,7 @@ async def compare_upstreams(
     act = {"act": "compare", "by": local_person(), "upstream": old.name, "with": new.name}
     states = dict(Counter(each.state for each in calls))
     await services.ledger.act({**act, "corpus": corpus.digest, "calls": states})
-    return ExitTest(corpus.digest, _compared_descriptors(*offered), calls)
+    return ComparedUpstreams(corpus.digest, _compared_descriptors(*offered), calls)
 
 
 def _without_history(release: Release) -> Release:

@@ -8,7 +8,7 @@ from functools import partial
 
 from pratique.core.descriptors import Descriptor, Key, Kind, Pin
 from pratique.core.errors import UsageError
-from pratique.manage.behaviour.replay import ExitTest, Side, compare_upstreams
+from pratique.manage.behaviour.replay import ComparedUpstreams, Side, compare_upstreams
 from pratique.manage.diagnose.servers import RunningServer
 from pratique.manage.lookup import find_upstream
 from pratique.manage.review.approve import admit, apply_proposal
@@ -84,7 +84,7 @@ async def propose_upgrade(
 
 async def compare_versions(
     services: Services, upgrade: Upgrade, corpus: Corpus, by: str, progress: Progress
-) -> ExitTest:
+) -> ComparedUpstreams:
     """Replay a corpus at both versions, once a person has agreed to the proposal.
 
     The new version's command and pins are only in memory, so no host is served by it yet.

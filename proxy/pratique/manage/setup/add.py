@@ -7,11 +7,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pratique.core.errors import UsageError
-from pratique.core.strictjson import Object
+from pratique.core.strictjson import Object, spelt
 from pratique.manage.access.acts import local_person, record_act
 from pratique.manage.diagnose.servers import RunningServer, servers_behind
 from pratique.manage.review.naming import mentions
-from pratique.manage.setup.literal_secrets import is_named_secret
+from pratique.manage.setup.literal_secrets import written_secrets
 from pratique.mcp.upstream.confinement import exposure_warnings
 from pratique.runtime import launchers, packages
 from pratique.runtime.services import Services
@@ -76,11 +76,10 @@ async def add_upstream(
         services.workspace, settings.model_copy(update={"upstreams": {name: upstream}})
     )
     warnings += floating + [
-        f"The value of {key} is now written in pratique.yaml. "
+        f"The value of {spelt(place)} is now written in pratique.yaml. "
         f"If it is a secret, put ${{env:NAME}} or ${{file:PATH}} "
         "in its place, in single quotes on a command line."
-        for key, value in {**new.env, **new.headers}.items()
-        if is_named_secret(key, value) and not REFERENCE.search(value)
+        for place in written_secrets(fields)
     ]
     return Added(upstream.origin.body, warnings, await servers_behind(services) if waits else ())
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from pratique.core.detectors import BUILT_IN
 from pratique.core.strictjson import Path
-from pratique.credentials.secrecy import names_a_secret
+from pratique.credentials.secrecy import is_ordinary, names_a_secret
 from pratique.workspace.references import REFERENCE
 
 _NO_SECRET = re.compile(r"(?i)true|false|[0-9]{1,5}(?:ms|[smhd])?|[~.]?/.*|[a-z]:\\.*")
@@ -23,7 +23,8 @@ def is_named_secret(called: str, text: str) -> bool:
     A URL is a secret only if it can hold one, which a webhook's does in its path.
     """
     is_plain_url = _PLAIN_URL.fullmatch(text) and "webhook" not in called.lower()
-    return names_a_secret(called) and not (is_plain_url or _NO_SECRET.fullmatch(text))
+    is_named = names_a_secret(called) or ("key" in called.lower() and not is_ordinary(text))
+    return is_named and not (is_plain_url or _NO_SECRET.fullmatch(text))
 
 
 def written_secrets(value: Any, place: Path = (), called: str = "") -> Iterator[Path]:

@@ -1,7 +1,7 @@
 """Removes an upstream with all that belongs to it, except its evidence and its revocations."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from pratique.manage.access.acts import local_person, record_act
@@ -44,7 +44,9 @@ def secrets_only_of(workspace: Workspace, name: str) -> list[str]:
     ]
 
 
-async def remove_upstream(services: Services, journal: Journal, name: str) -> Removed:
+async def remove_upstream(
+    services: Services, journal: Journal, name: str, kept_secrets: Collection[str] = ()
+) -> Removed:
     """Remove the upstream from the workspace. The hosts' files are left to the caller.
 
     Its entry in `pratique.yaml` goes last, so that a removal that was cut short can be repeated.
@@ -60,7 +62,7 @@ async def remove_upstream(services: Services, journal: Journal, name: str) -> Re
         (workspace.root / lock_file(name)).unlink(missing_ok=True)
         for reference in secrets_only_of(workspace, name):
             try:
-                if secret_storage.is_own(workspace, reference):
+                if secret_storage.is_own(workspace, reference) and reference not in kept_secrets:
                     await asyncio.to_thread(secret_storage.delete, workspace, reference)
             except KeychainError as cause:
                 warnings.append(f"{reference} is still in the keychain, because {cause}.")

@@ -2,8 +2,7 @@
 
 import difflib
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from pratique.core.detectors import BUILT_IN
 from pratique.core.errors import UsageError
 from pratique.core.jsonrpc import member
 from pratique.core.masking import mask
+from pratique.credentials.secrecy import secrets_in
 from pratique.manage.setup.hosts.hostfile import HostFile
 from pratique.manage.setup.hosts.translation import Translation
 from pratique.workspace.files import normalised, write_private
@@ -43,19 +43,22 @@ def back_up(workspace: Workspace, file: HostFile) -> str | None:
 
 def diff(before: HostFile, after: HostFile) -> list[str]:
     """Return a diff with every entry's secrets masked, since it is shown in a terminal."""
-    secrets: set[str] = set()
-    for file in (before, after):
-        for entry in file.entries.values():
-            translation = Translation(file, Path())
-            with suppress(UsageError):
-                translation.upstream(member(entry))
-            secrets |= {
-                form
-                for each in translation.secrets.values()
-                for form in (each, strictjson.dumps(each)[1:-1].decode())
-            }
+    secrets = {secret for file in (before, after) for secret in _secrets(file)}
     old, new = [
         BUILT_IN["secrets"](mask(normalised(file.text), secrets)).split("\n")
         for file in (before, after)
     ]
     return list(difflib.unified_diff(old, new, lineterm="", n=1))[2:]
+
+
+def _secrets(file: HostFile) -> Iterator[str]:
+    """Yield what `import` takes for a secret. Of an entry that it can't read, yield what may be."""
+    for place, entry in file.entries.items():
+        translation = Translation(file, file.project(place) or Path())
+        try:
+            translation.upstream(member(entry))
+        except UsageError:
+            for path, text in strictjson.texts(entry):
+                if path and text != path[-1]:
+                    yield from secrets_in(text, str(path[-1]))
+        yield from translation.secrets.values()

@@ -27,7 +27,7 @@ from pratique.manage.setup.add import NewUpstream, add_upstream
 from pratique.manage.setup.hosts.disabled import awaits_acceptance, is_disabled
 from pratique.manage.setup.hosts.hostfile import UNKNOWN_SHAPE, HostFile, Place
 from pratique.manage.setup.hosts.known import HOSTS
-from pratique.manage.setup.hosts.routes import upstream_behind
+from pratique.manage.setup.hosts.routes import relay_words, upstream_behind
 from pratique.manage.setup.hosts.translation import Translation, with_secrets
 from pratique.manage.setup.remove import remove_upstream
 from pratique.manage.setup.secret_storage import FOLDER, save_imported
@@ -81,10 +81,8 @@ def found_files(project: Path) -> list[Path]:
 
 def is_ours(entry: Object, settings: Settings) -> bool:
     """Return whether a host's entry already leads to pratique."""
-    lists = (entry.get(key) for key in ("command", "args"))
-    words = [word for each in lists if isinstance(each, list) for word in each]
     urls = (str(entry.get(key)) for key in ("url", "httpUrl", "serverUrl"))
-    is_launched = "stdio" in words and "--workspace" in words
+    is_launched = bool(relay_words(entry))
     return is_launched or any(url.startswith(f"{settings.public_url}/mcp") for url in urls)
 
 
@@ -157,7 +155,7 @@ async def _import(
         notes = [f"{note} to match."] if has_changed else []
         return replace(result, state="known", upstream=earlier.upstream, notes=notes)
     if earlier:
-        translation.notes += await _set_aside(services, journal, earlier)
+        translation.notes += await _set_aside(services, journal, earlier, translation)
 
     def record(name: str) -> None:
         others = [each for each in journal.imports if (each.file, each.place) != result.key]
@@ -165,7 +163,9 @@ async def _import(
         journal.imports = [*others, imported]
         journal.save(services.workspace)
 
-    if twin := next((each.upstream for each in known if each.fingerprint == fingerprint), None):
+    alike = (each.upstream for each in known if each.fingerprint == fingerprint)
+    twins = (name for name in alike if _starts_alike(new, translation, settings.upstreams[name]))
+    if twin := next(twins, None):
         record(twin)
         return replace(result, state="known", upstream=twin)
     name = _free_name(place[-1], file.host.name, load_settings(services.workspace))
@@ -181,6 +181,12 @@ async def _import(
     return replace(result, state="added", upstream=name, notes=notes)
 
 
+def _starts_alike(new: NewUpstream, translation: Translation, other: UpstreamSettings) -> bool:
+    """The same relative `cwd` in two files may be two folders."""
+    folder = _anchored(new, translation)[0].cwd
+    return folder == new.cwd or other.cwd == os.path.realpath(folder or "")
+
+
 def _why_skipped(file: HostFile, place: Place, *, is_accepted: bool) -> str | None:
     if is_disabled(file, place):
         return "It is disabled."
@@ -194,13 +200,20 @@ def _why_skipped(file: HostFile, place: Place, *, is_accepted: bool) -> str | No
     return None
 
 
-async def _set_aside(services: Services, journal: Journal, earlier: Import) -> list[str]:
-    """Remove the upstream that a changed entry once became, if nothing has come to depend on it."""
+async def _set_aside(
+    services: Services, journal: Journal, earlier: Import, translation: Translation
+) -> list[str]:
+    """Remove the upstream that a changed entry once became, if nothing has come to depend on it.
+
+    The secrets that a person had to fill in stay, because no host's file has them.
+    """
     name = earlier.upstream
     is_shared = sum(each.upstream == name for each in journal.imports) > 1
     if is_shared or read_pins(services.workspace, name):
         return [f"It has changed since it became {name}. To drop that one: pratique remove {name}"]
-    return list((await remove_upstream(services, journal, name)).warnings)
+    asked_for = (secret for secret, value in translation.secrets.items() if not value)
+    kept = [f"${{file:{FOLDER}/{name}/{secret}}}" for secret in asked_for]
+    return list((await remove_upstream(services, journal, name, kept)).warnings)
 
 
 def _needs_project(services: Services, new: NewUpstream, project: Path) -> bool:

@@ -1,6 +1,7 @@
 """Tells where a host's entry leads. This reads no settings, so it works while they are broken."""
 
 import re
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +11,22 @@ from pratique.workspace.folder import Workspace
 from pratique.workspace.journal import Journal
 
 
+def relay_words(entry: Any) -> list[Any]:
+    """Return an entry's words from `stdio` on, if it runs `pratique stdio`, and otherwise none."""
+    parts = (member(entry).get(key) for key in ("command", "args"))
+    words = [word for each in parts if each for word in (each if type(each) is list else [each])]
+    for place, (program, word) in enumerate(pairwise(words), 1):
+        if word == "stdio" and Path(str(program)).name.startswith("pratique"):
+            return words[place:]
+    return []
+
+
 def upstream_behind(
     workspace: Workspace, journal: Journal, path: Path, place: Place, entry: Any
 ) -> str | None:
     """Return the upstream of this workspace that an entry leads to, or None if there is none."""
-    lists = (member(entry).get(key) for key in ("command", "args"))
-    match [word for each in lists if isinstance(each, list) for word in each]:
-        case [*_, "stdio", str(name), "--workspace", str(folder)]:
+    match relay_words(entry):
+        case ["stdio", str(name), "--workspace", str(folder)]:
             # A folder that is gone may be this workspace's, from before it was moved.
             is_own = Path(folder).resolve() == workspace.root.resolve()
             return name if is_own or not Workspace(Path(folder)).settings_file.exists() else None

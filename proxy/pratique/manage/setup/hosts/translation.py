@@ -55,6 +55,10 @@ _SECRETS = "@secrets@"
 
 _VARIABLE = re.compile(r"\$\{(?:(env|input):)?([\w.-]+|/)(?::-([^}]*))?\}")
 _PATH_BEGUN = re.compile(r"[^/]*//[^/?]*[/?]")
+_KEY_IN_PATH = re.compile(
+    r"(?<=[^/]/)(?:[0-9a-f]{32,}|(?=[^/]*[A-Z])(?=[^/]*[a-z])(?=[^/]*\d)[\w=-]{24,})(?![^/])"
+)
+"""A step that looks random. A UUID does not count, because it is usually a tenant's public id."""
 _SCHEME = re.compile(r"(?i)(?:bearer|basic|token) +|")
 
 
@@ -84,7 +88,7 @@ class Translation:
             headers = self._headers(entry)
             has_token = "authorization" in map(str.lower, headers)
             return NewUpstream(
-                url=self._word("url", self._with_origin(_text(url).strip())),
+                url=self._url(_text(url).strip()),
                 headers=headers,
                 oauth=self._oauth(entry, is_unused=has_token),
             )
@@ -102,6 +106,13 @@ class Translation:
         self.for_child = set()
         cwd = self._expanded(entry["cwd"]) if entry.get("cwd") else str(self.project or "")
         return NewUpstream(command, cwd=cwd, env=self._named(environment))
+
+    def _url(self, url: str) -> str:
+        """Return a URL with a reference in place of each secret in its query or its path."""
+        path, mark, query = self._word("url", self._with_origin(url)).partition("?")
+        if "${" not in path:
+            path = _KEY_IN_PATH.sub(lambda step: self._kept("path", step[0]), path)
+        return path + mark + query
 
     def _with_origin(self, url: str) -> str:
         """Put in the value of each variable that stands for the URL's scheme, host or port."""
