@@ -254,6 +254,19 @@ async def test_a_new_providers_secret_never_goes_to_the_old_one(proxy, notes, ve
     assert [grant["grant_type"] for grant in vendor.grants] == ["authorization_code"]
 
 
+async def test_a_sign_in_outlasts_a_new_secret_of_its_own_provider(proxy, notes, vendor):
+    await proxy.change("notes", credential={"type": "oauth", "client_id": "a"})
+    await log_in(proxy)
+    await proxy.approve("notes")
+    vendor.rotate(withdraw=True)
+    own = {"issuer": vendor.url, "client_id": "a", "client_secret": "a-new-one"}
+    await proxy.change("notes", credential={"type": "oauth", **own})
+
+    refusals = [(await proxy.call("notes", "echo", text="x")).refusal for _ in range(2)]
+
+    assert refusals[-1] is None and vendor.grants[-1]["grant_type"] == "refresh_token"
+
+
 async def test_a_callers_sign_in_link_never_shows_a_secret_in_the_upstreams_url(
     proxy, vendor, monkeypatch
 ):

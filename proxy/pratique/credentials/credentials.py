@@ -145,9 +145,13 @@ class Credentials:
             self.drop_token(name, settings, upstream, caller, target)
         if settings and settings.type in ("oauth", "api_key"):
             self.oauth.was_refused(name, caller, status)
-        if not isinstance(settings, ApiKeySettings):
+        if isinstance(settings, ApiKeySettings):
+            need = "another API key"
+        elif settings and settings.type == "oauth" and status == 403:
+            need = "to sign in again"
+        else:
             return None
-        return f"Its person may need another API key. {self.oauth.how_to_sign_in(name, caller)[0]}"
+        return f"Its person may need {need}. {self.oauth.how_to_sign_in(name, caller)[0]}"
 
     def reread_secrets(self, upstream: UpstreamSettings) -> None:
         self._static.discard(id(upstream))

@@ -26,7 +26,7 @@ from pratique.credentials.token import Scopes, Token, refused, unavailable
 from pratique.keys.keyring import Keyring
 from pratique.net import codeflow, oauth
 from pratique.net.codeflow import Flow
-from pratique.net.egress import Egress
+from pratique.net.egress import Egress, same_origin
 from pratique.net.http import HttpClient, Unreachable
 from pratique.net.metadata import Undiscovered, endpoint
 from pratique.net.oauth import Client, ProviderError
@@ -219,7 +219,8 @@ class OAuth:
         except (ProviderError, Undiscovered, Unreachable, MissingSecret) as cause:
             raise unavailable(name, str(cause)) from None
         in_url = static.referenced_secrets(upstream.url or "", self._references)
-        if caller.key != LOCAL_CALLER.key and mask(url, in_url) != url:
+        shows_secret = not settings.resource and mask(service.resource, in_url) != service.resource
+        if shows_secret and caller.key != LOCAL_CALLER.key:
             advice = f"set upstreams.{name}.credential.resource"
             raise refused(name, f"its sign-in link would show the secret in its URL; {advice}")
         revocation_url = None
@@ -258,7 +259,7 @@ class OAuth:
             answer = await codeflow.finish(
                 flow,
                 query,
-                self._client(upstream, blank),
+                self._client(upstream, flow.token_url, blank),
                 self._http(upstream, flow.token_url, blank),
             )
             login = _with_tokens(blank, answer)
@@ -275,7 +276,7 @@ class OAuth:
                     self._http(upstream, url, login),
                     url,
                     form,
-                    self._client(upstream, login),
+                    self._client(upstream, url, login),
                     login.token_url,
                 )
 
@@ -315,16 +316,18 @@ class OAuth:
             "refresh_token": login.refresh_token,
             "resource": login.resource,
         }
-        http, client = self._http(upstream, login.token_url, login), self._client(upstream, login)
-        return _with_tokens(login, await oauth.post(http, login.token_url, form, client))
+        url = login.token_url
+        http, client = self._http(upstream, url, login), self._client(upstream, url, login)
+        return _with_tokens(login, await oauth.post(http, url, form, client))
 
-    def _client(self, upstream: UpstreamSettings, login: Login) -> Client:
-        """Return the client of a sign-in. A configured secret goes only to its own provider."""
+    def _client(self, upstream: UpstreamSettings, url: str, login: Login) -> Client:
+        """Return the client to use at `url`. A configured secret goes only to its own provider."""
         if login.client:
             return Client(**login.client)
         settings = _settings(upstream)
-        has_proof = settings.client_secret or settings.private_key
-        if has_proof and login.typed != (settings.token_url or settings.issuer):
+        provider = settings.token_url or settings.issuer or ""
+        is_same = login.typed == provider or same_origin(url, provider)
+        if (settings.client_secret or settings.private_key) and not is_same:
             raise ProviderError("its provider has been changed; sign in again", "login_required")
         return settings.client(self._references)
 
