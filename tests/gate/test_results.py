@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from fixtures.upstream.call import text_result
+from pratique.containment.redaction import Redaction
 from pratique.core import tasks
 from pratique.core.detectors import BUILT_IN
 from pratique.core.digests import value_digest
@@ -214,9 +215,27 @@ async def test_another_callers_token_and_another_upstreams_secret_are_masked(
         ("email", "<jörg.m+x@mail.example.co.uk>", "<redacted@redacted.invalid>"),
         ("email", "react@18.2.0 and @types/node", None),
         ("card", "4111 1111 1111 1111 12/29", "[redacted card] 12/29"),
+        ("card", "paid 2024 4111 1111 1111 1111", "paid 2024 [redacted card]"),
+        ("card", r"card:\n4111111111111111", r"card:\n[redacted card]"),
+        ("secrets", r"keys:\nAKIAIOSFODNN7EXAMPLE\n", r"keys:\n[redacted secret]\n"),
+        ("secrets", r"a\teyJabcdefgh.ijklmnop.q", r"a\t[redacted secret]"),
+        ("secrets", r"a\nBearer abcd1234", r"a\nBearer [redacted secret]"),
+        ("secrets", "password=P@ssw0rd123!", "password=[redacted secret]"),
+        ("secrets", "password=correct&horse&next=1", "password=[redacted secret]&next=1"),
+        ("secrets", "SECRET_KEY=abcd1234efgh", "SECRET_KEY=[redacted secret]"),
         ("card", "3782-822463-10005", "[redacted card]"),
         ("card", "at 1798233513000, 0.4111111111111111", None),
     ],
 )
 def test_detectors(name, text, masked):
     assert BUILT_IN[name](text) == (masked or text)
+
+
+def test_an_upstreams_own_metadata_is_redacted_as_data():
+    task = {"io.modelcontextprotocol/related-task": {"taskId": "al@x.example"}}
+    result = {"_meta": {"owner": {"id": "al@x.example", "al@x.example": 1}, **task}}
+
+    hidden = "redacted@redacted.invalid"
+    assert Redaction(["email"], {}).apply(result) == {
+        "_meta": {"owner": {"id": hidden, hidden: 1}, **task}
+    }

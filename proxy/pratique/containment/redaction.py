@@ -6,6 +6,7 @@ from itertools import accumulate, islice
 from typing import Any, TypeVar, cast
 
 from pratique.core.detectors import Detector, detector
+from pratique.core.jsonrpc import without
 from pratique.core.pieces import Span, replaced, texts_in, with_texts
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.strictjson import renamed
@@ -21,6 +22,8 @@ _PROTOCOL_FIELDS = frozenset(
 """The text of these fields is the protocol's own, or Base64, so it is never masked."""
 _DATA_FIELDS = frozenset({"structuredContent", "data", "metadata"})
 """The whole value of these fields is the upstream's data, so keys and numbers are masked too."""
+_RESERVED = ("io.modelcontextprotocol/", "progressToken")
+"""In `_meta`, the keys that begin so are the protocol's own, and the rest is data."""
 _SEARCHED_TOGETHER = 256
 
 
@@ -58,6 +61,9 @@ class Redaction:
             return item
         if key == "referenceTaskIds":
             return item
+        if key == "_meta" and isinstance(item, dict):
+            reserved = {name: each for name, each in item.items() if name.startswith(_RESERVED)}
+            return {**self._data(without(item, *reserved)), **self._message(reserved)}
         if key in ("parts", "content", "contents", "messages") and isinstance(item, list):
             item = self._across(item, is_one_text=key == "parts")
         return self._data(item) if key in _DATA_FIELDS else self._message(item)

@@ -25,18 +25,23 @@ class Detector:
         return replaced([text], spans)[0] if spans else text
 
 
+_AFTER_ESCAPE = r"(?<=\\[nrt])"
+"""Results are often JSON inside a string, where the letter of such an escape begins no word."""
 _SECRET = re.compile(
     r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY(?: BLOCK)?-----"
     r"(?:[^-]|-(?!----))*+(?:-----END [A-Z ]{0,40}-----)?"
-    r"|(?<![\w-])eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*+"
-    r"|(?<![A-Za-z0-9])(?:(?:AKIA|ASIA)[A-Z0-9]{16}|AIza[\w-]{35}"
+    rf"|(?:(?<![\w-])|{_AFTER_ESCAPE})"
+    r"eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*+"
+    rf"|(?:(?<![A-Za-z0-9])|{_AFTER_ESCAPE})"
+    r"(?:(?:AKIA|ASIA)[A-Z0-9]{16}|AIza[\w-]{35}"
     r"|gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{30,}"
     r"|glpat-[\w-]{20,}|xox[abeprs]-[\w-]{10,}|[sr]k_(?:live|test)_\w{16,}|sk-[\w-]{20,}"
     r"|npm_\w{36}|pypi-[\w-]{50,})"
-    r"|(?P<lead>(?i:\bbearer +|://[^\s/:@]{1,100}:(?=[^\s/@]{1,200}@)"
-    r"|(?:password|passwd|secret|api[_-]?key|access[_-]?key|token)"
+    r"|(?P<user>://[^\s/:@]{1,100}:(?=[^\s/@]{1,200}@))[^\s\"'\\@,;&]{8,}"
+    rf"|(?P<name>(?i:(?:\b|{_AFTER_ESCAPE})bearer +"
+    r"|(?:password|passwd|secret|(?:api|access|secret)[_-]?key|token)"
     r"\\?[\"']? {0,3}[=:] {0,3}\\?[\"']?))"
-    r"[^\s\"'\\@,;&]{8,}",
+    r"(?!@)(?:[^\s\"'\\,;&]|&(?![\w.-]{1,64}[=;]|&)){8,}+",
     re.ASCII,
 )
 _SECRET_STARTS = (
@@ -50,13 +55,19 @@ _EMAIL = re.compile(
     r"(?<![\w.%+-])[\w.%+-]++@[^\W_][\w-]{0,62}(?:\.[\w-]{1,63}){0,8}\.[^\W\d_]{2,63}"
 )
 _CARD = re.compile(
-    r"(?<![\w.])[2-6]\d{3}(?:\d{9,15}|[ -]\d{6}[ -]\d{4,5}|(?:[ -]\d{4}){3})(?!\w)", re.ASCII
+    rf"(?:(?<![\w.])|{_AFTER_ESCAPE})"
+    r"[2-6]\d{3}(?:\d{9,15}|[ -]\d{6}[ -]\d{4,5}|(?:[ -]\d{4}){3})(?!\w)",
+    re.ASCII,
 )
 
 
 def _secrets(text: str) -> Iterator[Span]:
     for match in _SECRET.finditer(text) if len(text) < _SHORT else _secrets_in_long(text):
-        yield match.start() + len(match["lead"] or ""), match.end(), "[redacted secret]"
+        yield (
+            match.start() + len(match["user"] or match["name"] or ""),
+            match.end(),
+            "[redacted secret]",
+        )
 
 
 def _secrets_in_long(text: str) -> Iterator[re.Match[str]]:
@@ -91,11 +102,12 @@ def _email(text: str) -> Iterator[Span]:
 
 
 def _card(text: str) -> Iterator[Span]:
-    return (
-        (*match.span(), "[redacted card]")
-        for match in _CARD.finditer(text)
-        if _passes_luhn(match[0])
-    )
+    """Find card numbers. One may begin inside a longer row of numbers, as after a year."""
+    start = 0
+    while match := _CARD.search(text, start):
+        start = match.start() + 1
+        if _passes_luhn(match[0]):
+            yield *match.span(), "[redacted card]"
 
 
 def _passes_luhn(number: str) -> bool:
