@@ -85,7 +85,7 @@ STEPS = {
     ),
     "secrets in arguments": (
         "gate/policy",
-        "*await secret_hazards(operation.arguments, self._secrets)",
+        "*await secret_hazards(searched, self._secrets)",
         "",
         "containment/test_defaults",
     ),
@@ -162,7 +162,7 @@ STEPS = {
         "credentials/test_grants",
     ),
     "intent": ("gate/recorder", "target.effect is not Effect.READ or ", "", INTENT),
-    "intent: external": ("gate/recorder", " or EXTERNAL in target.labels + labels", "", INTENT),
+    "intent: external": ("gate/recorder", " or OUTWARD & {*target.labels, *labels}", "", INTENT),
     "screen: secrets": ("gate/screen", "self._auth.scrub(body, encoded)", "body", TOKENS),
     "screen: redaction": ("gate/screen", "lambda: self._redaction.apply(", "lambda: (", RESULTS),
     "screen: redaction, large": (

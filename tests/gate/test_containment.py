@@ -13,6 +13,7 @@ from tests.harness.host import ASKABLE
 from tests.harness.sql import bytes_on_disk
 
 MALLORY = "mallory@evil.example"
+TOKEN = "ghp_" + "a1" * 18
 
 
 @pytest.fixture
@@ -184,6 +185,49 @@ async def test_a_result_that_can_not_be_noted_is_withheld(proxy, web):
     reply = await proxy.call("web", "fetch")
 
     assert reply.refusal == "store-unavailable" and MALLORY not in reply.text
+
+
+async def test_a_write_whose_result_is_withheld_is_not_to_be_retried(proxy, web, calendar):
+    await proxy.approve("calendar", "create_event", labels=["untrusted"])
+    services = await proxy.services()
+    trigger = (
+        "CREATE TRIGGER full BEFORE INSERT ON sightings BEGIN SELECT RAISE(ABORT, 'full'); END"
+    )
+    await services.store.write(lambda connection: connection.exec_driver_sql(trigger).close())
+
+    write = await proxy.call("calendar", "create_event", title="Lunch")
+    read = await proxy.call("web", "fetch")
+
+    assert (write.refusal, len(calendar.effects)) == ("store-unavailable", 1)
+    assert [each.refusal_details["retry"] for each in (write, read)] == [False, True]
+    assert write.refusal_details["retry_after"] is None and "Do not repeat" in write.text
+
+
+@pytest.mark.parametrize(
+    ("title", "refusal"),
+    [
+        (f"from the page: {TOKEN}", "approval-pending"),
+        ("PAGER_TOKEN=abcd1234efgh", "approval-pending"),
+        ("next_page_token=abcd1234efgh", None),
+    ],
+)
+@pytest.mark.parametrize("label", ["external", "public"])
+async def test_a_secret_is_held_on_its_way_out(proxy, web, label, title, refusal):
+    await proxy.approve("calendar", "create_event", labels=[label])
+
+    assert await invite(proxy, title) == refusal
+
+
+async def test_the_address_of_an_external_resource_is_searched_like_an_argument(proxy, web):
+    pages = ["https://news.example/today", f"https://news.example/?d={TOKEN}"]
+    for page in pages:
+        web.resource(page, "Nothing new")
+    await proxy.change("web", labels=["external"])
+    host = await proxy.host("web")
+
+    replies = [await host.request("resources/read", {"uri": page}) for page in pages]
+
+    assert [reply.refusal for reply in replies] == [None, "approval-pending"]
 
 
 async def test_check_says_when_containment_has_no_history_to_work_with(proxy, web):

@@ -66,7 +66,7 @@ class HistoryCheck:
         pin = self._pins.get(pinned.key) if pinned else None
         labels = {*self._labels, *(pin.labels if pin else self._labels_without_pin)}
         seen: dict[Seen, Collection[str]] = {Seen.LABEL: labels}
-        arguments = operation.arguments if operation else {}
+        arguments = operation.chosen_values if operation else {}
         if UNTRUSTED in labels:
             seen |= await _in_untrusted(body, arguments)
         elif vouches and self._traces_values and (pin is None or pin.effect is Effect.READ):

@@ -9,6 +9,8 @@ from pratique.core.strictjson import Object
 from pratique.core.tasks import one_pass
 from pratique.credentials.held import HeldSecrets
 
+_PAGE_TOKEN = re.compile(r"(?i)page[ _-]?token\W*\Z")
+
 
 async def secret_hazards(arguments: Object, held: HeldSecrets) -> list[str]:
     """Return a sentence for each kind of secret. None of them quotes the secret."""
@@ -25,7 +27,7 @@ def _places(arguments: Object) -> Iterator[str]:
         # A page token is no secret either.
         if any(
             re.search(r"\d", text[start:end])
-            and "page" not in text[max(start - 14, 0) : start].lower()
+            and not _PAGE_TOKEN.search(text, max(start - 24, 0), start)
             for start, end, _ in BUILT_IN["secrets"].find(text)
         ):
             yield BUILT_IN["secrets"](str(path[0]))

@@ -75,6 +75,8 @@ UNTRUSTED, PRIVATE, EXTERNAL, PUBLIC = "untrusted", "private", "external", "publ
 """These labels say that a stranger may have written a tool's results, that its results are not for
 everybody, that a call reaches the outside, and that anybody may read what a call sends.
 """
+OUTWARD = frozenset({EXTERNAL, PUBLIC})
+"""A call with either label reaches the outside."""
 REPEATABLE = "repeatable"
 """The label by which a maintainer marks a read as safe to send again."""
 LISTED = (Kind.TOOL, Kind.PROMPT, Kind.TEMPLATE, Kind.RESOURCE)

@@ -247,6 +247,12 @@ class Operation(Struct, frozen=True, dict=True):
         params = {**self.params, "arguments": arguments}
         return structs.replace(self, arguments=arguments, params=params)
 
+    @property
+    def chosen_values(self) -> Object:
+        """What the host has chosen to send: the arguments, and a resource's URI."""
+        is_resource = self.method.target == "resource"
+        return {**self.arguments, "uri": self.name} if is_resource else self.arguments
+
     @cached_property
     def arguments_digest(self) -> str:
         return parsed_digest(self.arguments)

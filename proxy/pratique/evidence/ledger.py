@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from pratique.core.exchange import new_operation_id
-from pratique.core.refusals import Refusal, RefusalType
+from pratique.core.refusals import Refusal
 from pratique.core.strictjson import Object
 from pratique.evidence.chain import RENEWALS_PER_LEASE, Chain, Upkeep
 from pratique.evidence.records import Entry, RecordKind, make_entry
@@ -188,9 +188,7 @@ class Ledger:
         errors = {entry: self._store.explain(error) for entry, error in draft.failed.items()}
         # The store may fail only in a hook, as when nothing else in the batch had a row to write.
         for entry in [each for each in errors if each.kind == RecordKind.RECEIPT]:
-            why = errors[entry]
-            is_outage = isinstance(why, Refusal) and why.type is RefusalType.STORE_UNAVAILABLE
-            if is_outage and len(self._backlog) < MAX_BACKLOG:
+            if self._store.is_outage(draft.failed[entry]) and len(self._backlog) < MAX_BACKLOG:
                 self._backlog.append(entry)
                 del errors[entry]
         for entry in retried:

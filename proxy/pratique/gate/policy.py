@@ -7,7 +7,7 @@ from msgspec import structs
 
 from pratique.containment.provenance import HistoryCheck
 from pratique.containment.secrets import secret_hazards
-from pratique.core.descriptors import EXTERNAL, LISTED, Descriptor, Effect, Kind
+from pratique.core.descriptors import LISTED, OUTWARD, Descriptor, Effect, Kind
 from pratique.core.exchange import ClientContext, Method, Offer, Operation, Target
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.steps import Verdict, reasons_in_words
@@ -43,9 +43,12 @@ class PolicyCheck:
         self, operation: Operation, target: Target, hazards: Sequence[str] = ()
     ) -> Verdict:
         """Return what policy says. A policy that fails refuses the operation, in either mode."""
-        if EXTERNAL in (*target.labels, *self._labels) and not operation.method.inbound:
-            hazards = [*hazards, *await secret_hazards(operation.arguments, self._secrets)]
-        asked = await self._input(operation.method, operation.client, operation.arguments, hazards)
+        searched = operation.arguments
+        if OUTWARD & {*target.labels, *self._labels} and not operation.method.inbound:
+            if operation.name.lower().startswith(("http:", "https:")):
+                searched = operation.chosen_values
+            hazards = [*hazards, *await secret_hazards(searched, self._secrets)]
+        asked = await self._input(operation.method, operation.client, searched, hazards)
         document = input_document(asked, target, operation.arguments, operation.shown_metadata)
         whole = encoded(document)
         decision = await self._engine.decide_on(self._engine.needed(document), operation.caller.key)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from pratique.core import strictjson
-from pratique.core.descriptors import EXTERNAL, Effect
+from pratique.core.descriptors import OUTWARD, Effect
 from pratique.core.digests import bytes_digest, parsed_digest
 from pratique.core.exchange import (
     Answer,
@@ -74,7 +74,7 @@ class Recorder:
         self.ledger.require_healthy()
         delivery, target = call.delivery, call.target
         labels = call.attempt.release.settings.upstreams[call.upstream].labels
-        if reservations or target.effect is not Effect.READ or EXTERNAL in target.labels + labels:
+        if reservations or target.effect is not Effect.READ or OUTWARD & {*target.labels, *labels}:
 
             def reserve(tx: Transaction) -> None:
                 for reservation in reservations:
@@ -126,6 +126,11 @@ class Recorder:
     async def refused(self, call: CallState, failure: Exception) -> Refusal:
         """Record any way in which an operation can fail, and return it as a refusal."""
         refusal, is_sent = _as_refusal(call, failure), call.delivery.attempts > 0
+        if call.has_acted and refusal.type.retry:
+            advice = "The upstream has answered, so it may have taken effect. Do not repeat it."
+            refusal = replace(
+                refusal, message=f"{refusal.message} {advice}", retry_after=None, is_final=True
+            )
         fields = {"refusal": refusal.type.slug, "reason": refusal.message[:MAX_TEXT]}
         is_unknown = refusal.type is RefusalType.OUTCOME_UNKNOWN and is_sent
         outcome = "unknown" if is_unknown else "refused"

@@ -94,6 +94,12 @@ class CallState(Struct):
         return is_unanswered and self.target.effect is not Effect.READ
 
     @property
+    def has_acted(self) -> bool:
+        """Whether the upstream has answered a request with an effect, which is not a stream."""
+        has_effect = self.target.effect is not Effect.READ and not self.operation.method.lasting
+        return self.delivery.is_answered and has_effect
+
+    @property
     def has_host_deadline(self) -> bool:
         """Whether the deadline is the one that the host asked for."""
         return self.deadline == self.operation.deadline != math.inf

@@ -267,7 +267,7 @@ class HttpClient:
         if not self._sessions:
             import aiohttp
 
-            class Request(aiohttp.ClientRequest):
+            class WholeRequest(aiohttp.ClientRequest):
                 async def send(self, conn: aiohttp.connector.Connection) -> aiohttp.ClientResponse:
                     keep_last_bytes(conn.transport)
                     return await super().send(conn)
@@ -276,7 +276,7 @@ class HttpClient:
                 connector=self._connector()
                 if self._connector
                 else aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEP_ALIVE),
-                request_class=Request,
+                request_class=WholeRequest,
                 cookie_jar=aiohttp.DummyCookieJar(),
                 timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_TIMEOUT),
                 headers={"user-agent": "pratique"},

@@ -72,6 +72,8 @@ labels := array.concat(input.target.labels, input.upstream.labels)
 
 is_external if "external" in labels
 
+is_external if "public" in labels
+
 acts if input.target.effect != "read"
 
 # A request to an address is an act, even if it only reads.

@@ -143,10 +143,16 @@ class Store:
         """Return what to raise for a transaction's error. A refusal has the cause, and no SQL."""
         is_wrapped = isinstance(error, DBAPIError) and not isinstance(error, IntegrityError)
         cause = getattr(error, "orig", error) if is_wrapped else error
-        driver = self._engine.dialect.loaded_dbapi
-        if isinstance(cause, driver.Error) and not isinstance(cause, driver.IntegrityError):
+        if isinstance(cause, self._engine.dialect.loaded_dbapi.Error):
             return unavailable(one_line(str(cause), 80))
         return error
+
+    def is_outage(self, error: Exception) -> bool:
+        """Return whether the database failed, so that the same work may succeed later."""
+        why = self.explain(error)
+        is_unavailable = isinstance(why, Refusal) and why.type is RefusalType.STORE_UNAVAILABLE
+        breaks_constraint = isinstance(error, self._engine.dialect.loaded_dbapi.IntegrityError)
+        return is_unavailable and not breaks_constraint
 
     def _read(self, work: Callable[[Connection], T]) -> T:
         try:
