@@ -179,7 +179,7 @@ async def test_a_secret_is_known_by_any_of_its_usual_names(proxy, tmp_path):
     secrets["SLACK_WEBHOOK_URL"] = "https://hooks.example.com/services/T1/B2/c3"
     secrets["DETA_PROJECT_KEY"] = "a0abcyxz_aSecretValue"
     ordinary = {
-        "JIRA_PROJECT_KEY": "OPS",
+        "SONAR_PROJECT_KEY": "com.acme:my-app-2",
         "GIT_AUTHOR": "ann",
         "SESSION_TTL": "30m",
         "AUTH_URL": "https://example.com/in",
@@ -196,13 +196,13 @@ async def test_a_secret_is_known_by_any_of_its_usual_names(proxy, tmp_path):
 
 async def test_a_key_in_a_urls_path_is_a_secret_and_a_tenants_id_is_not(proxy, tmp_path):
     key, tenant = "Zk3q9XvB7mT2pL8wR5nY1cD4", "8f14e45f-ceea-467f-a9d1-0c3b7a2d6e90"
-    url = f"https://mcp.example.com/{tenant}/s/{key}/mcp?v=2"
+    url = f"https://mcp.example.com/{tenant}/Sales_Analytics_MCP_Server_v2/{key}/mcp?v=2"
     servers = {"a": {"url": url, "oauth": False}}
 
     (await proxy.cli("import", save(tmp_path / "host.json", {"mcpServers": servers}))).succeeded()
 
     written = load_settings(proxy.workspace).upstreams["a"].url
-    assert key not in written and tenant in written
+    assert key not in written and f"{tenant}/Sales_Analytics" in written
     assert (await proxy.services()).references.expand(written) == url
 
 
@@ -256,12 +256,16 @@ async def test_a_secret_that_a_person_filled_in_outlasts_a_mended_entry(proxy, t
 
 
 def test_a_diff_masks_the_secrets_of_an_entry_that_cannot_be_imported(tmp_path):
-    entry = {"command": "a", "args": ["--api-key", "Hunter2Hunter2"], "envFile": "missing.env"}
+    entry = {
+        "command": "a",
+        "args": ["--api-key", "sunshine12", "--pass=moonlight"],
+        "envFile": "missing.env",
+    }
     before = HostFile.read(save(tmp_path / "host.json", {"mcpServers": {"a": entry}}))
 
     shown = "\n".join(diff(before, before.with_entries({("mcpServers", "a"): None})))
 
-    assert "missing.env" in shown and "Hunter2" not in shown
+    assert "--api-key" in shown and "sunshine" not in shown and "moonlight" not in shown
 
 
 async def test_an_empty_name_approves_nothing(proxy, calendar):

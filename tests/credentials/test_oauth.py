@@ -239,13 +239,17 @@ async def test_tokens_do_not_follow_an_edited_url(proxy, notes, start_upstream):
     assert other.requests == []
 
 
-async def test_a_new_providers_secret_never_goes_to_the_old_one(proxy, notes, vendor):
+@pytest.mark.parametrize("shares_its_host", [False, True])
+async def test_a_new_providers_secret_never_goes_to_the_old_one(
+    proxy, notes, vendor, shares_its_host
+):
     await proxy.change("notes", credential={"type": "oauth", "client_id": "a"})
     await log_in(proxy)
     await proxy.approve("notes")
     vendor.rotate(withdraw=True)
     with Authorizer() as other:
-        own = {"issuer": other.url, "client_id": "b", "client_secret": "for-the-new-provider"}
+        issuer = f"{vendor.url}/realms/new" if shares_its_host else other.url
+        own = {"issuer": issuer, "client_id": "b", "client_secret": "for-the-new-provider"}
         await proxy.change("notes", credential={"type": "oauth", **own})
 
         refusals = [(await proxy.call("notes", "echo", text="x")).refusal for _ in range(2)]

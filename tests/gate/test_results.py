@@ -223,6 +223,16 @@ async def test_another_callers_token_and_another_upstreams_secret_are_masked(
         ("secrets", "password=P@ssw0rd123!", "password=[redacted secret]"),
         ("secrets", "password=correct&horse&next=1", "password=[redacted secret]&next=1"),
         ("secrets", "SECRET_KEY=abcd1234efgh", "SECRET_KEY=[redacted secret]"),
+        (
+            "secrets",
+            'SECRET_KEY="-----BEGIN EC PRIVATE KEY-----\nMHc\n-----END EC PRIVATE KEY-----"',
+            'SECRET_KEY="[redacted secret]"',
+        ),
+        (
+            "secrets",
+            "fn f(token: &Token<u8>) /?token=abc&page[size]=20 secretKey: Uint8Array",
+            None,
+        ),
         ("card", "3782-822463-10005", "[redacted card]"),
         ("card", "at 1798233513000, 0.4111111111111111", None),
     ],

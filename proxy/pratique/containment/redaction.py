@@ -6,7 +6,7 @@ from itertools import accumulate, islice
 from typing import Any, TypeVar, cast
 
 from pratique.core.detectors import Detector, detector
-from pratique.core.jsonrpc import without
+from pratique.core.jsonrpc import only, without
 from pratique.core.pieces import Span, replaced, texts_in, with_texts
 from pratique.core.refusals import Refusal, RefusalType
 from pratique.core.strictjson import renamed
@@ -62,8 +62,9 @@ class Redaction:
         if key == "referenceTaskIds":
             return item
         if key == "_meta" and isinstance(item, dict):
-            reserved = {name: each for name, each in item.items() if name.startswith(_RESERVED)}
-            return {**self._data(without(item, *reserved)), **self._message(reserved)}
+            masked = self._message(item)
+            reserved = [name for name in masked if name.startswith(_RESERVED)]
+            return {**self._data(without(masked, *reserved)), **only(masked, *reserved)}
         if key in ("parts", "content", "contents", "messages") and isinstance(item, list):
             item = self._across(item, is_one_text=key == "parts")
         return self._data(item) if key in _DATA_FIELDS else self._message(item)

@@ -39,9 +39,9 @@ _SECRET = re.compile(
     r"|npm_\w{36}|pypi-[\w-]{50,})"
     r"|(?P<user>://[^\s/:@]{1,100}:(?=[^\s/@]{1,200}@))[^\s\"'\\@,;&]{8,}"
     rf"|(?P<name>(?i:(?:\b|{_AFTER_ESCAPE})bearer +"
-    r"|(?:password|passwd|secret|(?:api|access|secret)[_-]?key|token)"
+    r"|(?:password|passwd|secret|(?:api|access)[_-]?key|secret[_-]key|token)"
     r"\\?[\"']? {0,3}[=:] {0,3}\\?[\"']?))"
-    r"(?!@)(?:[^\s\"'\\,;&]|&(?![\w.-]{1,64}[=;]|&)){8,}+",
+    r"(?![@&]|-----BEGIN )(?:[^\s\"'\\,;&]|&(?![\w.%\[\]-]{1,64}[=;]|&)){8,}+",
     re.ASCII,
 )
 _SECRET_STARTS = (

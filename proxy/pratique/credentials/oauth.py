@@ -26,7 +26,7 @@ from pratique.credentials.token import Scopes, Token, refused, unavailable
 from pratique.keys.keyring import Keyring
 from pratique.net import codeflow, oauth
 from pratique.net.codeflow import Flow
-from pratique.net.egress import Egress, same_origin
+from pratique.net.egress import Egress
 from pratique.net.http import HttpClient, Unreachable
 from pratique.net.metadata import Undiscovered, endpoint
 from pratique.net.oauth import Client, ProviderError
@@ -325,8 +325,9 @@ class OAuth:
         if login.client:
             return Client(**login.client)
         settings = _settings(upstream)
-        provider = settings.token_url or settings.issuer or ""
-        is_same = login.typed == provider or same_origin(url, provider)
+        # One host may have many providers, which differ only in their paths.
+        provider = (settings.token_url or settings.issuer or "").rstrip("/")
+        is_same = login.typed.rstrip("/") == provider or f"{url}/".startswith(f"{provider}/")
         if (settings.client_secret or settings.private_key) and not is_same:
             raise ProviderError("its provider has been changed; sign in again", "login_required")
         return settings.client(self._references)

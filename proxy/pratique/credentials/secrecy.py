@@ -43,7 +43,7 @@ def secrets_in(value: str, names: str) -> Iterator[str]:
     bare = _SCHEME.sub("", value).strip()
     if not bare or _is_path(bare):
         return
-    if names_a_secret(names) or _SCHEME.match(value) or not is_ordinary(bare):
+    if names_a_secret(names) or _SCHEME.match(value) or not _is_ordinary(bare):
         yield bare
         yield from _inside(bare)
         with suppress(ValueError):  # HTTP's Basic scheme is a name and a password, in Base64.
@@ -70,7 +70,7 @@ def _inside(value: str) -> Iterator[str]:
     yield from (text for name, text in members if _NAME.search(name) and not _URL.match(text))
 
 
-def is_ordinary(value: str) -> bool:
+def _is_ordinary(value: str) -> bool:
     """Return whether this is a few plain words, or an address of them. Others may be secrets."""
     is_address = _ADDRESS.fullmatch(value) is not None
     words = re.split(r"[-_./: @+]+" if is_address else r"[-_./: ]+", value.strip("/"))

@@ -6,10 +6,12 @@ from typing import Any
 
 from pratique.core.detectors import BUILT_IN
 from pratique.core.strictjson import Path
-from pratique.credentials.secrecy import is_ordinary, names_a_secret
+from pratique.credentials.secrecy import names_a_secret
 from pratique.workspace.references import REFERENCE
 
 _NO_SECRET = re.compile(r"(?i)true|false|[0-9]{1,5}(?:ms|[smhd])?|[~.]?/.*|[a-z]:\\.*")
+_MIXED = re.compile(r"(?=.*[a-z])(?=.*[A-Z])(?=.*\d)\w{16,}")
+"""Such a value is a secret even under a name like PROJECT_KEY, which usually holds none."""
 _PLAIN_URL = re.compile(r"(?i)https?://[^@?]*")
 _FIELDS = {"client_secret", "private_key", "secret", "token"}
 _IN_URL = re.compile(
@@ -23,7 +25,7 @@ def is_named_secret(called: str, text: str) -> bool:
     A URL is a secret only if it can hold one, which a webhook's does in its path.
     """
     is_plain_url = _PLAIN_URL.fullmatch(text) and "webhook" not in called.lower()
-    is_named = names_a_secret(called) or ("key" in called.lower() and not is_ordinary(text))
+    is_named = names_a_secret(called) or bool("key" in called.lower() and _MIXED.fullmatch(text))
     return is_named and not (is_plain_url or _NO_SECRET.fullmatch(text))
 
 

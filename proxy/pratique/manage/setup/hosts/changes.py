@@ -4,6 +4,7 @@ import difflib
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 from pratique.core import strictjson
@@ -58,7 +59,10 @@ def _secrets(file: HostFile) -> Iterator[str]:
         try:
             translation.upstream(member(entry))
         except UsageError:
-            for path, text in strictjson.texts(entry):
-                if path and text != path[-1]:
-                    yield from secrets_in(text, str(path[-1]))
+            # A value follows its key or its option.
+            for (_, name), (path, text) in pairwise(strictjson.texts(entry)):
+                if text != path[-1] and not text.startswith("--"):
+                    yield from secrets_in(text, name)
+                elif "=" in text:
+                    yield from secrets_in(*reversed(text.split("=", 1)))
         yield from translation.secrets.values()

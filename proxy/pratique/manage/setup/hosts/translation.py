@@ -56,9 +56,9 @@ _SECRETS = "@secrets@"
 _VARIABLE = re.compile(r"\$\{(?:(env|input):)?([\w.-]+|/)(?::-([^}]*))?\}")
 _PATH_BEGUN = re.compile(r"[^/]*//[^/?]*[/?]")
 _KEY_IN_PATH = re.compile(
-    r"(?<=[^/]/)(?:[0-9a-f]{32,}|(?=[^/]*[A-Z])(?=[^/]*[a-z])(?=[^/]*\d)[\w=-]{24,})(?![^/])"
+    r"(?<=[^/]/)(?=[^/]*[A-Z])(?=[^/]*[a-z])(?=[^/]*\d[A-Za-z]+\d)[\w=-]{24,}(?![^/])"
 )
-"""A step that looks random. A UUID does not count, because it is usually a tenant's public id."""
+"""A step that looks random. A UUID or hexadecimal does not, since it is usually a public id."""
 _SCHEME = re.compile(r"(?i)(?:bearer|basic|token) +|")
 
 
