@@ -35,8 +35,8 @@ OPEN_INTENTS = """SELECT count(*) FROM records AS intent WHERE kind = 'intent' A
     SELECT 1 FROM records WHERE operation_id = intent.operation_id AND kind = 'receipt')"""
 
 
-async def break_things(world, traffic, seed, store, count):
-    """The proxy is not killed in the second half, so that its memory can be watched."""
+async def break_things(world, traffic, seed, store, count, watched):
+    """The proxy is not killed in the `watched` last part, so that its memory can be watched."""
     chance, operations, done, memory = random.Random(seed), traffic.left, Counter(), []
     names = [name for name, (_, stores) in FAULTS.items() if store in stores]
     order = [name for _ in range(count) for name in chance.sample(names, len(names))]
@@ -44,7 +44,7 @@ async def break_things(world, traffic, seed, store, count):
         await eventually(
             lambda at=step: traffic.left <= operations * (1 - (at + 1) / (count + 1)), patience=300
         )
-        is_late = step >= count / 2
+        is_late = step >= count * (1 - watched)
         name = order.pop(
             next(i for i, each in enumerate(order) if not (is_late and each == "proxy_is_killed"))
         )
@@ -95,13 +95,14 @@ def wrong_conclusions(records, effects):
     return wrong
 
 
-async def run(seed, operations, faults, store, workers):
+async def run(seed, operations, faults, store, workers, watched):
     """What happened, and the violations, all of which should be 0."""
     async with World() as world:
         await world.build(store, workers)
         traffic = Traffic(world, seed, operations)
         (done, memory), *_ = await asyncio.gather(
-            break_things(world, traffic, seed, store, faults), *map(traffic.host, range(HOSTS))
+            break_things(world, traffic, seed, store, faults, watched),
+            *map(traffic.host, range(HOSTS)),
         )
         records, open_intents = await evidence(world)
         await asyncio.sleep(5)
@@ -162,7 +163,7 @@ async def run(seed, operations, faults, store, workers):
         return {
             **facts,
             "sockets at rest": len(sockets),
-            "RSS over the second half, MB": rss,
+            "RSS in each eighth of the watched part, MB": rss,
         }, violations
 
 
@@ -173,6 +174,9 @@ def main():
     parser.add_argument("--faults", type=int, default=200)
     parser.add_argument("--store", choices=["sqlite", "postgresql"], default="sqlite")
     parser.add_argument("--workers", type=int, default=1)
+    parser.add_argument(
+        "--watched", type=float, default=0.5, help="the last share, in which memory is watched"
+    )
     logging.disable(logging.ERROR)
     gc.set_threshold(50_000, 20, 100)  # What the run keeps for its oracle is never garbage.
     with contextlib.redirect_stdout(None):  # The harness prints each server's log.
