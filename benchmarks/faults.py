@@ -95,7 +95,7 @@ def wrong_conclusions(records, effects):
     return wrong
 
 
-async def run(seed, operations, faults, store, workers, watched):
+async def run(seed, operations, faults, store, workers, watched=0.5):
     """What happened, and the violations, all of which should be 0."""
     async with World() as world:
         await world.build(store, workers)
