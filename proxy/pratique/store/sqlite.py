@@ -105,6 +105,9 @@ def _prepare(driver: sqlite3.Connection, _: Any) -> None:
     driver.execute("PRAGMA checkpoint_fullfsync = ON")
     driver.execute("PRAGMA secure_delete = ON")
     driver.execute("PRAGMA temp_store = MEMORY")
+    # Another connection's write empties this cache anyway, and each thread that has filled one
+    # keeps its memory. The size is in KiB.
+    driver.execute("PRAGMA cache_size = -256")
     driver.execute("PRAGMA wal_autocheckpoint = 4000")
     driver.execute("PRAGMA journal_size_limit = 67108864")
     driver.execute("PRAGMA schema_version").close()  # A first read makes the log's files.
