@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import random
+import time
 from collections import Counter
 from functools import partial
 
@@ -51,7 +52,8 @@ class Traffic:
 
     async def host(self, number):
         chance, hosts = random.Random(f"{self._seed} {number}"), {}
-        token = self._world.provider.token(f"caller-{number % CALLERS}", "gate")
+        tomorrow = int(time.time()) + 86400  # A run may last for hours.
+        token = self._world.provider.token(f"caller-{number % CALLERS}", "gate", exp=tomorrow)
         while self.left > 0 or self.awaits_faults:
             self.left -= 1
             trace = f"{chance.getrandbits(128):032x}"
