@@ -175,12 +175,16 @@ async def test_a_resource_and_a_progress_message_of_such_an_upstream_count(proxy
     ] * 2
 
 
-async def test_a_result_that_can_not_be_noted_is_withheld(proxy, web):
+async def break_history(proxy):
     services = await proxy.services()
     trigger = (
         "CREATE TRIGGER full BEFORE INSERT ON sightings BEGIN SELECT RAISE(ABORT, 'full'); END"
     )
     await services.store.write(lambda connection: connection.exec_driver_sql(trigger).close())
+
+
+async def test_a_result_that_can_not_be_noted_is_withheld(proxy, web):
+    await break_history(proxy)
 
     reply = await proxy.call("web", "fetch")
 
@@ -189,11 +193,7 @@ async def test_a_result_that_can_not_be_noted_is_withheld(proxy, web):
 
 async def test_a_write_whose_result_is_withheld_is_not_to_be_retried(proxy, web, calendar):
     await proxy.approve("calendar", "create_event", labels=["untrusted"])
-    services = await proxy.services()
-    trigger = (
-        "CREATE TRIGGER full BEFORE INSERT ON sightings BEGIN SELECT RAISE(ABORT, 'full'); END"
-    )
-    await services.store.write(lambda connection: connection.exec_driver_sql(trigger).close())
+    await break_history(proxy)
 
     write = await proxy.call("calendar", "create_event", title="Lunch")
     read = await proxy.call("web", "fetch")
